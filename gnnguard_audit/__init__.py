@@ -1,0 +1,1 @@
+"""Ownership and privacy audits of graph neural networks."""

@@ -1,0 +1,1 @@
+"""Data sets: their files, the generated graphs and the domains of attributes."""

@@ -1,0 +1,1 @@
+"""Frozen result records. They import neither torch nor pydantic, and hold no secret."""

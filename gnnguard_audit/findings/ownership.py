@@ -1,0 +1,87 @@
+"""What an ownership audit finds about one suspect."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gnnguard_audit.findings.common import Check, Rate
+
+Verdict = Literal["derived", "suspected", "no-evidence", "inconclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineUpResult:
+    """How much the suspect resembles each member. Higher is more alike."""
+
+    target_score: float
+    twin_scores: tuple[float, ...]
+    rank: int  # the target's, from 1; a tie counts against it
+
+
+@dataclass(frozen=True, kw_only=True)
+class UniverifierResult:
+    """Scores run from 0 to 1. All but the first three fields are measured on held-out models, which
+    neither trained the Univerifier nor set its threshold."""
+
+    score: float
+    threshold: float
+    flagged: bool
+    aruc: float  # on the wide mix of models
+    aruc_paper_mix: float  # on the kinds of model that the paper uses
+    accuracy: float  # averaged over thresholds, on the wide mix
+    robustness: Rate  # pirates flagged at the threshold
+    uniqueness: Rate  # independents not flagged at it
+    pirate_scores: tuple[float, ...]
+    independent_scores: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Power:
+    """How many of the audit's own thefts of one kind came out `derived` (without a recipe, `suspected`),
+    given the suspect's kind of output and the same queries."""
+
+    theft: str
+    caught: Rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Performance:
+    metric: str  # accuracy, ROC AUC or rank correlation
+    items: int  # the labelled items that it was measured on
+    suspect: float
+    target: float
+    chance: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bound:
+    """The paper's perturbation bound, for a suspect that is a GCN with weights near the target's."""
+
+    bound: float  # on the change of any one answer
+    observed: float  # the largest change seen
+    probability: float  # the corrected Theorem 3.2: that the two differ by less than the tolerance
+    tolerance: float
+    meaningful: bool
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnershipFinding:
+    suspect: str
+    verdict: Verdict
+    reason: str  # one or two plain sentences; for `inconclusive`, the cause and the remedy
+    p_value: float | None = None
+    alpha: float | None = None
+    digest: str | None = None  # of the suspect's file or weights
+    output: str | None = None  # the kind of output that it was taken to give
+    calls: int = 0  # made to the suspect
+    queries: int = 0  # answers asked of it: nodes, graphs or pairs
+    identical_weights: bool | None = None  # None where they cannot be compared
+    performance: Performance | None = None
+    lineup: LineUpResult | None = None
+    univerifier: UniverifierResult | None = None
+    bound: Bound | None = None
+    power: tuple[Power, ...] = ()
+    health: tuple[Check, ...] = ()  # probes of the suspect
+    conditions: tuple[Check, ...] = ()  # checks of the audit itself
+    assumptions: tuple[str, ...] = ()  # what the verdict rests on and no test can show
+    not_checked: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""The model boundary: queries in, answers out."""

@@ -1,0 +1,81 @@
+"""How to get a module to put weights in: a built-in architecture, or the owner's `build`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.usercode.base import Code
+
+Blueprint = Architecture | Code
+
+
+def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
+    """A new module, drawn from torch's global generator."""
+    task = dataset.task
+    if isinstance(blueprint, Architecture):
+        if blueprint.pooling not in task.poolings:
+            cause = f"pooling '{blueprint.pooling}' does not apply to {task.name}"
+            raise AuditError("architecture", cause, "Remove that key, or choose another pooling.")
+        return task.network(blueprint, dataset.features, dataset.space.width)
+    module = blueprint()
+    if not isinstance(module, nn.Module):
+        cause = f"it returned {type(module).__name__}"
+        raise AuditError(blueprint, cause, "`build` must return a new, untrained torch.nn.Module.")
+    return module
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Torch's global CPU generator at a seed, and as it was afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """A trained model as plain data."""
+
+    blueprint: Blueprint
+    weights: Tensors
+    where: str = "a reference model"
+
+    def load(self, dataset: Dataset, device: torch.device | str = "cpu") -> ModuleModel:
+        with seeded(0):
+            module = build(self.blueprint, dataset)
+        try:
+            module.load_state_dict(self.weights)
+        except RuntimeError as error:
+            maker = "`architecture`" if isinstance(self.blueprint, Architecture) else str(self.blueprint)
+            raise AuditError(
+                self.where,
+                f"the weights do not fit the model ({_misfit(module, self.weights) or describe(error)})",
+                f"Make {maker} describe the model that these weights were saved from.",
+            ) from error
+        return ModuleModel(module, dataset, self.where, device)
+
+
+def _misfit(module: nn.Module, weights: Tensors) -> str:
+    state = module.state_dict()
+    groups = {
+        "missing from the file": [name for name in state if name not in weights],
+        "not in the model": [name for name in weights if name not in state],
+        "of another shape": [
+            f"{name} is {list(weights[name].shape)}, and the model has {list(tensor.shape)}"
+            for name, tensor in state.items()
+            if name in weights and not nn.parameter.is_lazy(tensor) and weights[name].shape != tensor.shape
+        ],
+    }
+    return "; ".join(
+        f"{title}: {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        for title, names in groups.items()
+        if names
+    )

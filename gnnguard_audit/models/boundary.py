@@ -1,0 +1,26 @@
+"""All that the methods know of a model."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from gnnguard_audit.query import Query
+from gnnguard_audit.settings.recipe import Output
+
+Tensors = dict[str, Tensor]
+
+
+class Model(Protocol):
+    def ask(self, query: Query) -> Tensor:
+        """[items, columns] float32 on the CPU, as the model gave them. Raises AuditError if it cannot."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    name: str
+    model: Model
+    digest: str | None = None  # of its file or weights; a service has none
+    weights: Tensors | None = None  # where they can be read, to compare with the target's
+    output: Output | None = None  # default: worked out from its answers
+    defects: tuple[str, ...] = ()  # signs of breakage seen in the file itself, each with its remedy

@@ -1,0 +1,94 @@
+"""A sparse matrix for each model of a stack, multiplied in one kernel call."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from torch import Tensor
+
+
+class SparseMatrix:
+    """CSR blocks on a diagonal, each padded to `shape`.
+
+    The product is `embedding_bag`, which is more than twice as fast on the CPU as torch's own CSR
+    product. The transpose is kept for the backward pass.
+    """
+
+    def __init__(self, blocks: Sequence[Any], shape: tuple[int, int], device: torch.device) -> None:
+        self.blocks, self.shape, self.device = blocks, shape, device
+        rows, columns = shape
+        self.size = (len(blocks) * rows, len(blocks) * columns)
+        lengths = np.zeros((len(blocks), rows), dtype=np.int64)
+        for length, block in zip(lengths, blocks, strict=True):
+            length[: block.shape[0]] = np.diff(block.indptr)
+        self._offsets = np.concatenate([[0], lengths.cumsum()])
+        self._columns = np.concatenate(
+            [b.indices.astype(np.int64) + i * columns for i, b in enumerate(blocks)]
+        )
+        self.offsets, self.columns = self._tensor(self._offsets), self._tensor(self._columns)
+        self.values = self._tensor(np.concatenate([block.data for block in blocks]).astype(np.float32))
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return self.times(dense, self.values)
+
+    def times(self, dense: Tensor, values: Tensor) -> Tensor:
+        """[..., rows, width], with these `values` in place of the stored ones. Both have gradients."""
+        product = _Product.apply(dense.reshape(-1, dense.shape[-1]), values, self)
+        return product.view(*dense.shape[:-2], self.shape[0], dense.shape[-1])
+
+    def head(self, rows: int) -> "SparseMatrix":
+        return SparseMatrix([block[:rows] for block in self.blocks], (rows, self.shape[1]), self.device)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """The row of each entry."""
+        return self._tensor(np.repeat(np.arange(self.size[0]), np.diff(self._offsets)))
+
+    @cached_property
+    def transposed(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The transpose's offsets, columns and values, and the entry that each value comes from."""
+        entries = np.arange(len(self._columns))
+        flipped = sparse.csr_array((entries, self._columns, self._offsets), shape=self.size).tocsc()
+        offsets, columns, order = (
+            self._tensor(a.astype(np.int64)) for a in (flipped.indptr, flipped.indices, flipped.data)
+        )
+        return offsets, columns, self.values[order], order
+
+    @cached_property
+    def pattern(self) -> Tensor:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # CSR tensors are "in beta"
+            return torch.sparse_csr_tensor(self.offsets, self.columns, self.values, self.size)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def _bag(dense: Tensor, offsets: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+    # Detached, because a weight that requires a gradient selects a slower kernel.
+    return F.embedding_bag(
+        columns, dense.detach().contiguous(), offsets, mode="sum", per_sample_weights=values.detach(),
+        include_last_offset=True,
+    )  # fmt: skip
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, values: Tensor, matrix: SparseMatrix) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(*(() if values is matrix.values else (dense, values)))
+        return _bag(dense, matrix.offsets, matrix.columns, values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        offsets, columns, stored, order = ctx.matrix.transposed
+        if not ctx.saved_tensors:
+            return _bag(grad, offsets, columns, stored), None, None
+        dense, values = ctx.saved_tensors
+        grad = grad.contiguous()
+        sampled = torch.sparse.sampled_addmm(ctx.matrix.pattern, grad, dense.contiguous().T, beta=0)
+        return _bag(grad, offsets, columns, values.index_select(0, order)), sampled.values(), None

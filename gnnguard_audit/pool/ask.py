@@ -1,0 +1,41 @@
+"""A reference model's answers, as a job: they are then computed by the workers, and only once."""
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
+from gnnguard_audit.query import Query
+from gnnguard_audit.tasks.base import Dataset
+
+
+class Questions(Hashable, Protocol):
+    """Named queries that follow from a data set, as a frozen dataclass."""
+
+    def queries(self, dataset: Dataset) -> Mapping[str, Query]: ...
+
+
+@functools.lru_cache(maxsize=2)
+def queries_of(questions: Questions, dataset: Dataset) -> Mapping[str, Query]:
+    return questions.queries(dataset)
+
+
+@dataclass(frozen=True)
+class Ask(Job):
+    """[items, width] logits for each query."""
+
+    model: ModelJob
+    questions: Questions
+
+    def needs(self) -> Sequence[Job]:
+        return [self.model]
+
+    @torch.no_grad()
+    def run(self, bench: Bench) -> Result:
+        model = bench.model(self.model)
+        return Result(
+            {name: model.logits(q) for name, q in queries_of(self.questions, bench.dataset).items()}
+        )

@@ -1,0 +1,42 @@
+"""Other data that an honest trainer or a thief might have, for the harness's own loop."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.tasks.base import Dataset
+
+
+@dataclass(frozen=True)
+class Subset:
+    """A random share of the training labels."""
+
+    share: float
+    seed: int
+
+    def __call__(self, dataset: Dataset) -> Dataset:
+        order = torch.randperm(len(dataset.train), generator=generator("subset", self.seed))
+        return replace(dataset, train=dataset.train[order[: max(2, round(self.share * len(order)))]])
+
+
+@dataclass(frozen=True)
+class Resplit:
+    """As many training labels, drawn from all the splits."""
+
+    seed: int
+
+    def __call__(self, dataset: Dataset) -> Dataset:
+        order = torch.randperm(len(dataset.labelled), generator=generator("resplit", self.seed))
+        return replace(dataset, train=dataset.labelled[order[: len(dataset.train)]])
+
+
+@dataclass(frozen=True)
+class OtherDomain:
+    """Data of the same shape in which every feature means something else, to pretrain on."""
+
+    seed: int
+
+    def __call__(self, dataset: Dataset) -> Dataset:
+        columns = torch.randperm(dataset.features, generator=generator("domain", self.seed))
+        return replace(dataset, graph=replace(dataset.graph, x=dataset.graph.x[:, columns]))

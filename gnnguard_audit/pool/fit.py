@@ -1,0 +1,101 @@
+"""A model from the harness's own loop: a built-in twin, an independent or a pirate."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.blueprint import build, seeded
+from gnnguard_audit.models.module import ModuleModel, weights_of
+from gnnguard_audit.pool.job import Bench, Edit, Job, ModelJob, Result
+from gnnguard_audit.pool.surgery import Surgery
+from gnnguard_audit.pool.trainer import Lesson, train_module, train_stack
+from gnnguard_audit.pool.views import View
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.tasks.base import Dataset
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """Distillation: the targets are a teacher's answers on a view of the data."""
+
+    teacher: ModelJob
+    view: View = field(default_factory=View)
+    labels_only: bool = False
+    temperature: float = 1.0
+    truth: float = 0.0  # the weight of the true label, on the items that the owner trained on
+
+
+@dataclass(frozen=True)
+class Fit(ModelJob):
+    training: Training
+    seed: int
+    edit: Edit | None = None
+    start: ModelJob | None = None  # of the same blueprint
+    surgery: Surgery = field(default_factory=Surgery)
+    teaching: Teaching | None = None
+    smoothing: float = 0.0  # label smoothing
+
+    def needs(self) -> Sequence[Job]:
+        return [job for job in (self.start, self.teaching and self.teaching.teacher) if job]
+
+    def stack_key(self) -> Hashable:
+        if not isinstance(self.blueprint, Architecture) or not self.training.epochs:
+            return None
+        own_validation = self.edit if self.training.keep == "best" else None
+        return self.blueprint, self.training, self.surgery.tune, self.teaching is None, own_validation
+
+    def run(self, bench: Bench) -> Result:
+        if not self.training.epochs:
+            return Result(weights_of(self._module(bench)), 0)
+        if isinstance(self.blueprint, Architecture):
+            return self.run_stack([self], bench)[0]
+        model = ModuleModel(self._module(bench), bench.dataset, str(self.blueprint), bench.device)
+        lesson = self._lesson(self._dataset(bench), bench)
+        return Result(train_module(model, lesson, self.training), self.training.epochs)
+
+    @classmethod
+    def run_stack(cls, jobs: Sequence[Self], bench: Bench) -> list[Result]:
+        datasets, training = [job._dataset(bench) for job in jobs], jobs[0].training
+        if training.keep == "best" and datasets[0].val is None:
+            cause = 'keep = "best" needs validation labels, and the data has none'
+            raise AuditError("training", cause, "Give a validation split, or keep the last epoch.")
+        networks: list[Any] = [job._module(bench) for job in jobs]
+        lessons = [job._lesson(dataset, bench) for job, dataset in zip(jobs, datasets, strict=True)]
+        trained = train_stack(networks, lessons, training, datasets[0], bench.device)
+        return [Result(weights, training.epochs) for weights in trained]
+
+    def _dataset(self, bench: Bench) -> Dataset:
+        return self.edit(bench.dataset) if self.edit else bench.dataset
+
+    def _module(self, bench: Bench) -> nn.Module:
+        with seeded(self.seed):
+            module = (
+                bench.model(self.start).module.cpu() if self.start else build(self.blueprint, bench.dataset)
+            )
+            self.surgery(module)
+        return module
+
+    def _lesson(self, dataset: Dataset, bench: Bench) -> Lesson:
+        space, train = dataset.space, dataset.train
+        if self.teaching is None:
+            targets = space.targets(train.y)
+            draw = dataset.task.draw(train, dataset.graph)
+            targets = targets.lerp(targets.mean(0), self.smoothing)
+            return Lesson(dataset.graph.asking(train.items), targets, self.seed, draw)
+        teaching = self.teaching
+        query = teaching.view.query(dataset, generator("view", self.seed))
+        if teaching.truth:
+            assert query is dataset.graph, "true labels are known on the whole real graph only"
+            query = query.asking(torch.cat([train.items, query.items]))
+        with torch.no_grad():
+            logits = bench.model(teaching.teacher).logits(query).cpu()
+        hard = teaching.labels_only
+        targets = space.targets(space.hard(logits)) if hard else space.soften(logits, teaching.temperature)
+        if teaching.truth:
+            targets[: len(train)].lerp_(space.targets(train.y), teaching.truth)
+        return Lesson(query, targets.contiguous(), self.seed)

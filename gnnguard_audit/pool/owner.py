@@ -1,0 +1,68 @@
+"""A run of the owner's own `build` and `train`."""
+
+import io
+from collections.abc import Mapping
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.models.blueprint import build
+from gnnguard_audit.models.module import weights_of
+from gnnguard_audit.pool.job import Bench, Edit, ModelJob, Result
+from gnnguard_audit.pool.seeding import Seeding, all_seeded
+from gnnguard_audit.usercode.base import Code
+
+
+@dataclass(frozen=True)
+class OwnerRun(ModelJob):
+    """Its epochs are counted as optimizer steps, which is all that can be seen of them."""
+
+    train: Code
+    seed: int
+    edit: Edit | None = None
+    seeding: Seeding = "redirect"
+
+    def run(self, bench: Bench) -> Result:
+        dataset = self.edit(bench.dataset) if self.edit else bench.dataset
+        source = dataset.source_on(bench.device)
+        steps = 0
+
+        def count(*_: Any) -> None:
+            nonlocal steps
+            steps += 1
+
+        # The code is imported before the seed is set, so a job is the same whether or not it came first.
+        with (
+            self.train.reporting(),
+            self.train.active() as train,
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            if isinstance(self.blueprint, Code):
+                with self.blueprint.active():
+                    pass
+            with all_seeded(self.seed, self.seeding), register_optimizer_step_post_hook(count):
+                module = build(self.blueprint, dataset).to(bench.device)
+                returned = train(module, source)
+        trained = _trained(returned, module)
+        if any(nn.parameter.is_lazy(tensor) for tensor in trained.parameters()):
+            cause = "it left the model untrained"
+            raise AuditError(
+                self.train, cause, "`train` must train the model that it is given, or return one."
+            )
+        return Result(weights_of(trained), steps)
+
+
+def _trained(returned: Any, module: nn.Module) -> nn.Module:
+    """`train` works in place or returns a model or a state dict, perhaps beside its metrics."""
+    for value in returned if isinstance(returned, tuple | list) else [returned]:
+        if isinstance(value, nn.Module):
+            return value
+        if isinstance(value, Mapping) and value and value.keys() == module.state_dict().keys():
+            module.load_state_dict({name: torch.as_tensor(tensor) for name, tensor in value.items()})
+    return module

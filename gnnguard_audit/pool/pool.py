@@ -1,0 +1,183 @@
+"""Running jobs, and the jobs that they need, once each."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass
+from typing import Protocol
+
+import safetensors.torch
+import torch
+import torch_geometric
+from filelock import FileLock
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import digest
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.pool import workers
+from gnnguard_audit.pool.cache import Cache
+from gnnguard_audit.pool.job import Given, Job
+from gnnguard_audit.settings.runtime import Runtime
+from gnnguard_audit.tasks.base import Dataset
+
+# Raise this with any change to what a job computes, so that older results in a cache are not used.
+NUMERICS = 1
+RESTARTS = 3
+STACKED_NODES, LARGEST_STACK = 1_000_000, 128
+
+
+class Progress(Protocol):
+    def begin(self, title: str, jobs: int, models: int) -> None:
+        """`jobs` are about to run, of which `models` train a model."""
+
+    def advance(self, jobs: int) -> None: ...
+
+    def end(self) -> None: ...
+
+
+@dataclass
+class Cost:
+    models_trained: int = 0
+    epochs_trained: int = 0
+    seconds: float = 0.0  # spent waiting for jobs
+
+
+class Pool:
+    """Results are written as they arrive, so an interrupted run loses only the jobs in hand."""
+
+    def __init__(self, dataset: Dataset, runtime: Runtime, progress: Progress | None = None) -> None:
+        self.dataset, self.runtime, self.progress = dataset, runtime, progress
+        self.cost = Cost()
+        self.cache = Cache(runtime.cache.resolve())
+        libraries = (str(torch.__version__), torch_geometric.__version__)
+        self._scope = digest(dataset.digest, runtime.device.partition(":")[0], libraries, NUMERICS)
+        self._workers: workers.Workers | None = None
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self, abort: bool = False) -> None:
+        if self._workers is not None:
+            self._workers.close(abort)
+            self._workers = None
+
+    def results(self, jobs: Sequence[Job], title: str = "Training") -> list[Tensors]:
+        return list(self.stream(jobs, title))
+
+    def stream(self, jobs: Sequence[Job], title: str = "Training") -> Iterator[Tensors]:
+        """`results`, read one at a time."""
+        self.ensure(jobs, title)
+        return (safetensors.torch.load(self._read(job)) for job in jobs)
+
+    def ensure(self, jobs: Sequence[Job], title: str = "Training") -> None:
+        """Run what is not in the cache. Earlier jobs, and all that they need, go first."""
+        if not (missing := self.missing(jobs)):
+            return
+        began = time.perf_counter()
+        try:
+            # Another process on the same data is waited for, and what it made is not made again.
+            lock = FileLock(self.cache.folder / f"{self._scope}.lock")
+            lock.acquire()
+        except OSError as error:
+            raise self.cache.unwritable(error) from error
+        try:
+            todo = {job.digest: job for job in missing if self.cache.read(self._key(job)) is None}
+            if todo and self.progress:
+                self.progress.begin(title, len(todo), sum(job.trains for job in todo.values()))
+            self._run_with_restarts(todo)
+        finally:
+            lock.release()
+            self.cost.seconds += time.perf_counter() - began
+            if self.progress:
+                self.progress.end()
+
+    def missing(self, jobs: Iterable[Job]) -> list[Job]:
+        """What `ensure` would run, each job after those that it needs."""
+        seen: set[str] = set()
+        found: list[Job] = []
+
+        def visit(job: Job) -> None:
+            if job.digest not in seen:
+                seen.add(job.digest)
+                if not isinstance(job, Given) and self.cache.read(self._key(job)) is None:
+                    for needed in job.needs():
+                        visit(needed)
+                    found.append(job)
+
+        for job in jobs:
+            visit(job)
+        return found
+
+    def _key(self, job: Job) -> str:
+        return digest(self._scope, job.digest)
+
+    def _read(self, job: Job) -> bytes:
+        if isinstance(job, Given):
+            return safetensors.torch.save(job.weights)
+        if (content := self.cache.read(self._key(job))) is None:
+            cause = "an entry of the cache was deleted or damaged during the run"
+            raise AuditError(self.cache.folder, cause, "Run again: only what is missing will be trained.")
+        return content
+
+    def _run_with_restarts(self, todo: dict[str, Job]) -> None:
+        failures, left = 0, len(todo)
+        while todo:
+            try:
+                self._run(todo)
+            except BrokenExecutor as error:
+                self.close(abort=True)
+                failures, left = failures + 1 if len(todo) == left else 1, len(todo)
+                if failures == RESTARTS:
+                    cause = f"a worker died {RESTARTS} times at the same job, most likely for want of memory"
+                    raise AuditError(
+                        "the pool", cause, "Lower --gnnguard-workers, or check that `train` does not exit."
+                    ) from error
+            except BaseException:
+                self.close(abort=True)
+                raise
+
+    def _run(self, todo: dict[str, Job]) -> None:
+        """Empties `todo`."""
+        crew = self._workers = self._workers or workers.start(self.runtime, self.dataset)
+        waiting = dict(todo)
+        running: dict[Future[list[workers.Packed]], list[Job]] = {}
+        while todo:
+            # One more than each worker has in hand, so that none idles while results are stored.
+            while len(running) < (2 * crew.count if crew.count > 1 else 1) and (
+                jobs := self._next(waiting, todo)
+            ):
+                needs = {needed.digest: needed for job in jobs for needed in job.needs()}
+                running[crew.submit(jobs, {key: self._read(job) for key, job in needs.items()})] = jobs
+            done = wait(running, return_when=FIRST_COMPLETED).done
+            for future in sorted(done, key=lambda future: future.exception() is not None):
+                for job, (content, epochs) in zip(running.pop(future), future.result(), strict=True):
+                    self.cache.write(self._key(job), content)
+                    del todo[job.digest]
+                    if epochs is not None:
+                        self.cost.models_trained += 1
+                        self.cost.epochs_trained += epochs
+                    if self.progress:
+                        self.progress.advance(1)
+
+    def _next(self, waiting: dict[str, Job], todo: dict[str, Job]) -> list[Job]:
+        """Takes the first job that is ready out of `waiting`, with any that can be stacked on it."""
+        ready = (job for job in waiting.values() if not any(needed.digest in todo for needed in job.needs()))
+        if (first := next(ready, None)) is None:
+            return []
+        stack, key = [first], first.stack_key()
+        while key is not None and len(stack) < self._stack_size and (job := next(ready, None)):
+            if type(job) is type(first) and job.stack_key() == key:
+                stack.append(job)
+        for job in stack:
+            del waiting[job.digest]
+        return stack
+
+    @property
+    def _stack_size(self) -> int:
+        """A stack is no faster on the CPU, and its rounding would depend on what the cache held."""
+        if self.runtime.stack or self.runtime.device == "cpu":
+            return self.runtime.stack or 1
+        return min(LARGEST_STACK, STACKED_NODES // self.dataset.graph.nodes + 1)

@@ -1,0 +1,155 @@
+"""Where jobs run: in this process, in processes of this machine, or on a Dask cluster."""
+
+import functools
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import cloudpickle
+import joblib
+import psutil
+import safetensors.torch
+import torch
+from joblib.externals import loky
+
+from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.pool.job import Bench, Job
+from gnnguard_audit.settings.runtime import Runtime
+from gnnguard_audit.tasks.base import Dataset
+
+# Tensors cross between processes as safetensors: torch's own pickles are slow, or share memory by handle.
+Packed = tuple[bytes, int | None]
+
+WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc otherwise returns each epoch's tensors to the kernel, and pays page faults for them in the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+IDLE_SECONDS = 120
+
+
+class Workers(Protocol):
+    count: int
+
+    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
+        """The future fails with BrokenExecutor if a worker was lost; new `Workers` may then try again."""
+
+    def close(self, abort: bool) -> None: ...
+
+
+@contextmanager
+def reproducible() -> Iterator[None]:
+    """One thread, so that sums are in one order whatever the cores. Denormals, which decayed weights
+    are full of, are flushed: they slow the arithmetic several times."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def work(dataset: Dataset, device: str, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> list[Packed]:
+    bench = Bench(
+        dataset, torch.device(device), {key: safetensors.torch.load(b) for key, b in inputs.items()}
+    )
+    with reproducible(), torch.enable_grad():
+        results = type(jobs[0]).run_stack(jobs, bench) if len(jobs) > 1 else [jobs[0].run(bench)]
+    return [
+        (
+            safetensors.torch.save({k: v.detach().cpu().contiguous().clone() for k, v in r.tensors.items()}),
+            r.epochs,
+        )
+        for r in results
+    ]
+
+
+def check_device(device: str) -> None:
+    try:
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError) as error:
+        cause = f"torch cannot use this device ({describe(error)})"
+        raise AuditError(
+            f"--gnnguard-device {device}", cause, "Use `cpu`, or a CUDA build of torch."
+        ) from error
+
+
+def worker_count(runtime: Runtime, dataset: Dataset) -> int:
+    """The usable cores, as far as the free memory holds a worker for each. A GPU is shared by a few."""
+    if runtime.workers:
+        return runtime.workers
+    graph = dataset.graph
+    # Measured: the libraries, copies of the features, and the activations and messages of a 64-wide model.
+    need = 600e6 + 16 * graph.x.numel() + 4e3 * graph.nodes + 800 * graph.edge_index.shape[1]
+    cores = joblib.cpu_count() if runtime.device == "cpu" else min(4, joblib.cpu_count())
+    return max(1, min(cores, int(psutil.virtual_memory().available / need)))
+
+
+class Inline:
+    count = 1
+
+    def __init__(self, dataset: Dataset, device: str) -> None:
+        self.work = functools.partial(work, dataset, device)
+
+    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
+        future: Future[list[Packed]] = Future()
+        future.set_result(self.work(jobs, inputs))
+        return future
+
+    def close(self, abort: bool) -> None:
+        pass
+
+
+class Processes:
+    """Workers outlive a pool, so that later ones skip the imports. They map one copy of the data."""
+
+    def __init__(self, dataset: Dataset, device: str, count: int) -> None:
+        self.count, self.device = count, device
+        self.folder = tempfile.TemporaryDirectory(prefix="gnnguard-", ignore_cleanup_errors=True)
+        self.file = os.path.join(self.folder.name, f"{uuid.uuid4().hex}.pt")
+        try:
+            torch.save(dataset, self.file, pickle_module=cloudpickle)
+        except (OSError, RuntimeError) as error:
+            cause = f"the data cannot be written there for the workers ({describe(error)})"
+            raise AuditError(self.folder.name, cause, "Free some space, or set TMPDIR.") from error
+
+    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
+        self.executor = _executor(self.count)
+        return self.executor.submit(_work_from_file, self.file, os.getcwd(), self.device, jobs, inputs)
+
+    def close(self, abort: bool) -> None:
+        if abort and hasattr(self, "executor"):
+            self.executor.shutdown(wait=True, kill_workers=True)
+            _executor.cache_clear()
+        self.folder.cleanup()
+
+
+@functools.lru_cache(maxsize=1)
+def _executor(count: int) -> Any:
+    return loky.ProcessPoolExecutor(count, timeout=IDLE_SECONDS, env=WORKER_ENVIRONMENT)
+
+
+@functools.lru_cache(maxsize=1)
+def _mapped(file: str) -> Dataset:
+    # A pickle, but one that this run has just written to a folder that only this user can reach.
+    return torch.load(file, mmap=True, weights_only=False)
+
+
+def _work_from_file(file: str, folder: str, *arguments: Any) -> list[Packed]:
+    os.chdir(folder)
+    return work(_mapped(file), *arguments)
+
+
+def start(runtime: Runtime, dataset: Dataset) -> Workers:
+    check_device(runtime.device)
+    count = worker_count(runtime, dataset)
+    return Inline(dataset, runtime.device) if count == 1 else Processes(dataset, runtime.device, count)

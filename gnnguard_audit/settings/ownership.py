@@ -1,0 +1,18 @@
+"""The `[ownership]` table."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnershipSettings:
+    alpha: float = field(default=0.01, metadata={"ge": 1e-4, "le": 0.25})
+    fingerprint: str | None = None  # a file: loaded if it exists, else built and saved
+    queries: int | None = field(default=None, metadata={"ge": 10})  # the most answers to ask of a suspect
+    probe_data: Literal["real", "synthetic"] = "real"  # synthetic: no real node or edge is sent
+    preset: Literal["default", "paper"] = "default"
+    update: Literal["both", "edges", "attributes"] = "both"  # what the fingerprint learns
+    # The preset decides these where they are not set.
+    pirates: int | None = field(default=None, metadata={"ge": 8, "le": 10_000})
+    independents: int | None = field(default=None, metadata={"ge": 8, "le": 10_000})
+    steps: int | None = field(default=None, metadata={"ge": 0, "le": 100_000})

@@ -1,0 +1,149 @@
+"""The task boundary, and a data set as the rest of the package sees it."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, cast
+
+import torch
+from torch import Generator, Tensor
+
+from gnnguard_audit.hashing import digest
+from gnnguard_audit.models.builtin.network import Network
+from gnnguard_audit.query import Query
+from gnnguard_audit.settings.recipe import Architecture, Pooling
+from gnnguard_audit.tasks.spaces import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    items: Tensor  # [items, arity], into `Dataset.graph`
+    y: Tensor  # [items]
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: Tensor) -> "Labels":
+        return Labels(self.items[index], self.y[index])
+
+    @staticmethod
+    def join(*parts: "Labels | None") -> "Labels":
+        present = [part for part in parts if part is not None]
+        return Labels(torch.cat([p.items for p in present]), torch.cat([p.y for p in present]))
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    task: "Task"
+    source: Any  # what the owner's `train` receives
+    space: Space
+    graph: Query  # all the splits' graphs, asking for all that a thief could ask on them
+    train: Labels
+    val: Labels | None
+    test: Labels | None
+    random_attributes: bool = False  # the data has none of its own
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.task.name, self.source)
+
+    @property
+    def features(self) -> int:
+        return self.graph.x.shape[1]
+
+    @cached_property
+    def labelled(self) -> Labels:
+        return Labels.join(self.train, self.val, self.test)
+
+    @property
+    def held_out(self) -> Labels:
+        """The labels to score a model on. The training labels only where there are no others."""
+        return self.task.scorable(self.test or self.val or self.train, self.graph)
+
+    def source_on(self, device: torch.device | str) -> Any:
+        """A copy for the owner's code, which is free to change it."""
+        source = copy.deepcopy(self.source)
+        return source if torch.device(device).type == "cpu" else _moved(source, device)
+
+
+# Extra items, targets and weights for one epoch.
+Draw = Callable[[Generator], tuple[Tensor, Tensor, Tensor]]
+
+
+class Task(ABC):
+    """How one task is loaded, queried and trained."""
+
+    name: ClassVar[str]
+    unit: ClassVar[str]  # what an item is made of: "node" or "graph"
+    arity: ClassVar[int]  # units in an item
+    item: ClassVar[str]  # what reports call an item
+    poolings: ClassVar[tuple[Pooling, ...]] = ("mean",)
+
+    @abstractmethod
+    def prepare(self, source: Any, where: str = "data") -> Dataset:
+        """Check what `load` returned."""
+
+    @abstractmethod
+    def network(self, architecture: Architecture, features: int, width: int) -> Network:
+        """A new, untrained built-in model."""
+
+    @abstractmethod
+    def arguments(self, query: Query) -> dict[str, Tensor]:
+        """The tensors that a model is called with, in order. Edge attributes and weights come last."""
+
+    def rows(self, query: Query, output: Tensor) -> Tensor:
+        """[items, columns] from what a model returned for `arguments`. Raises ValueError for a wrong size."""
+        return as_rows(output, len(query.items), self.item)
+
+    def sample_items(self, query: Query, count: int, rng: Generator) -> Tensor:
+        """At most `count` items worth asking on these graphs."""
+        if self.arity == 1:
+            return torch.randperm(query.units, generator=rng)[:count].sort().values[:, None]
+        return torch.randint(query.units, (count, self.arity), generator=rng)
+
+    def linear_probe(self, query: Query, rng: Generator) -> Query:
+        """A query whose answers, folded to the rows of a model's last hidden layer, are linear in it."""
+        return query
+
+    def scorable(self, labels: Labels, graph: Query) -> Labels:
+        """The labels, with any that the task leaves implicit."""
+        return labels
+
+    def draw(self, labels: Labels, graph: Query) -> Draw | None:
+        """What training adds to the labels, afresh in each epoch."""
+        return None
+
+
+def as_rows(output: Tensor, count: int, what: str) -> Tensor:
+    if output.dim() == 3 and len(output) == 1:
+        output = output[0]
+    if count == 1 and output.dim() < 2:
+        output = output.reshape(1, -1)
+    if output.dim() not in (1, 2) or len(output) != count:
+        raise ValueError(f"it returned shape {list(output.shape)} for {count} {what}s")
+    return output.reshape(count, -1)
+
+
+def edgeless(query: Query) -> Query:
+    return query.keep_edges(torch.zeros(0, dtype=torch.long))
+
+
+def as_query(graph: Any, items: Tensor) -> Query:
+    values = {name: getattr(graph, name, None) for name in ("edge_attr", "edge_weight")}
+    return single_precision(Query(graph.x, graph.edge_index.long(), items, **values))
+
+
+def single_precision(query: Query) -> Query:
+    return replace(query, **{k: v.float() for k, v in query.tensors().items() if v.is_floating_point()})
+
+
+def _moved(source: Any, device: torch.device | str) -> Any:
+    if isinstance(source, dict):
+        return {name: _moved(part, device) for name, part in source.items()}
+    if isinstance(source, tuple):
+        return tuple(_moved(part, device) for part in source)
+    if isinstance(source, list | torch.utils.data.Dataset):
+        return [_moved(part, device) for part in cast(Any, source)]
+    return source.to(device) if hasattr(source, "to") else source

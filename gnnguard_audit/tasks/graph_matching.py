@@ -1,0 +1,150 @@
+"""Graph matching: pairs of graphs, and a similarity score for each."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gnnguard_audit.data.checks import check_widths, checked_graph, named_splits
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import digest, generator
+from gnnguard_audit.models.builtin.graph import EdgeListGraph
+from gnnguard_audit.models.builtin.pooling import PooledNetwork
+from gnnguard_audit.models.builtin.run import Run
+from gnnguard_audit.query import EDGE_VALUES, Query, collate
+from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.tasks.base import Dataset, Labels, Task, single_precision
+from gnnguard_audit.tasks.graph_classification import batch_arguments
+from gnnguard_audit.tasks.spaces import Similarity
+
+SLICES, BINS = 8, 16
+PAIRS_PER_GRAPH = 4
+
+
+class GraphMatcher(PooledNetwork):
+    """Two pooled embeddings, compared by a small MLP.
+
+    With `pooling = "simgnn"` the comparison is SimGNN's (Bai et al., 2019): a neural tensor network
+    on the embeddings, beside a histogram of the similarities between the two graphs' nodes.
+    """
+
+    def __init__(self, architecture: Architecture, features: int) -> None:
+        super().__init__(architecture, features)
+        hidden = architecture.hidden
+        self.simgnn = architecture.pooling == "simgnn"
+        if self.simgnn:
+            self.tensor = nn.Linear(hidden, SLICES * hidden, bias=False)
+            self.block = nn.Linear(2 * hidden, SLICES)
+        self.compare = nn.Linear(SLICES + BINS if self.simgnn else 2 * hidden, hidden)
+        self.head = nn.Linear(hidden, 1)
+
+    def answer(self, run: Run) -> Tensor:
+        nodes = self.encode(run)
+        graphs = self.pool.read(run, nodes)
+        first, second = run.graph.pick(graphs, 0), run.graph.pick(graphs, 1)
+        if self.simgnn:
+            slices = run.linear(self.tensor, first).unflatten(-1, (SLICES, -1))
+            bilinear = (slices * second.unsqueeze(-2)).sum(-1)
+            relation = (bilinear + run.linear(self.block, torch.cat([first, second], -1))).relu()
+            features = torch.cat([relation, _histogram(run, nodes.detach())], -1)
+        else:
+            features = torch.cat([(first - second).abs(), first * second], -1)
+        return run.linear(self.head, run.linear(self.compare, features).relu()).sigmoid()
+
+    def forward(
+        self,
+        x_1: Tensor,
+        edge_index_1: Tensor,
+        batch_1: Tensor,
+        x_2: Tensor,
+        edge_index_2: Tensor,
+        batch_2: Tensor,
+    ) -> Tensor:
+        edge_index = torch.cat([edge_index_1, edge_index_2 + x_1.shape[0]], 1)
+        graph = EdgeListGraph(torch.cat([x_1, x_2]), edge_index, torch.cat([2 * batch_1, 2 * batch_2 + 1]))
+        first = torch.arange(0, graph.count, 2, device=x_1.device)
+        graph.items = torch.stack([first, first + 1], 1)
+        return self.answer(self.plain(graph))[:, 0]
+
+
+def _histogram(run: Run, nodes: Tensor) -> Tensor:
+    """[..., pairs, BINS]: how the sigmoid similarities of a pair's nodes are spread. It has no gradient."""
+    padded = run.graph.padded(torch.cat([nodes, torch.ones_like(nodes[..., :1])], -1))
+    first, second = (
+        run.graph.pick(padded.flatten(-2), s).unflatten(-1, (-1, padded.shape[-1])) for s in (0, 1)
+    )
+    similarity = (first[..., :-1] @ second[..., :-1].mT).sigmoid().flatten(-2)
+    present = (first[..., -1:] * second[..., -1:].mT).flatten(-2)
+    bins = (similarity.nan_to_num() * BINS).long().clamp(max=BINS - 1)
+    counts = present.new_zeros(*present.shape[:-1], BINS).scatter_add(-1, bins, present)
+    return counts / counts.sum(-1, keepdim=True).clamp(min=1)
+
+
+class GraphMatching(Task):
+    name = "graph-matching"
+    unit, arity, item = "graph", 2, "graph pair"
+    poolings = ("mean", "diff", "simgnn")
+
+    def prepare(self, source: Any, where: str = "data") -> Dataset:
+        graphs: list[Any] = []
+        by_content: dict[str, int] = {}
+        by_identity: dict[int, tuple[Any, int, Any]] = {}
+
+        def place(graph: Any, at: str) -> tuple[int, Any]:
+            """A graph is embedded once, however many pairs it is in."""
+            if id(graph) not in by_identity:
+                checked = checked_graph(graph, at)
+                content = digest([getattr(checked, name, None) for name in ("x", "edge_index", *EDGE_VALUES)])
+                if content not in by_content:
+                    by_content[content] = len(graphs)
+                    graphs.append(checked)
+                by_identity[id(graph)] = (graph, by_content[content], checked)
+            return by_identity[id(graph)][1:]
+
+        parts, labels = {}, {}
+        for name, part in named_splits(source, "[(graph, graph, score), ...]", where).items():
+            triples, items, scores = [], [], []
+            for index, triple in enumerate(part):
+                at = f"{where} ({name}, pair {index})"
+                if not isinstance(triple, tuple | list) or len(triple) != 3:
+                    raise AuditError(at, "this is not a (graph, graph, score)", "Give each pair so.")
+                (i, first), (j, second) = place(triple[0], at), place(triple[1], at)
+                triples.append((first, second, triple[2]))
+                items.append((i, j))
+                scores.append(_score(triple[2], at))
+            parts[name], labels[name] = triples, Labels(torch.tensor(items), torch.tensor(scores))
+        check_widths(graphs, where)
+        query = single_precision(collate(graphs))
+        pairs = self.sample_items(query, PAIRS_PER_GRAPH * len(graphs), generator("pairs"))
+        return Dataset(
+            self,
+            {**source, **parts},
+            Similarity(),
+            query.asking(pairs),
+            labels["train"],
+            labels.get("val"),
+            labels.get("test"),
+            "random_x" in graphs[0],
+        )
+
+    def network(self, architecture: Architecture, features: int, width: int) -> GraphMatcher:
+        return GraphMatcher(architecture, features)
+
+    def arguments(self, query: Query) -> dict[str, Tensor]:
+        both = [
+            (f"{name}_{s + 1}", value) for s in (0, 1) for name, value in batch_arguments(query, s).items()
+        ]
+        return dict(sorted(both, key=lambda entry: entry[0].startswith(EDGE_VALUES)))
+
+
+def _score(value: Any, where: str) -> float:
+    try:
+        score = float(value)
+    except (TypeError, ValueError, RuntimeError):
+        score = float("nan")
+    if not abs(score) < float("inf"):
+        raise AuditError(where, f"the score {value!r} is not a finite number", "Leave out unscored pairs.")
+    return score
+
+
+TASK = GraphMatching()
