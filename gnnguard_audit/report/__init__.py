@@ -1,0 +1,1 @@
+"""Findings as pages and JSON. Nothing here computes or decides."""
