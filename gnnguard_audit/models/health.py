@@ -1,0 +1,95 @@
+"""Probes for a model that runs and answers wrongly, as a broken export does.
+
+A working graph model gives the same answers when it is asked again, when the edges come in another
+order, and when the nodes are numbered in another way. It need not use the edges at all.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Generator, Tensor
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.query import Query
+
+# An answer has changed if it moved by this share of the answers' spread. A few may: rounding in the
+# last digit tips a label, a quantised value or a rounded output over an edge.
+MOVE, FEW = 0.02, 0.03
+
+REWIRED = "changed edges"
+# What each probe does, and what its failure means.
+INVARIANCES = {
+    "repeated query": (
+        "the same query was asked again",
+        "The model is random: dropout was left on, or noise is added. Ask for an export in evaluation mode.",
+    ),
+    "reordered edges": (
+        "the edges were listed in reverse",
+        "It overwrites messages where it should add them, as exports of `index_add` and exports at opset 15"
+        " or lower do. Ask for an export at opset 18 that uses `scatter_add`.",
+    ),
+    "relabelled nodes": (
+        "the nodes were renumbered",
+        "A graph is baked into the model, as `cached=True` does, or it reads the nodes' positions. Ask for"
+        " an export that takes the graph as an input, made with `cached=False`.",
+    ),
+}
+
+
+def health_queries(query: Query, rng: Generator) -> dict[str, Query]:
+    """Each has the sizes of `query`, so a model that can answer that can answer these."""
+    order = _shuffled(query.batch, query.nodes, rng)
+    place = order.argsort()
+    items = place[query.items] if query.batch is None else query.items
+    probes = (
+        replace(query),
+        query.keep_edges(torch.arange(query.edge_index.shape[1]).flip(0)),
+        replace(query, x=query.x[order], edge_index=place[query.edge_index], items=items),
+    )
+    rewired = replace(query, edge_index=place[query.edge_index])
+    return {**dict(zip(INVARIANCES, probes, strict=True)), REWIRED: rewired}
+
+
+def judge_health(
+    query: Query, answer: Tensor, queries: Mapping[str, Query], answers: Mapping[str, Tensor | AuditError]
+) -> tuple[Check, ...]:
+    return tuple(_judge(name, answer, answers[name]) for name in queries)
+
+
+def changed(first: Tensor, second: Tensor) -> int:
+    """How many of the [items, columns] answers differ by more than rounding."""
+    same_gaps = (first.isfinite() == second.isfinite()).all(1)
+    first, second = (answer.double().nan_to_num(0, 0, 0) for answer in (first, second))
+    spread = (first - first.mean(0)).norm(dim=1).mean()
+    precision = 4e-3 if (first.half() == first).all() and (first != first.round()).any() else 1e-5
+    allowed = MOVE * spread + precision * first.norm(dim=1)
+    return int((((first - second).norm(dim=1) > allowed) | ~same_gaps).sum())
+
+
+def alike(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and changed(first, second) <= FEW * len(first)
+
+
+def _judge(name: str, answer: Tensor, other: Tensor | AuditError) -> Check:
+    if isinstance(other, AuditError):
+        # Other edges may be past what a file of fixed sizes can take; the other probes never are.
+        return Check(name, None if name == REWIRED else False, f"It gave no answer. {other}")
+    if other.shape != answer.shape:
+        shapes = f"{list(other.shape)} here, and {list(answer.shape)} for the same items before"
+        return Check(name, False, f"Its answers have the shape {shapes}. Check the model's outputs.")
+    count = f"{changed(answer, other):,} of {len(answer):,} answers changed when"
+    if name == REWIRED:
+        note = " It ignores the edges, as an MLP does; that alone is no fault." * alike(answer, other)
+        return Check(name, True, f"{count} the edges were moved to other nodes.{note}")
+    action, meaning = INVARIANCES[name]
+    if alike(answer, other):
+        return Check(name, True, f"{count} {action}.")
+    return Check(name, False, f"{count} {action}. {meaning}")
+
+
+def _shuffled(batch: Tensor | None, nodes: int, rng: Generator) -> Tensor:
+    """An order of the nodes that keeps each in its own graph."""
+    order = torch.randperm(nodes, generator=rng)
+    return order if batch is None else order[batch[order].argsort(stable=True)]

@@ -1,0 +1,133 @@
+"""The `[data]`, `[target]` and `[[suspects]]` tables. Paths are relative to the spec."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gnnguard_audit.settings.recipe import Architecture, Output, Training
+
+Expected = Literal["derived", "suspected", "no-evidence", "inconclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """A table's columns, where their names are not the usual ones."""
+
+    id: str | None = None
+    label: str | None = None
+    split: str | None = None
+    graph: str | None = None
+    source: str | None = None
+    target: str | None = None
+    features: tuple[str, ...] | None = None  # default: all the other columns of the node table, in order
+    edge_features: tuple[str, ...] | None = None  # default: all the other columns of the edge table
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSource:
+    load: str | None = None  # file.py:function
+    dataset: str | None = None  # a PyG data set, such as Planetoid/Cora
+    root: str | None = None
+    file: str | None = None  # saved PyG data, or a NumPy archive
+    nodes: str | None = None  # CSV or Parquet tables
+    edges: str | None = None
+    graphs: str | None = None  # graph classification: each graph's label and split
+    pairs: str | None = None  # link prediction and graph matching: each pair's label or score, and split
+    columns: Columns | None = None
+    classes: tuple[str, ...] | None = None  # the labels, in the order of the model's outputs
+    undirected: bool | None = None  # true adds each edge's reverse
+    split: int | None = field(default=None, metadata={"ge": 0, "lt": 2**32})  # which stored one, or a seed
+
+    def __post_init__(self) -> None:
+        _one_of(self, "load", "dataset", "file", "nodes")
+        for key in ("edges", "graphs", "pairs", "columns", "classes"):
+            _needs(self, key, "nodes")
+        _needs(self, "nodes", "edges")
+        _needs(self, "root", "dataset")
+        _needs(self, "dataset", "root")
+        _needs(self, "undirected", "dataset", "file", "nodes")
+        _references(self, "load")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSource:
+    """What a target and a suspect have in common."""
+
+    file: str | None = None
+    build: str | None = None  # file.py:function
+    architecture: Architecture | None = None
+    depends: tuple[str, ...] = ()  # other files that decide what the code does
+    trust: bool = False  # let this one file run its author's code
+    output: Output | None = None
+    # ONNX files only.
+    inputs: dict[str, str] | None = None  # the role of an input, by its name
+    output_name: str | None = None
+    max_seconds: float | None = field(default=None, metadata={"gt": 0, "le": 86_400})  # for one call
+    max_memory_gb: float | None = field(default=None, metadata={"ge": 0.25, "le": 4096})
+
+    def __post_init__(self) -> None:
+        if self.build and self.architecture:
+            raise ValueError("give `build` or `architecture`, not both")
+        _references(self, "build")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetSource(ModelSource):
+    file: str = field()
+    train: str | None = None  # file.py:function
+    training: Training | None = None
+    seed: int | None = field(default=None, metadata={"ge": 0, "lt": 2**64})
+    private_recipe: bool = False
+    selected_from: int = field(default=1, metadata={"ge": 1})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.train and self.training:
+            raise ValueError("give `train` or `training`, not both")
+        for key in ("train", "training"):
+            _needs(self, key, "build", "architecture")
+        _references(self, "train")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuspectSource(ModelSource):
+    name: str = field(metadata={"min_length": 1, "max_length": 200})
+    expect: Expected | None = None
+    preprocess: str | None = None  # file.py:function, from Data to Data
+    service: str | None = None  # file.py:function, called as a model is
+    queries: str | None = None  # offline: the file that the queries are written to
+    answers: str | None = None  # offline: the file of answers. A service: the folder that keeps them
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _one_of(self, "file", "service", "queries")
+        _needs(self, "queries", "answers")
+        _needs(self, "answers", "queries", "service")
+        for key in ("build", "architecture", "inputs", "output_name", "max_seconds", "max_memory_gb"):
+            _needs(self, key, "file")
+        if self.queries and self.queries == self.answers:
+            raise ValueError("`queries` and `answers` must be two files")
+        _references(self, "preprocess", "service")
+
+
+def _listed(keys: list[str] | tuple[str, ...], word: str) -> str:
+    return f" {word} ".join(f"`{key}`" for key in keys)
+
+
+def _one_of(source: object, *keys: str) -> None:
+    given = [key for key in keys if getattr(source, key) is not None]
+    if len(given) != 1:
+        found = f", not {_listed(given, 'and')}" if given else ""
+        raise ValueError(f"give one of {_listed(keys, 'or')}{found}")
+
+
+def _needs(source: object, key: str, *others: str) -> None:
+    if getattr(source, key) is not None and all(getattr(source, other) is None for other in others):
+        raise ValueError(f"`{key}` needs {_listed(others, 'or')} beside it")
+
+
+def _references(source: object, *keys: str) -> None:
+    for key in keys:
+        if (reference := getattr(source, key)) is not None:
+            file, _, name = reference.rpartition(":")
+            if not file or not name.isidentifier():
+                raise ValueError(f'`{key}` must name a function as "file.py:function", not "{reference}"')
