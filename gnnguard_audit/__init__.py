@@ -1,1 +1,19 @@
 """Ownership and privacy audits of graph neural networks."""
+
+from typing import TYPE_CHECKING, Any
+
+from gnnguard_audit.errors import AuditError
+
+if TYPE_CHECKING:
+    from gnnguard_audit.models.export import export_onnx
+
+__all__ = ["AuditError", "export_onnx"]
+
+
+def __getattr__(name: str) -> Any:
+    """Every pytest run imports this package, so what needs torch waits until it is asked for."""
+    if name == "export_onnx":
+        from gnnguard_audit.models.export import export_onnx
+
+        return export_onnx
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

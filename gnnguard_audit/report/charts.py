@@ -1,6 +1,7 @@
 """Matplotlib figures as inline SVG, in one style."""
 
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,10 @@ _STYLE: dict[str, Any] = {
 
 def chart(draw: Callable[[Axes], object], description: str, height: float = 2.6) -> Markup:
     """What `draw` puts on one pair of axes. `description` is read out in place of the picture."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|Matplotlib currently does not"
+        )  # the browser draws the text
         figure = Figure(figsize=(WIDTH, height))
         draw(figure.add_subplot())
         text = io.StringIO()

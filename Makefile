@@ -1,0 +1,27 @@
+# Each target sets up .venv first, if it has to. ARGS goes to pytest: make audit ARGS="-k generated".
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: audit examples test lint
+
+audit: $(INSTALLED)
+	$(BIN)/pytest audits $(ARGS)
+
+examples: $(INSTALLED)
+	$(BIN)/pytest audits/tasks $(ARGS)
+
+test: lint
+	$(BIN)/pytest tests $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Torch goes first, at its exact version, so that no other package chooses a build for it.
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt torch==2.13.0
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	touch $@

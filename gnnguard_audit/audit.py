@@ -1,0 +1,200 @@
+"""The one facade: settings and models in, findings out. Torch is imported when work begins, not before."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
+from gnnguard_audit.findings.report import Cost, Report
+from gnnguard_audit.settings.runtime import Runtime
+from gnnguard_audit.settings.sources import SuspectSource
+from gnnguard_audit.spec import Settings, Spec
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from gnnguard_audit.case import Case, Target
+    from gnnguard_audit.models.boundary import Suspect
+    from gnnguard_audit.ownership.audit import OwnershipAudit
+    from gnnguard_audit.pool.pool import Progress
+    from gnnguard_audit.privacy.audit import PrivacyAudit
+    from gnnguard_audit.tasks.base import Dataset
+
+OpenSuspect = Callable[["Dataset", Runtime], AbstractContextManager["Suspect"]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """An audit that has not begun."""
+
+    name: str
+    settings: Settings
+    folder: Path  # what its paths are relative to
+    load: Callable[[], "Dataset"]
+    open_target: Callable[["Dataset", Runtime], "Target"]
+    suspects: Mapping[str, Verdict | None]  # those known so far, and the verdicts expected of them
+
+    @staticmethod
+    def of(spec: Spec, name: str, folder: Path) -> "Request":
+        def load() -> "Dataset":
+            from gnnguard_audit.data.loading import load_dataset
+
+            return load_dataset(spec.task, spec.data, folder)
+
+        def target(dataset: "Dataset", runtime: Runtime) -> "Target":
+            from gnnguard_audit.opening import open_target
+
+            return open_target(spec.target, dataset, folder, runtime)
+
+        suspects = {suspect.name: suspect.expect for suspect in spec.suspects}
+        return Request(
+            name=name, settings=spec, folder=folder, load=load, open_target=target, suspects=suspects
+        )
+
+
+class Audit:
+    """`report` holds all that has been found so far, failures of the audit itself included."""
+
+    def __init__(self, request: Request, runtime: Runtime, progress: "Progress | None" = None) -> None:
+        self.request, self.runtime, self.progress = request, runtime, progress
+        privacy = request.settings.privacy
+        self.report = Report(
+            name=request.name,
+            task=request.settings.task,
+            created=datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
+            expected=request.suspects,
+            asked_checks=privacy.checks() if privacy else (),
+        )
+        self._case: Case | None = None
+        self._ownership: OwnershipAudit | None = None
+        self._privacy: PrivacyAudit | None = None
+        # What stopped one suspect would stop the next, perhaps after the same long work.
+        self._ownership_error: AuditError | None = None
+
+    def open(self) -> None:
+        """Reads the data and the target now, and not when they are first needed."""
+        try:
+            with self._working():
+                pass
+        except Exception as error:
+            self.add(problem=_why(error))
+            raise
+
+    def judge_file(self, source: SuspectSource) -> OwnershipFinding:
+        def opened(dataset: "Dataset", runtime: Runtime) -> AbstractContextManager["Suspect"]:
+            from gnnguard_audit.opening import open_suspect
+
+            return open_suspect(source, dataset, self.request.folder, runtime)
+
+        return self.judge(source.name, opened, source.expect)
+
+    def judge(self, name: str, opened: OpenSuspect, expect: Verdict | None = None) -> OwnershipFinding:
+        """A suspect's own failure is its verdict. One of the target, recipe or data raises AuditError."""
+        self.add(expected={name: expect})
+        try:
+            with self._working() as case:
+                finding = self._judge(case, name, opened)
+        except Exception as error:
+            self.add(ownership=(OwnershipFinding(suspect=name, verdict="inconclusive", reason=_why(error)),))
+            raise
+        self.add(ownership=(finding,))
+        return finding
+
+    def check(self, name: str) -> Check:
+        """One of the names in `report.asked_checks`. Raises AuditError if it cannot be carried out."""
+        try:
+            with self._privacy_audit() as privacy:
+                check = privacy.check(name)
+        except Exception as error:
+            self.add(checks=(Check(name, False, _why(error)),))
+            raise
+        self.add(checks=(check,))
+        return check
+
+    def scores(self) -> "DataFrame":
+        """Per-item privacy scores. They say who is exposed, so no report holds them."""
+        with self._privacy_audit() as privacy:
+            return privacy.scores()
+
+    def add(self, **found: Any) -> None:
+        self.report = self.report.merged(Report(name=self.report.name, **found))
+
+    def close(self) -> None:
+        """Frees the data and the models. More work would load them again."""
+        if self._case:
+            self._case.pool.close()
+        self._case = self._ownership = self._privacy = None
+
+    def _judge(self, case: "Case", name: str, opened: OpenSuspect) -> OwnershipFinding:
+        from gnnguard_audit.ownership.audit import OwnershipAudit
+
+        if self._ownership_error:
+            raise self._ownership_error
+        with ExitStack() as stack:
+            try:
+                suspect = stack.enter_context(opened(case.dataset, self.runtime))
+            except AuditError as error:
+                return OwnershipFinding(suspect=name, verdict="inconclusive", reason=str(error))
+            try:
+                self._ownership = self._ownership or OwnershipAudit(case, self.request.settings.ownership)
+                return self._ownership.judge(suspect)
+            except AuditError as error:
+                self._ownership_error = error
+                raise
+
+    @contextmanager
+    def _privacy_audit(self) -> Iterator["PrivacyAudit"]:
+        from gnnguard_audit.privacy.audit import PrivacyAudit
+
+        if (settings := self.request.settings.privacy) is None:
+            raise AuditError(self.request.name, "it has no privacy settings", "Give `privacy={}`, or limits.")
+        with self._working() as case:
+            self._privacy = self._privacy or PrivacyAudit(case, settings)
+            try:
+                yield self._privacy
+            finally:
+                self.add(privacy=self._privacy.finding())
+
+    @contextmanager
+    def _working(self) -> Iterator["Case"]:
+        """The case, with the work that is done on it counted."""
+        from gnnguard_audit.pool.pool import Cost as PoolCost
+
+        began, spent = time.perf_counter(), PoolCost()
+        try:
+            self._case = self._case or self._open()
+            self._case.pool.cost = spent
+            yield self._case
+        finally:
+            self.add(cost=Cost(time.perf_counter() - began, spent.models_trained, spent.epochs_trained))
+
+    def _open(self) -> "Case":
+        from gnnguard_audit import provenance
+        from gnnguard_audit.case import Case
+        from gnnguard_audit.pool.pool import Pool
+        from gnnguard_audit.pool.workers import check_device
+
+        request = self.request
+        if not self.runtime.scheduler:
+            check_device(self.runtime.device)
+        dataset = request.load()
+        target = request.open_target(dataset, self.runtime)
+        pool = Pool(dataset, self.runtime, self.progress)
+        case = Case(dataset, target, pool, request.settings.seed, request.folder)
+        settings = provenance.settings(case, request.settings)
+        self.add(settings=settings, hashes=provenance.hashes(case, settings), versions=provenance.versions())
+        return case
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, AuditError):
+        return str(error)
+    return (
+        f"The audit stopped at an unexpected error ({describe(error)}). The test's output has its traceback."
+    )

@@ -1,0 +1,128 @@
+"""All that one audit found in one run, and what it did not get to."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
+from gnnguard_audit.findings.privacy import PrivacyFinding
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Cost:
+    """This run's work alone: a run served from the cache trains nothing."""
+
+    seconds: float = 0.0
+    models_trained: int = 0
+    epochs_trained: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*map(sum, zip(dataclasses.astuple(self), dataclasses.astuple(other), strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    name: str
+    task: str = ""
+    created: str = ""
+    expected: Mapping[str, Verdict | None] = field(default_factory=dict)  # for each suspect asked about
+    asked_checks: tuple[str, ...] = ()  # of privacy
+    ownership: tuple[OwnershipFinding, ...] = ()
+    checks: tuple[Check, ...] = ()
+    privacy: PrivacyFinding | None = None
+    problem: str | None = None  # why some of it was not run
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    cost: Cost = Cost()
+
+    @property
+    def suspects_not_run(self) -> list[str]:
+        judged = {finding.suspect for finding in self.ownership}
+        return [name for name in self.expected if name not in judged]
+
+    @property
+    def checks_not_run(self) -> list[str]:
+        done = {check.name for check in self.checks}
+        return [name for name in self.asked_checks if name not in done]
+
+    @property
+    def complete(self) -> bool:
+        return not (self.problem or self.suspects_not_run or self.checks_not_run)
+
+    @property
+    def false_accusations(self) -> float:
+        """The most `derived` verdicts to expect, on average, if every suspect is honest."""
+        return math.fsum(f.alpha or 0 for f in self.ownership if f.p_value is not None)
+
+    def merged(self, later: "Report") -> "Report":
+        """Two parts of one audit, from one process or from two, in the order that they were asked for."""
+        expected = {**self.expected, **later.expected}
+        asked = tuple(dict.fromkeys(self.asked_checks + later.asked_checks))
+        place = {name: index for index, name in enumerate(expected)}
+        findings = {(f.suspect, f.digest): f for f in self.ownership + later.ownership}
+        checks = {check.name: check for check in self.checks + later.checks}
+        return replace(
+            self,
+            expected=expected,
+            asked_checks=asked,
+            ownership=tuple(sorted(findings.values(), key=lambda finding: place[finding.suspect])),
+            checks=tuple(checks[name] for name in asked if name in checks),
+            privacy=_filled(later.privacy, self.privacy),
+            problem=self.problem or later.problem,
+            hashes=self.hashes or later.hashes,
+            settings=self.settings or later.settings,
+            versions=self.versions or later.versions,
+            cost=self.cost + later.cost,
+        )
+
+    def to_json(self) -> str:
+        record = {
+            "format": FORMAT,
+            "name": self.name,
+            "task": self.task or None,
+            "created": self.created,
+            "complete": self.complete,
+            "problem": self.problem,
+            "not_run": {"ownership": self.suspects_not_run, "privacy": self.checks_not_run},
+            "ownership": [
+                {**dataclasses.asdict(finding), "expect": self.expected[finding.suspect]}
+                for finding in self.ownership
+            ],
+            "expected_false_accusations": self.false_accusations,
+            "privacy": self.privacy,
+            "privacy_checks": self.checks,
+            "cost": self.cost,
+            "hashes": self.hashes,
+            "settings": self.settings,
+            "versions": self.versions,
+        }
+        return json.dumps(_plain(record), indent=2, allow_nan=False) + "\n"
+
+
+def _filled(record: Any, other: Any) -> Any:
+    """`record`, with what only `other` has computed."""
+    if record is None or record == ():
+        return other if other is not None else record
+    if other is None or not dataclasses.is_dataclass(other):
+        return record
+    names = [f.name for f in dataclasses.fields(record)]
+    return replace(record, **{n: _filled(getattr(record, n), getattr(other, n)) for n in names})
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they are null, like anything else that was not computed."""
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    value = value.item() if hasattr(value, "item") else value  # a NumPy scalar
+    return None if isinstance(value, float) and not math.isfinite(value) else value

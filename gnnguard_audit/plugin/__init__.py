@@ -1,0 +1,44 @@
+"""The pytest plugin. Every pytest run loads it, so it imports next to nothing until it meets an audit."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from gnnguard_audit.plugin import options
+
+if TYPE_CHECKING:
+    from gnnguard_audit.api import Auditor
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    from gnnguard_audit.plugin.run import NAME, Run
+
+    config.addinivalue_line("markers", "ownership: asks whether a suspect was taken from the target model")
+    config.addinivalue_line("markers", "privacy: asks what the target model gives away of its training data")
+    config.pluginmanager.register(Run(config), NAME)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    # `._name` is what macOS leaves beside a file on a shared drive.
+    if not file_path.name.lower().endswith(".audit.toml") or file_path.name.startswith("._"):
+        return None
+    from gnnguard_audit.plugin.collect import SpecFile
+
+    return SpecFile.from_parent(parent, path=file_path)
+
+
+@pytest.fixture(scope="module")
+def gnnguard(request: pytest.FixtureRequest) -> Iterator["Auditor"]:
+    """Audits of models in memory: `gnnguard.audit(name, task=..., data=..., target=...)`."""
+    from gnnguard_audit.api import Auditor
+    from gnnguard_audit.plugin.run import run_of
+
+    auditor = Auditor(run_of(request.config), request.path)
+    yield auditor
+    auditor.close()

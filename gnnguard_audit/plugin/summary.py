@@ -1,0 +1,51 @@
+"""The table that ends a run."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gnnguard_audit.findings.report import Report
+from gnnguard_audit.plugin.progress import duration
+
+_COLOURS = {"derived": "red", "failed": "red", "no-evidence": "green", "passed": "green"}
+_OUTCOMES = {True: "passed", False: "failed", None: "skipped"}
+
+
+def summarize(
+    terminal: Any, reports: Mapping[Path, Report], index: Path | None, errors: Sequence[str]
+) -> None:
+    terminal.section("audits")
+    for folder, report in reports.items():
+        cost = report.cost
+        spent = f" ({cost.models_trained} models trained, {duration(cost.seconds)})" if cost.seconds else ""
+        terminal.line(f"{report.name}: {folder}{spent}", bold=True)
+        if report.problem:
+            terminal.line(f"  not complete. {report.problem.splitlines()[0]}", yellow=True)
+        rows = _rows(report) if cost.seconds or not report.problem else []
+        width = max((len(name) for name, _, _ in rows), default=0)
+        room = max(terminal.config.get_terminal_writer().fullwidth - width - 20, 40)
+        for name, outcome, detail in rows:
+            terminal.write(f"  {name:{width}}  ")
+            terminal.write(f"{outcome:12}", **{_COLOURS.get(outcome, "yellow"): True})
+            terminal.line("  " + textwrap.shorten(detail, room, placeholder=" ..."))
+    if index:
+        terminal.line(f"Open {index}")
+    for error in errors:
+        terminal.line(error, red=True)
+
+
+def _rows(report: Report) -> list[tuple[str, str, str]]:
+    return [
+        *(
+            (
+                f.suspect,
+                f.verdict,
+                f.reason if f.verdict == "inconclusive" or f.p_value is None else f"p = {f.p_value:.3g}",
+            )
+            for f in report.ownership
+        ),
+        *((name, "not run", "") for name in report.suspects_not_run),
+        *((check.name, _OUTCOMES[check.passed], check.detail) for check in report.checks),
+        *((name, "not run", "") for name in report.checks_not_run),
+    ]

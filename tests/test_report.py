@@ -1,0 +1,128 @@
+"""What the pages and report.json say, and where they go."""
+
+import html
+import json
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.ownership import LineUpResult, OwnershipFinding
+from gnnguard_audit.findings.report import Cost, Report
+from gnnguard_audit.report.folders import Folders
+from gnnguard_audit.report.paths import without_paths
+from gnnguard_audit.report.writing import ownership_page, privacy_page, write_index, write_report
+from tests import made_up
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"(?s)<style.*?</style>|<[^>]+>", " ", page)).split())
+
+
+@pytest.mark.parametrize(
+    ("verdict", "sentences"),
+    [
+        ("derived", ["shows that “vendor” was taken", "at most 1 time in 100."]),
+        ("suspected", ["There are signs that “vendor” was taken", "no firm evidence"]),
+        (
+            "no-evidence",
+            ["found no evidence", "no proof of independence", "64 trial thefts, this audit caught 48"],
+        ),
+        ("inconclusive", ["cannot say whether", "neither an accusation nor a clearance"]),
+    ],
+)
+def test_the_page_opens_with_the_verdict_in_plain_words(verdict, sentences):
+    finding = made_up.finding(verdict=verdict, lineup=None, univerifier=None)
+    opening = words(ownership_page(made_up.report(finding))).partition("What the verdicts assume")[0]
+    for expected in (*sentences, finding.digest, "a" * 64, "Which of the two came first."):
+        assert expected in opening
+
+
+def test_many_suspects_fit_in_a_megabyte_with_the_gravest_first():
+    honest = [made_up.finding(f"honest {n}", "no-evidence", twins=999) for n in range(299)]
+    report = made_up.report(*honest, made_up.finding("thief", twins=9999))
+    page = ownership_page(report)
+    assert len(page.encode()) < 1e6
+    assert "shows that “thief” was taken" in words(page)
+    assert "up to 3 false accusations" in words(page)
+    assert "honest 298" in page
+    assert json.loads(report.to_json())["expected_false_accusations"] == pytest.approx(3)
+
+
+def test_numbers_that_are_not_finite_are_null(tmp_path):
+    lineup = LineUpResult(target_score=math.nan, twin_scores=(1.0, math.inf), rank=3)
+    write_report(made_up.report(made_up.finding(lineup=lineup, p_value=math.nan)), tmp_path, tmp_path)
+    (entry,) = json.loads((tmp_path / "report.json").read_text())["ownership"]
+    assert (entry["p_value"], entry["lineup"]["twin_scores"]) == (None, [1.0, None])
+    assert "nan" not in words((tmp_path / "ownership.html").read_text()).split()
+
+
+def test_both_pages_say_what_was_not_run():
+    report = made_up.report(expected={"skipped": None}, asked_checks=("memorization",))
+    for page in (ownership_page(report), privacy_page(report)):
+        assert "did not carry out the whole audit. Not run: skipped, memorization." in words(page)
+    assert "no evidence" not in words(ownership_page(report))
+
+
+def test_parts_merge_in_the_order_asked_for():
+    first, second = made_up.finding("first"), made_up.finding("second")
+    plan = Report(name="case", expected={"first": None, "second": None}, asked_checks=("a", "b"))
+    one = replace(plan, ownership=(second,), checks=(Check("b", True, ""),), cost=Cost(1, 2, 3))
+    other = replace(plan, ownership=(first,), checks=(Check("a", False, ""),), cost=Cost(10, 20, 30))
+    whole = one.merged(other)
+    assert (one.complete, whole.complete) == (False, True)
+    assert (whole.ownership, [c.name for c in whole.checks]) == ((first, second), ["a", "b"])
+    assert whole.cost == Cost(11, 22, 33)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("/home/ann/case/models/a.onnx: it is missing.", "models/a.onnx: it is missing."),
+        ("No such file: '/srv/Big Client/x/a.pt'", "No such file: '.../a.pt'"),
+        (r"C:\Users\Ann Lee\a.pt: broken", ".../a.pt: broken"),
+        ("PosixPath('/home/ann/other.pt')", "PosixPath('.../other.pt')"),
+        ("1 / (twins + 1), 3 / 4 and/or models/a/b.pt </script></b>", None),
+        ("see https://example.org/a/b", None),
+    ],
+)
+def test_no_path_of_the_machine_is_kept(text, shown):
+    report = made_up.report(OwnershipFinding(suspect="a", verdict="inconclusive", reason=text), problem=text)
+    kept = without_paths(report, Path("/home/ann/case"))
+    assert kept.problem == kept.ownership[0].reason == (shown or text)
+
+
+def test_folders_stay_with_their_specs_from_run_to_run(tmp_path):
+    old, new = tmp_path / "old/a.audit.toml", tmp_path / "new/a.audit.toml"
+    for spec in (old, new):
+        spec.parent.mkdir()
+        spec.touch()
+
+    def claim(spec, name="a"):
+        return (
+            Folders(tmp_path / "reports").claim(spec, name, {}).relative_to(tmp_path / "reports").as_posix()
+        )
+
+    assert [claim(old), claim(new), claim(new), claim(old)] == ["a", "a-new", "a-new", "a"]
+    old.unlink()
+    assert claim(new) == "a"
+    assert claim(new, "../../x") == "_.._x"
+
+
+def test_two_targets_under_one_name_do_not_share_a_report(tmp_path):
+    folders, source = Folders(tmp_path), Path(__file__)
+    claims = [
+        folders.claim(source, "a", hashes).name
+        for hashes in ({}, {"target": "1"}, {"target": "2"}, {"target": "1"})
+    ]
+    assert claims == ["a", "a", "a-tests", "a"]
+
+
+def test_another_tools_index_is_left_alone(tmp_path):
+    (tmp_path / "index.html").write_text("coverage")
+    Folders(tmp_path).clear([Path(__file__)])
+    assert write_index({tmp_path / "case": made_up.report()}, tmp_path).name == "gnnguard-index.html"
+    assert (tmp_path / "index.html").read_text() == "coverage"
