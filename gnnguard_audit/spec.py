@@ -19,7 +19,8 @@ SUFFIX = ".audit.toml"
 LARGEST = 1_000_000  # bytes: room for some thousands of suspects
 PATH_KEYS = {
     *("load", "root", "nodes", "edges", "graphs", "pairs"),
-    *("file", "build", "train", "depends", "preprocess", "service", "queries", "answers", "fingerprint"),
+    *("file", "build", "train", "depends", "preprocess", "service", "queries", "answers"),
+    *("fingerprint", "scores"),
 }
 _SLASHES = "Write paths with / between folders: inside double quotes, a back-slash starts an escape."
 

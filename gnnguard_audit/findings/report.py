@@ -66,15 +66,15 @@ class Report:
         expected = {**self.expected, **later.expected}
         asked = tuple(dict.fromkeys(self.asked_checks + later.asked_checks))
         place = {name: index for index, name in enumerate(expected)}
+        privacy = _filled(later.privacy, self.privacy)
         findings = {(f.suspect, f.digest): f for f in self.ownership + later.ownership}
-        checks = {check.name: check for check in self.checks + later.checks}
         return replace(
             self,
             expected=expected,
             asked_checks=asked,
             ownership=tuple(sorted(findings.values(), key=lambda finding: place[finding.suspect])),
-            checks=tuple(checks[name] for name in asked if name in checks),
-            privacy=_filled(later.privacy, self.privacy),
+            checks=_in_order(self.checks + later.checks, asked),
+            privacy=privacy and replace(privacy, checks=_in_order(privacy.checks, asked)),
             problem=self.problem or later.problem,
             hashes=self.hashes or later.hashes,
             settings=self.settings or later.settings,
@@ -106,11 +106,20 @@ class Report:
         return json.dumps(_plain(record), indent=2, allow_nan=False) + "\n"
 
 
+def _in_order(checks: tuple[Check, ...], names: tuple[str, ...]) -> tuple[Check, ...]:
+    latest = {check.name: check for check in checks}
+    return tuple(latest[name] for name in names if name in latest)
+
+
 def _filled(record: Any, other: Any) -> Any:
     """`record`, with what only `other` has computed."""
-    if record is None or record == ():
-        return other if other is not None else record
-    if other is None or not dataclasses.is_dataclass(other):
+    if record is None or (other and not record):
+        return other
+    if not other:
+        return record
+    if isinstance(record, tuple) and isinstance(record[0], Check):
+        return tuple({check.name: check for check in other + record}.values())
+    if not dataclasses.is_dataclass(record):
         return record
     names = [f.name for f in dataclasses.fields(record)]
     return replace(record, **{n: _filled(getattr(record, n), getattr(other, n)) for n in names})
