@@ -6,7 +6,8 @@ Under pytest-xdist the workers send what they have with each test's result, and 
 import base64
 import os
 import pickle
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.plugin import options
 from gnnguard_audit.report.folders import Folders
 
@@ -155,14 +156,23 @@ class Run:
         from gnnguard_audit.report.writing import write_index, write_report
 
         whole: dict[Path, Part] = {}
-        try:
-            for source, part in parts:
+        for source, part in parts:
+            with self._noting_errors(part.name):
                 folder = self.folder(source, part)
                 whole[folder] = source, whole[folder][1].merged(part) if folder in whole else part
-            for folder, (source, report) in whole.items():
-                if interrupted and not report.complete and not report.problem:
-                    report = replace(report, problem="The run was stopped before it had finished.")
+        for folder, (source, report) in whole.items():
+            if interrupted and not report.complete and not report.problem:
+                report = replace(report, problem="The run was stopped before it had finished.")
+            with self._noting_errors(report.name):
                 self._written[folder] = write_report(report, folder, source.parent)
+        with self._noting_errors("the index"):
             self._index = write_index(self._written, self._folders.root)
-        except AuditError as error:
-            self._errors.append(str(error))
+
+    @contextmanager
+    def _noting_errors(self, name: str) -> Iterator[None]:
+        """A report that cannot be written fails the run, and does not cost the others theirs."""
+        try:
+            yield
+        except Exception as error:
+            why = error if isinstance(error, AuditError) else describe(error)
+            self._errors.append(f"Not written in full: {name}. {why}")
