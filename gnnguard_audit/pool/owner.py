@@ -1,14 +1,14 @@
 """A run of the owner's own `build` and `train`."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.models.blueprint import build
@@ -16,6 +16,9 @@ from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Bench, Edit, ModelJob, Result
 from gnnguard_audit.pool.seeding import Seeding, all_seeded
 from gnnguard_audit.usercode.base import Code
+
+# Called before each optimizer step, with the module that `train` was given and the steps taken so far.
+Watch = Callable[[nn.Module, Optimizer, int], None]
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,15 @@ class OwnerRun(ModelJob):
     edit: Edit | None = None
     seeding: Seeding = "redirect"
 
-    def run(self, bench: Bench) -> Result:
+    def run(self, bench: Bench, watch: Watch | None = None) -> Result:
         dataset = self.edit(bench.dataset) if self.edit else bench.dataset
         source = dataset.source_on(bench.device)
         steps = 0
 
-        def count(*_: Any) -> None:
+        def count(optimizer: Optimizer, *_: Any) -> None:
             nonlocal steps
+            if watch:
+                watch(module, optimizer, steps)
             steps += 1
 
         # The code is imported before the seed is set, so a job is the same whether or not it came first.
@@ -46,7 +51,7 @@ class OwnerRun(ModelJob):
             if isinstance(self.blueprint, Code):
                 with self.blueprint.active():
                     pass
-            with all_seeded(self.seed, self.seeding), register_optimizer_step_post_hook(count):
+            with all_seeded(self.seed, self.seeding), register_optimizer_step_pre_hook(count):
                 module = build(self.blueprint, dataset).to(bench.device)
                 returned = train(module, source)
         trained = _trained(returned, module)

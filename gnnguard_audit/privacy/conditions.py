@@ -1,0 +1,84 @@
+"""Whether the pool can speak for the target."""
+
+import numpy as np
+from scipy import stats
+from scipy.special import expit
+
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.privacy.design import WITH_EDGES
+from gnnguard_audit.privacy.references import Answers, References
+from gnnguard_audit.privacy.target import TargetAnswers
+
+MASKS, DATA, LIKENESS = "withheld labels stay unused", "the given data is used", "the target fits its recipe"
+# In standard deviations, so that a correct recipe is refused less than once in 10,000 audits.
+SURE = 4.0
+TWINS, MORE_TWINS = 4, 24
+TOLERANCE = 0.05
+FEWEST_NON_MEMBERS = 30
+
+
+def respects_masks(pool: Answers) -> Check:
+    """Withheld labels are random, so a model that never read them cannot lean towards them."""
+    lean, variance = pool.decoys.sum(0)
+    if lean <= SURE * np.sqrt(variance) + 1e-9:
+        return Check(MASKS, True, "The pool's models did not learn the random labels put on withheld items.")
+    return Check(
+        MASKS,
+        False,
+        f"`train` ignores the masks or splits: its models learned the random labels put on withheld items "
+        f"({lean / np.sqrt(variance):.0f} standard deviations above chance), so the target may have trained "
+        "on its test labels too. Make `train` use `train_mask`, or the training split, and no other labels.",
+    )
+
+
+def uses_data(pool: Answers, member: np.ndarray) -> Check:
+    """A `train` that reads its own copy of the data makes one model over and over, which would pass for
+    no memorization. Unlike one that learns nothing of the data, that model favours the real members."""
+    # [rounds, parts, candidates]. If the part that trained on a candidate were any other, the gain is noise.
+    ranks = stats.rankdata(pool.confidence[WITH_EDGES], axis=0).reshape(-1, pool.parts, len(member))
+    ranks = ranks - ranks.mean(1, keepdims=True)
+    if (ranks * pool.inside.reshape(ranks.shape)).sum() > SURE * np.sqrt(ranks.var(1).sum()):
+        return Check(DATA, True, "The pool's models answer better on what they trained on.")
+    fit = pool.confidence[WITH_EDGES].mean(0)
+    if (~member).sum() >= FEWEST_NON_MEMBERS:
+        favour = stats.mannwhitneyu(fit[member], fit[~member], alternative="greater")
+        if favour.pvalue > 0.001:
+            return Check(DATA, True, "What the recipe trains on makes no difference that can be measured.")
+    return Check(
+        DATA,
+        False,
+        "The training set that `train` is given makes no difference to its model, so nothing can be "
+        "withheld from it. Make it train on its `data` argument, not on a global or a copy that it loads.",
+    )
+
+
+def fits_recipe(target: TargetAnswers, references: References) -> Check:
+    """The target against reruns on its own training set, since the pool's are of another size.
+
+    Early stopping can make a recipe's runs very unequal, so a refusal waits for more of them.
+    """
+    member = references.cohort.member.numpy()
+    groups = {"members": member, "non-members": ~member}
+    weights = {name: group / group.sum() for name, group in groups.items() if group.any()}
+    if len(weights) == 2:
+        weights["members less that on non-members"] = weights["members"] - weights["non-members"]
+    for count in (TWINS, MORE_TWINS):
+        twins = references.twins(count)
+        own = target.correct if target.labels_only else expit(target.confidence[WITH_EDGES])
+        theirs = twins.correct if target.labels_only else expit(twins.confidence[WITH_EDGES])
+        misfits = []
+        for name, weight in weights.items():
+            value, values = float((own * weight).sum()), (theirs * weight).sum(1)
+            # A few runs say too little of their spread to excuse a difference by it.
+            spread = SURE * values.std(ddof=1) if count == MORE_TWINS else 0
+            if abs(value - values.mean()) > max(TOLERANCE, spread):
+                span = f"{values.min():.2f} to {values.max():.2f}"
+                misfits.append(f"its mean confidence on {name} is {value:.2f}, against {span}")
+        if not misfits:
+            return Check(LIKENESS, True, f"The target is as confident as {count} reruns of its recipe.")
+    return Check(
+        LIKENESS,
+        False,
+        f"The target does not behave like {MORE_TWINS} reruns of its recipe: {misfits[0]}. Give the recipe "
+        "and the training split that made it.",
+    )

@@ -1,0 +1,110 @@
+"""Who is audited, and which of them each reference model trains on. All of it follows from a seed."""
+
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.privacy.rewiring import rewired
+from gnnguard_audit.query import Query
+from gnnguard_audit.tasks.base import Dataset, Labels, edgeless
+from gnnguard_audit.tasks.membership import get_membership
+from gnnguard_audit.tasks.membership.base import Membership, Selection
+
+WITH_EDGES, WITHOUT_EDGES = VIEWS = ("with edges", "without edges")
+# As many non-members as members keep the pool's training sets the target's size; but placing a
+# threshold at 1% false positives takes some hundreds.
+NON_MEMBERS = 400
+FEWEST_MEMBERS = 8
+ITEMS_A_CALL = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The candidates: every member and a sample of non-members, in an order that does not tell them apart."""
+
+    dataset: Dataset
+    membership: Membership
+    labels: Labels
+    member: Tensor  # [candidates] booleans
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @functools.cached_property
+    def queries(self) -> dict[str, list[Query]]:
+        """Each view's calls. A batch holds a copy of a graph for each item, so it is asked in parts."""
+        graph = self.membership.graph(self.dataset, self.labels)
+        parts = self.labels.items.split(len(self) if graph.batch is None else ITEMS_A_CALL)
+        graphs = {WITH_EDGES: graph, WITHOUT_EDGES: edgeless(graph)}
+        return {view: [graph.asking(items) for items in parts] for view, graph in graphs.items()}
+
+    @functools.cached_property
+    def traits(self) -> dict[str, Tensor]:
+        return self.membership.traits(self.dataset, self.labels)
+
+    @functools.cached_property
+    def label_stock(self) -> Tensor:
+        """What random labels are drawn from."""
+        return self.dataset.task.scorable(self.dataset.labelled, self.dataset.graph).y
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        return self.membership.confidence(self.dataset, logits, self.labels.y)
+
+
+@dataclass(frozen=True)
+class Design:
+    kind: str | None  # of membership
+    seed: int
+    rewired: bool = False
+
+    @functools.lru_cache(maxsize=2)  # noqa: B019 (a frozen record of three values: nothing to leak)
+    def cohort(self, dataset: Dataset) -> Cohort:
+        membership = get_membership(dataset.task, self.kind)
+        members, others = membership.members(dataset), membership.non_members(dataset)
+        if len(members) < FEWEST_MEMBERS:
+            cause = f"the training set has {len(members)} {membership.item}s"
+            raise AuditError("data", cause, f"A privacy audit needs at least {FEWEST_MEMBERS}.")
+        sample = torch.randperm(len(others), generator=generator("non-members", self.seed))
+        labels = Labels.join(members, others[sample[: max(len(members), NON_MEMBERS)]])
+        order = membership.keys(dataset, labels.items).argsort()
+        if self.rewired:
+            dataset = membership.with_graph(dataset, rewired(dataset, generator("rewiring", self.seed)))
+        return Cohort(dataset, membership, labels[order], order < len(members))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One reference model's training set, as an edit of the data.
+
+    `pool`: each round deals the candidates into `parts`, one for each model. `twin`: the members.
+    `f` and `g`: half of the members, which they share, and one of the other two quarters each.
+    """
+
+    design: Design
+    plan: Literal["pool", "twin", "f", "g"]
+    round: int
+    part: int = 0
+    parts: int = 2
+
+    def chosen(self, cohort: Cohort) -> Tensor:
+        if self.plan == "twin":
+            return cohort.member
+        if self.plan == "pool":
+            place = torch.randperm(len(cohort), generator=generator("deal", self.design.seed, self.round))
+            return place % self.parts == self.part
+        place = torch.randperm(int(cohort.member.sum()), generator=generator("quarters", self.design.seed))
+        return cohort.member.masked_scatter(cohort.member, place % 4 != (0 if self.plan == "g" else 1))
+
+    def selection(self, cohort: Cohort) -> Selection:
+        stock = cohort.label_stock
+        decoys = stock[torch.randint(len(stock), (len(cohort),), generator=generator("decoys", self))]
+        return Selection(cohort.labels, self.chosen(cohort), decoys)
+
+    def __call__(self, dataset: Dataset) -> Dataset:
+        cohort = self.design.cohort(dataset)
+        return cohort.membership.keeping(cohort.dataset, self.selection(cohort))

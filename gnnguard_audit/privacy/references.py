@@ -1,0 +1,113 @@
+"""Reference models, and what they answer about the candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import derive_seed
+from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
+from gnnguard_audit.pool.pool import Pool
+from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Cohort, Design
+
+PROTOCOL_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Examine(Job):
+    """One number a candidate and view, since a pool's whole logits on a large graph fill the memory."""
+
+    model: ModelJob
+    choice: Choice
+    views: tuple[str, ...]
+
+    def needs(self) -> Sequence[Job]:
+        return [self.model]
+
+    @torch.no_grad()
+    def run(self, bench: Bench) -> Result:
+        cohort, model = self.choice.design.cohort(bench.dataset), bench.model(self.model)
+        logits = {v: torch.cat([model.logits(q).cpu() for q in cohort.queries[v]]) for v in self.views}
+        answers = {view: cohort.confidence(values) for view, values in logits.items()}
+        answers["correct"] = cohort.dataset.space.hard(logits[WITH_EDGES]) == cohort.labels.y
+        return Result({**answers, "decoys": self._decoy_fit(cohort, logits[WITH_EDGES])})
+
+    def _decoy_fit(self, cohort: Cohort, logits: Tensor) -> Tensor:
+        """How far the answers lean to the random labels, and the variance of that if they were never read."""
+        space, selection = cohort.dataset.space, self.choice.selection(cohort)
+        answers = space.soft(logits)[~selection.chosen].double()
+        answers = answers - answers.mean(0)
+        stock = space.targets(cohort.label_stock).double()
+        lean = (answers * (space.targets(selection.withheld.y) - stock.mean(0))).sum()
+        variance = (answers @ torch.atleast_2d(stock.T.cov(correction=0)) * answers).sum()
+        return torch.stack([lean, variance])
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Arrays are [models, candidates]. The models of one round of the pool are `parts` rows in a run."""
+
+    inside: np.ndarray  # whether the model trained on the candidate
+    confidence: dict[str, np.ndarray]  # by view
+    correct: np.ndarray
+    decoys: np.ndarray  # [models, 2]
+    parts: int
+
+    def __len__(self) -> int:
+        return len(self.inside)
+
+    def without_round(self, model: int) -> "Answers":
+        """Dropping one model alone would leave its members in fewer of the rest, which gives them away."""
+        keep = np.arange(len(self)) // self.parts != model // self.parts
+        confidence = {view: values[keep] for view, values in self.confidence.items()}
+        return Answers(self.inside[keep], confidence, self.correct[keep], self.decoys[keep], self.parts)
+
+
+@dataclass(frozen=True)
+class References:
+    """Runs of one recipe."""
+
+    pool: Pool
+    recipe: Recipe
+    design: Design
+    views: tuple[str, ...]
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.design.cohort(self.pool.dataset)
+
+    def balanced(self, models: int) -> Answers:
+        """Each candidate is in half of the models. Where the members are few, half of the candidates would
+        be far more labels than the target had, which hides memorization; each is then in a quarter."""
+        parts = 4 if models >= 16 and len(self.cohort) >= 3 * self.cohort.member.sum() else 2
+        choices = [Choice(self.design, "pool", i // parts, i % parts, parts) for i in range(models)]
+        return replace(self._answers(choices, "Training the balanced pool"), parts=parts)
+
+    def twins(self, count: int) -> Answers:
+        return self._answers([Choice(self.design, "twin", i) for i in range(count)], "Rerunning the recipe")
+
+    def protocol(self) -> Answers:
+        """The runs of f, and then those of g."""
+        plans: tuple[Literal["f", "g"], ...] = ("f", "g")
+        choices = [Choice(self.design, plan, i) for plan in plans for i in range(PROTOCOL_RUNS)]
+        return self._answers(choices, "Training f and g")
+
+    def model(self, choice: Choice) -> ModelJob:
+        return self.recipe.job(derive_seed("privacy", choice), choice)
+
+    def _answers(self, choices: Sequence[Choice], title: str) -> Answers:
+        results = self.pool.results([Examine(self.model(c), c, self.views) for c in choices], title)
+        stacked = {name: np.stack([result[name].numpy() for result in results]) for name in results[0]}
+        confidence = {view: stacked[view] for view in self.views}
+        if not all(np.isfinite(values).all() for values in confidence.values()):
+            cause = "a run of it gives answers that are not finite numbers"
+            raise AuditError(
+                "the recipe", cause, "Lower its learning rate, or check what `train` divides by."
+            )
+        inside = np.stack([choice.chosen(self.cohort).numpy() for choice in choices])
+        return Answers(inside, confidence, stacked["correct"], stacked["decoys"], 1)

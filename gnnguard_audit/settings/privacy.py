@@ -1,0 +1,32 @@
+"""The `[privacy]` table."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+MembershipKind = Literal["label", "node"]
+Change = Literal["rewiring", "early-stopping", "regularisation"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivacySettings:
+    # Limits are fractions. Each passes only when its interval's upper end is under it.
+    max_memorization_rate: float | None = field(default=None, metadata={"ge": 0, "le": 1})
+    max_tpr_at_1pct_fpr: float | None = field(default=None, metadata={"ge": 0, "le": 1})
+    max_auc: float | None = field(default=None, metadata={"ge": 0.5, "le": 1})
+    # Node classification only. `node`: the target's training graph held no test node.
+    membership: MembershipKind | None = None
+    models: int = field(default=32, metadata={"ge": 8, "le": 4096})  # in the balanced pool
+    kernels: bool | None = None  # default: on graphs small enough for it to be cheap
+    mitigations: tuple[Change, ...] = ()  # each trains another pool
+    scores: str | None = None  # a CSV file for each item's scores. It names the members.
+
+    def __post_init__(self) -> None:
+        if self.models % 4:
+            raise ValueError(f"models ({self.models}) must be a multiple of 4, so that the pool is balanced")
+        if self.scores is not None and not self.scores.lower().endswith(".csv"):
+            raise ValueError(f"scores ('{self.scores}') must name a .csv file")
+
+    def checks(self) -> tuple[str, ...]:
+        """The names of the tests, in the order in which they run."""
+        requested = [name for name in ("mitigations", "scores") if getattr(self, name)]
+        return ("recipe", "memorization", "membership", "explanations", *requested)

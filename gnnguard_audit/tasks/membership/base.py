@@ -1,0 +1,129 @@
+"""The boundary between a task and the privacy audit."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnguard_audit.query import Query
+from gnnguard_audit.tasks.base import Dataset, Labels
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The candidates that one model trains on. The others are withheld, and carry a random label."""
+
+    candidates: Labels
+    chosen: Tensor  # [candidates] booleans
+    decoys: Tensor  # [candidates] labels
+
+    @property
+    def kept(self) -> Labels:
+        return self.candidates[self.chosen]
+
+    @property
+    def withheld(self) -> Labels:
+        return Labels(self.candidates.items, self.decoys)[~self.chosen]
+
+
+class Membership(ABC):
+    """One meaning of "was in the training set"."""
+
+    kind: ClassVar[str]
+    item: ClassVar[str]  # what reports call a member
+    meaning: ClassVar[str]
+    columns: ClassVar[tuple[str, ...]]  # the names of an item's units, in the table of scores
+    has_probability: ClassVar[bool] = True  # whether `confidence` is the log-odds of the true label
+    on_nodes: ClassVar[bool] = False  # whether the items are the nodes of one graph, with classes
+
+    def members(self, dataset: Dataset) -> Labels:
+        return self._distinct(dataset, dataset.train)
+
+    def non_members(self, dataset: Dataset) -> Labels:
+        """Test items that are in no other split. Validation items steer training, so they are neither."""
+        test = dataset.test or dataset.train
+        seen = self.keys(dataset, Labels.join(dataset.train, dataset.val).items)
+        return self._distinct(dataset, test[~torch.isin(self.keys(dataset, test.items), seen)])
+
+    def keys(self, dataset: Dataset, items: Tensor) -> Tensor:
+        """One number an item, the same for two that are the same member."""
+        return items[:, 0] * dataset.graph.units + items[:, -1]
+
+    @abstractmethod
+    def keeping(self, dataset: Dataset, selection: Selection) -> Dataset:
+        """The data of one reference model: its `source`, and the same as labels and `graph`."""
+
+    def graph(self, dataset: Dataset, candidates: Labels) -> Query:
+        """What an attacker queries. It must not itself show which candidates are members."""
+        return dataset.graph
+
+    def confidence(self, dataset: Dataset, logits: Tensor, y: Tensor) -> Tensor:
+        """[items]: the log-odds of the true label, exact even where its probability rounds to 1."""
+        rivals = logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
+        return logits.gather(1, y[:, None])[:, 0] - rivals
+
+    @abstractmethod
+    def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
+        """[candidates] values that need no model; NaN where one is undefined. `class` is a category."""
+
+    def points(self, dataset: Dataset) -> Tensor | None:
+        """[units, features], where each item is one unit with a class."""
+        return None
+
+    def like_edges(self, dataset: Dataset) -> tuple[int, int] | None:
+        """The edges that join two nodes of one class, and all those between labelled nodes."""
+        return None
+
+    def with_graph(self, dataset: Dataset, graph: Query) -> Dataset:
+        """The same data on other edges. Only where `on_nodes`."""
+        raise NotImplementedError
+
+    def _distinct(self, dataset: Dataset, labels: Labels) -> Labels:
+        first = np.unique(self.keys(dataset, labels.items).numpy(), return_index=True)[1]
+        return labels[torch.from_numpy(first)]
+
+
+class Listed(Membership):
+    """Splits that are lists. What is withheld moves to the test split, where `train` should not look."""
+
+    @abstractmethod
+    def entries(self, dataset: Dataset) -> list[Any]:
+        """What the source holds for each training label, and then for each test label."""
+
+    @abstractmethod
+    def relabelled(self, entry: Any, y: Tensor) -> Any: ...
+
+    def keeping(self, dataset: Dataset, selection: Selection) -> Dataset:
+        labels, entries = Labels.join(dataset.train, dataset.test), self.entries(dataset)
+        keys, withheld = self.keys(dataset, labels.items), selection.withheld
+        kept = torch.isin(keys, self.keys(dataset, selection.kept.items))
+        by_key = dict(zip(keys.tolist(), entries, strict=True))
+        test = zip(self.keys(dataset, withheld.items).tolist(), withheld.y, strict=True)
+        parts = {
+            "train": [entries[row] for row in kept.nonzero()[:, 0].tolist()],
+            "test": [self.relabelled(by_key[key], y) for key, y in test],
+        }
+        if not parts["test"]:
+            del parts["test"]
+        return replace(dataset, source={**dataset.source, **parts}, train=labels[kept], test=None)
+
+
+def degrees(graph: Query) -> Tensor:
+    """[nodes]: the edges at either end, halved, so that an undirected edge counts once."""
+    return graph.edge_index.flatten().bincount(minlength=graph.nodes) / 2
+
+
+def graph_sizes(graph: Query) -> tuple[Tensor, Tensor]:
+    """[graphs] node counts and mean degrees."""
+    assert graph.batch is not None
+    nodes = graph.batch.bincount()
+    return nodes.float(), graph.batch.bincount(degrees(graph)) / nodes
+
+
+def store_edges(data: Any, graph: Query) -> None:
+    """Give a `Data` the query's edges, in the types that it had."""
+    for name, value in {"edge_index": graph.edge_index, **graph.edge_values()}.items():
+        data[name] = value.to(data[name].dtype)
