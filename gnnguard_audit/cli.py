@@ -9,7 +9,8 @@ from pathlib import Path
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.settings.runtime import Runtime
 
-Parser, Arguments = argparse.ArgumentParser, argparse.Namespace
+Parser = argparse.ArgumentParser
+Arguments = argparse.Namespace
 Command = Callable[[Arguments], int | None]  # returns the exit status, if that is not 0
 
 

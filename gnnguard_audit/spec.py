@@ -65,7 +65,9 @@ def _table(path: Path) -> dict[str, Any]:
         at = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(at[1]) - 1].strip() if at else ""
         remedy = _SLASHES if "\\" in line else 'Write each key once, and put text in straight "quotes".'
-        raise AuditError(path.name, f"it is not valid TOML: {error}", remedy) from None
+        raise AuditError(
+            path.name, f"it is not valid TOML: {error}{line and f', in {line[:80]!r}'}", remedy
+        ) from None
 
 
 def _planning_problems(table: dict[str, Any]) -> Iterator[AuditError]:

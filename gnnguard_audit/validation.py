@@ -116,13 +116,13 @@ def _problem(root: type, location: Location, details: Any) -> AuditError:
         return AuditError(
             key, "it is missing", f"Add one of: {', '.join(choices)}." if choices else "Add it."
         )
-    shown = {dict: "a table", list: "a list"}.get(type(given)) or json.dumps(given, ensure_ascii=False)[:80]
+    shown = "a table" if isinstance(given, dict) else json.dumps(given, ensure_ascii=False)[:80]
     if kind == "literal_error":
         return AuditError(key, f"{shown} is not a choice", _nearest(str(given), choices))
     if kind == "tuple_type" and isinstance(given, dict):
         return AuditError(key, "this is one table, not a list of them", f"Write [[{key}]] above each.")
-    wanted = _KINDS.get(kind) or details["msg"].replace("Input should be", "a value that is")
-    return AuditError(key, f"{shown} is not allowed", f"Give {wanted}.")
+    remedy = f"Give {_KINDS[kind]}." if kind in _KINDS else f"It {details['msg'].partition(' ')[2]}."
+    return AuditError(key, f"{shown} is not allowed", remedy)
 
 
 def _key_remedy(root: type, location: Location) -> str:

@@ -168,10 +168,12 @@ def test_ctrl_c_leaves_this_runs_report_and_a_kill_would_leave_none(project, mon
 
 def test_an_invalid_spec_replaces_its_old_report(project):
     edit(project, "alpha", "alfa")
+    edit(project, SEED, f'"{SEED}"')
     ran = run_pytest(project)
     assert ran.status == pytest.ExitCode.INTERRUPTED
     assert "Did you mean `alpha`?" in ran.output
-    assert "alfa" in report_of(project, "case")["problem"]
+    assert "is not valid" in report_of(project, "case")["problem"]
+    assert SEED not in str(report_of(project, "case"))
     assert not list((project / "reports/case").glob("*.html"))
 
 

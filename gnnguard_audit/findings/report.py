@@ -119,7 +119,7 @@ def _filled(record: Any, other: Any) -> Any:
         return record
     if isinstance(record, tuple) and isinstance(record[0], Check):
         return tuple({check.name: check for check in other + record}.values())
-    if not dataclasses.is_dataclass(record):
+    if isinstance(record, type) or not dataclasses.is_dataclass(record):
         return record
     names = [f.name for f in dataclasses.fields(record)]
     return replace(record, **{n: _filled(getattr(record, n), getattr(other, n)) for n in names})

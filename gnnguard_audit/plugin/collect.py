@@ -20,7 +20,8 @@ class SpecFile(pytest.File):
         try:
             spec = read_spec(self.path)
         except AuditError as error:
-            run.refuse(self.path, name, str(error))
+            # Not the message itself, which may quote the owner's seed.
+            run.refuse(self.path, name, f"{self.path.name} is not valid. pytest's output lists its mistakes.")
             raise self.CollectError(str(error)) from None
         self.audit = audit = run.begin(self.path, Request.of(spec, name, self.path.parent))
         outcomes = Outcomes(run, self.path, audit)
@@ -30,8 +31,8 @@ class SpecFile(pytest.File):
                 self, name=f"ownership[{suspect.name}]", marker="ownership", test=test
             )
         for check in audit.report.asked_checks:
-            test = partial(outcomes.privacy, check)
-            yield AuditItem.from_parent(self, name=f"privacy[{check}]", marker="privacy", test=test)
+            run_check = partial(outcomes.privacy, check)
+            yield AuditItem.from_parent(self, name=f"privacy[{check}]", marker="privacy", test=run_check)
 
     def teardown(self) -> None:
         self.audit.close()

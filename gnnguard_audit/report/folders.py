@@ -48,7 +48,7 @@ class Folders:
             return next(iter(claims.values()))
         if identity not in claims:
             with writing(self.root):
-                claims[identity] = claims.pop("", None) or self._free(source.resolve(), name)
+                claims[identity] = claims.pop("") if "" in claims else self._free(source.resolve(), name)
         return claims[identity]
 
     def _free(self, source: Path, name: str) -> Path:
