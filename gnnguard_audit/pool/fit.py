@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.blueprint import build, seeded
 from gnnguard_audit.models.module import ModuleModel, weights_of
-from gnnguard_audit.pool.job import Bench, Edit, Job, ModelJob, Result
+from gnnguard_audit.pool.job import Bench, Edit, Job, ModelJob, Result, Transcript
 from gnnguard_audit.pool.surgery import Surgery
 from gnnguard_audit.pool.trainer import Lesson, train_module, train_stack
 from gnnguard_audit.pool.views import View
+from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks.base import Dataset
 
@@ -88,14 +89,25 @@ class Fit(ModelJob):
             targets = targets.lerp(targets.mean(0), self.smoothing)
             return Lesson(dataset.graph.asking(train.items), targets, self.seed, draw)
         teaching = self.teaching
-        query = teaching.view.query(dataset, generator("view", self.seed))
-        if teaching.truth:
-            assert query is dataset.graph, "true labels are known on the whole real graph only"
-            query = query.asking(torch.cat([train.items, query.items]))
-        with torch.no_grad():
-            logits = bench.model(teaching.teacher).logits(query).cpu()
+        query, logits = _taught(teaching, dataset, bench, generator("view", self.seed))
         hard = teaching.labels_only
         targets = space.targets(space.hard(logits)) if hard else space.soften(logits, teaching.temperature)
         if teaching.truth:
             targets[: len(train)].lerp_(space.targets(train.y), teaching.truth)
         return Lesson(query, targets.contiguous(), self.seed)
+
+
+@torch.no_grad()
+def _taught(teaching: Teaching, dataset: Dataset, bench: Bench, rng: torch.Generator) -> tuple[Query, Tensor]:
+    """What the student asks, and the teacher's logits."""
+    graph = dataset.graph
+    if isinstance(teaching.teacher, Transcript):
+        asked = torch.randperm(len(graph.items), generator=rng)[
+            : 1 + int(teaching.view.share * len(graph.items))
+        ]
+        return graph.asking(graph.items[asked]), bench.result(teaching.teacher)["logits"][asked]
+    query = teaching.view.query(dataset, rng)
+    if teaching.truth:
+        assert query is graph, "true labels are known on the whole real graph only"
+        query = query.asking(torch.cat([dataset.train.items, query.items]))
+    return query, bench.model(teaching.teacher).logits(query).cpu()

@@ -87,7 +87,13 @@ class Given(ModelJob):
 
     def __reduce__(self) -> tuple[object, ...]:
         # Many jobs descend from it, and those that need its weights are sent them as an input.
-        return Given, (self.blueprint, {}), {"digest": self.digest}
+        return type(self), (self.blueprint, {}), {"digest": self.digest}
+
+
+@dataclass(frozen=True, eq=False)
+class Transcript(Given):
+    """A model that can only be queried. In place of weights it has "logits": its answers on
+    `Dataset.graph`."""
 
 
 class Edit(Hashable, Protocol):

@@ -41,7 +41,7 @@ class View:
         return query.asking(dataset.task.sample_items(query, count, rng))
 
 
-def random_peers(query: Query, nodes: Tensor, rng: Generator) -> Tensor:
+def _random_peers(query: Query, nodes: Tensor, rng: Generator) -> Tensor:
     """For each of the nodes, a random node of the same graph."""
     if query.batch is None:
         return torch.randint(query.nodes, nodes.shape, generator=rng)
@@ -52,8 +52,8 @@ def random_peers(query: Query, nodes: Tensor, rng: Generator) -> Tensor:
 def synthetic(query: Query, rng: Generator) -> Query:
     """Graphs of these sizes that hold no real node and no real edge."""
     x = query.x.gather(0, torch.randint(query.nodes, query.x.shape, generator=rng))
-    ends = random_peers(query, query.edge_index[0, ::2], rng)
-    return replace(query, x=x).with_edges(_both_ways(torch.stack([ends, random_peers(query, ends, rng)])))
+    ends = _random_peers(query, query.edge_index[0, ::2], rng)
+    return replace(query, x=x).with_edges(_both_ways(torch.stack([ends, _random_peers(query, ends, rng)])))
 
 
 def shadow(query: Query, rng: Generator) -> Query:
@@ -72,7 +72,7 @@ def _nearest(query: Query, rng: Generator) -> Tensor:
             others = torch.randperm(query.nodes, generator=rng)[:CANDIDATES]
             allowed = chunk[:, None] != others
         else:
-            others = random_peers(query, chunk.repeat(4), rng).unique()
+            others = _random_peers(query, chunk.repeat(4), rng).unique()
             allowed = (chunk[:, None] != others) & (query.batch[chunk, None] == query.batch[others])
         best = (x[chunk] @ x[others].T).masked_fill(~allowed, -2).topk(min(NEIGHBOURS, len(others)))
         edges.append(

@@ -48,13 +48,13 @@ class Workers(Protocol):
 def reproducible() -> Iterator[None]:
     """One thread, so that sums are in one order whatever the cores. Denormals, which decayed weights
     are full of, are flushed: they slow the arithmetic several times."""
-    threads = torch.get_num_threads()
+    threads, flushing = torch.get_num_threads(), float(torch.tensor(1e-30) * 1e-10) == 0
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(flushing)
         torch.set_num_threads(threads)
 
 

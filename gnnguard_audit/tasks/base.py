@@ -13,7 +13,7 @@ from torch import Generator, Tensor
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.query import Query
-from gnnguard_audit.settings.recipe import Architecture, Pooling
+from gnnguard_audit.settings.recipe import Architecture, Pooling, Training
 from gnnguard_audit.tasks.spaces import Space
 
 
@@ -79,7 +79,13 @@ class Task(ABC):
     unit: ClassVar[str]  # what an item is made of: "node" or "graph"
     arity: ClassVar[int]  # units in an item
     item: ClassVar[str]  # what reports call an item
-    poolings: ClassVar[tuple[Pooling, ...]] = ("mean",)
+    # What an ordinary model of this task is like: the sizes and the training of independents and students.
+    shapes: ClassVar[tuple[Architecture, ...]]
+    training: ClassVar[Training]
+
+    @property
+    def poolings(self) -> tuple[Pooling, ...]:
+        return tuple(dict.fromkeys(shape.pooling for shape in self.shapes))
 
     @abstractmethod
     def prepare(self, source: Any, where: str = "data") -> Dataset:
@@ -104,8 +110,9 @@ class Task(ABC):
         return torch.randint(query.units, (count, self.arity), generator=rng)
 
     def linear_probe(self, query: Query, rng: Generator) -> Query:
-        """A query whose answers, folded to the rows of a model's last hidden layer, are linear in it."""
-        return query
+        """Items of an edgeless query whose answers, folded to one row a unit, are linear in the last
+        hidden layer."""
+        return query.asking(self.sample_items(query, query.units, rng))
 
     def scorable(self, labels: Labels, graph: Query) -> Labels:
         """The labels, with any that the task leaves implicit."""

@@ -11,7 +11,7 @@ from gnnguard_audit.models.builtin.graph import EdgeListGraph
 from gnnguard_audit.models.builtin.pooling import PooledNetwork
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.query import Query, collate
-from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks.base import Dataset, Labels, Task, single_precision
 from gnnguard_audit.tasks.spaces import Classes
 
@@ -34,7 +34,11 @@ class GraphClassifier(PooledNetwork):
 class GraphClassification(Task):
     name = "graph-classification"
     unit, arity, item = "graph", 1, "graph"
-    poolings = ("mean", "diff")
+    shapes = (
+        Architecture(kind="gcn", hidden=32, layers=3),
+        Architecture(kind="gcn", hidden=32, layers=2, pooling="diff"),
+    )
+    training = Training(epochs=80)
 
     def prepare(self, source: Any, where: str = "data") -> Dataset:
         parts = {

@@ -12,7 +12,7 @@ from gnnguard_audit.models.builtin.graph import EdgeListGraph
 from gnnguard_audit.models.builtin.pooling import PooledNetwork
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.query import EDGE_VALUES, Query, collate
-from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks.base import Dataset, Labels, Task, single_precision
 from gnnguard_audit.tasks.graph_classification import batch_arguments
 from gnnguard_audit.tasks.spaces import Similarity
@@ -83,7 +83,12 @@ def _histogram(run: Run, nodes: Tensor) -> Tensor:
 class GraphMatching(Task):
     name = "graph-matching"
     unit, arity, item = "graph", 2, "graph pair"
-    poolings = ("mean", "diff", "simgnn")
+    shapes = (
+        Architecture(kind="gcn", hidden=32, layers=3),
+        Architecture(kind="gcn", hidden=32, layers=2, pooling="diff"),
+        Architecture(kind="gcn", hidden=16, layers=3, pooling="simgnn"),
+    )
+    training = Training(epochs=100)
 
     def prepare(self, source: Any, where: str = "data") -> Dataset:
         graphs: list[Any] = []

@@ -13,8 +13,8 @@ from gnnguard_audit.models.builtin.graph import EdgeListGraph
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.query import Query
-from gnnguard_audit.settings.recipe import Architecture
-from gnnguard_audit.tasks.base import Dataset, Draw, Labels, Task, as_query, as_rows, edgeless
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.tasks.base import Dataset, Draw, Labels, Task, as_query, as_rows
 from gnnguard_audit.tasks.spaces import Binary
 
 ANCHORS = 8
@@ -33,6 +33,11 @@ class LinkPredictor(Network):
 class LinkPrediction(Task):
     name = "link-prediction"
     unit, arity, item = "node", 2, "node pair"
+    shapes = (
+        Architecture(kind="gcn", hidden=64, layers=2, embedding=32),
+        Architecture(kind="gcn", hidden=32, layers=3),
+    )
+    training = Training(epochs=80)
 
     def prepare(self, source: Any, where: str = "data") -> Dataset:
         if isinstance(source, tuple | list) and len(source) == 3:
@@ -83,7 +88,7 @@ class LinkPrediction(Task):
     def linear_probe(self, query: Query, rng: Generator) -> Query:
         """Every node against the same few: a dot product with a fixed embedding is linear."""
         anchors = torch.randint(query.nodes, (ANCHORS,), generator=rng)
-        return edgeless(query).asking(torch.cartesian_prod(torch.arange(query.nodes), anchors))
+        return query.asking(torch.cartesian_prod(torch.arange(query.nodes), anchors))
 
     def scorable(self, labels: Labels, graph: Query) -> Labels:
         if (draw := self.draw(labels, graph)) is None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from gnnguard_audit.data.checks import check_nodes, checked_graph, class_labels
 from gnnguard_audit.errors import AuditError
@@ -11,8 +11,8 @@ from gnnguard_audit.models.builtin.graph import EdgeListGraph
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.query import Query
-from gnnguard_audit.settings.recipe import Architecture
-from gnnguard_audit.tasks.base import Dataset, Labels, Task, as_query, as_rows, edgeless
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.tasks.base import Dataset, Labels, Task, as_query, as_rows
 from gnnguard_audit.tasks.spaces import Classes
 
 
@@ -27,6 +27,11 @@ class NodeClassifier(Network):
 class NodeClassification(Task):
     name = "node-classification"
     unit, arity, item = "node", 1, "node"
+    shapes = (
+        Architecture(kind="gcn", hidden=64, layers=2, dropout=0.5),
+        Architecture(kind="gcn", hidden=32, layers=3, dropout=0.2),
+    )
+    training = Training(epochs=80, weight_decay=5e-4)
 
     def prepare(self, source: Any, where: str = "data") -> Dataset:
         data = checked_graph(source, where)
@@ -63,9 +68,6 @@ class NodeClassification(Task):
 
     def rows(self, query: Query, output: Tensor) -> Tensor:
         return as_rows(output, query.nodes, "node")[query.items[:, 0]]
-
-    def linear_probe(self, query: Query, rng: Generator) -> Query:
-        return edgeless(query).asking(torch.arange(query.nodes)[:, None])
 
 
 def _mask(data: Any, name: str, where: str) -> Tensor | None:

@@ -38,6 +38,10 @@ class Space(ABC):
     def soften(self, logits: Tensor, temperature: float) -> Tensor:
         return self.soft(logits / temperature)
 
+    def stabilised(self, logits: Tensor) -> Tensor:
+        """`soft`, on a scale where a model's chance errors are of one size throughout."""
+        return self.soft(logits)
+
     @abstractmethod
     def hard(self, logits: Tensor) -> Tensor:
         """[..., items] labels."""
@@ -101,6 +105,9 @@ class Classes(Space):
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return -(logits.mT.log_softmax(-2) * targets.mT).sum(-2)
 
+    def stabilised(self, logits: Tensor) -> Tensor:
+        return self.soft(logits).sqrt()
+
     def hard(self, logits: Tensor) -> Tensor:
         return logits.argmax(-1)
 
@@ -136,6 +143,9 @@ class Binary(Space):
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return F.binary_cross_entropy_with_logits(logits, targets.expand_as(logits), reduction="none")[..., 0]
+
+    def stabilised(self, logits: Tensor) -> Tensor:
+        return self.soft(logits).sqrt().asin()
 
     def hard(self, logits: Tensor) -> Tensor:
         return (logits[..., 0] > 0).long()

@@ -1,0 +1,1 @@
+"""Measurements of the product, and code that only reproduces a paper."""

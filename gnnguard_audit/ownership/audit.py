@@ -1,0 +1,54 @@
+"""One target's ownership audit: any number of suspects against one set of reference models."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from gnnguard_audit.case import Case
+from gnnguard_audit.findings.ownership import OwnershipFinding
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.ownership.bounds import bound_for
+from gnnguard_audit.ownership.budget import HEALTH
+from gnnguard_audit.ownership.interview import interview, same_weights
+from gnnguard_audit.ownership.judge import Judge
+from gnnguard_audit.ownership.record import Interview
+from gnnguard_audit.ownership.references import References
+from gnnguard_audit.ownership.verdict import decide
+from gnnguard_audit.pool.workers import reproducible
+from gnnguard_audit.query import Query
+from gnnguard_audit.settings.ownership import OwnershipSettings
+
+
+class OwnershipAudit:
+    def __init__(self, case: Case, settings: OwnershipSettings) -> None:
+        self.case, self.references = case, References(case, settings)
+        self.interviews: dict[str, Interview] = {}
+
+    def judge(self, suspect: Suspect) -> OwnershipFinding:
+        """A suspect's own failure is an `inconclusive` finding. AuditError is for the target's side."""
+        with reproducible():
+            judge, sent = self._judge, self.references("sent")
+            heard = interview(
+                suspect, self._queries, len(sent.get(HEALTH, ())), generator("health", self.case.seed)
+            )
+            given, statement = self.case.target.given, heard.statement
+            if given and suspect.weights:
+                statement = replace(
+                    statement,
+                    identical_weights=same_weights(suspect.weights, given.weights),
+                    bound=bound_for(given, suspect.weights, self.case.dataset),
+                )
+            self.interviews[suspect.name] = heard = replace(heard, statement=statement)
+            return decide(judge.terms, statement, judge.numbers(heard))
+
+    @cached_property
+    def _judge(self) -> Judge:
+        self.references.prepare()
+        return Judge(self.references.terms, self.references)
+
+    @cached_property
+    def _queries(self) -> dict[str, Query]:
+        sent = self.references("sent")
+        return {
+            name: q.asking(q.items[sent[name]]) for name, q in self.references.queries.items() if name in sent
+        }

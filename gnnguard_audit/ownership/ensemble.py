@@ -1,0 +1,62 @@
+"""Many models' answers on one fingerprint, with gradients to its attributes and edges."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.models.builtin.dense import DenseGraph
+from gnnguard_audit.models.builtin.run import Run
+from gnnguard_audit.ownership.fingerprint import Fingerprint
+from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.tasks.base import Dataset
+
+
+class Ensemble:
+    """Built-in models run as one stack for each architecture, on a dense adjacency.
+
+    The owner's modules run one by one on the discrete graph. They move the attributes only: PyG's layers
+    have no gradient for an absent edge, and a weight or a mask gives a poor guess at one.
+    """
+
+    def __init__(self, models: Sequence[Weighted], dataset: Dataset, device: torch.device) -> None:
+        self.dataset = dataset
+        groups: dict[Architecture, list[int]] = defaultdict(list)
+        others = []
+        for index, model in enumerate(models):
+            if isinstance(model.blueprint, Architecture):
+                groups[replace(model.blueprint, dropout=0.0)].append(index)
+            else:
+                others.append(index)
+        self.stacks: list[tuple[Any, dict[Tensor, Tensor]]] = []
+        for members in groups.values():
+            network = models[members[0]].load(dataset).module
+            weights = {
+                tensor: torch.stack([models[index].weights[name] for index in members]).to(
+                    device, torch.float32
+                )
+                for name, tensor in network.state_dict(keep_vars=True).items()
+            }
+            self.stacks.append((network, weights))
+        self.modules = [models[index].load(dataset, device) for index in others]
+        for model_of_owner in self.modules:
+            model_of_owner.module.requires_grad_(False)
+        self.order = (
+            torch.tensor([i for members in (*groups.values(), others) for i in members]).argsort().to(device)
+        )
+
+    def __call__(self, fingerprint: Fingerprint) -> Tensor:
+        """[models, items, width] logits."""
+        graph = DenseGraph(fingerprint.x, fingerprint.adjacency, fingerprint.items)
+        space = self.dataset.space
+        answers = [
+            space.logits(network.answer(Run(graph, weights)), "logits") for network, weights in self.stacks
+        ]
+        if self.modules:
+            query = fingerprint.query(self.dataset)
+            answers.append(torch.stack([model.logits(query) for model in self.modules]))
+        return torch.cat(answers)[self.order]

@@ -1,0 +1,171 @@
+"""A finished fingerprint with its Univerifier, and the jobs that make one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from gnnguard_audit.findings.common import Rate
+from gnnguard_audit.findings.ownership import UniverifierResult
+from gnnguard_audit.models.blueprint import Weighted, seeded
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.ownership.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint import Fingerprint
+from gnnguard_audit.ownership.joint import Schedule, learn
+from gnnguard_audit.ownership.reading import as_output, competent
+from gnnguard_audit.ownership.record import FINGERPRINT
+from gnnguard_audit.ownership.univerifier import Separation, Univerifier
+from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
+from gnnguard_audit.pool.population import Reference
+from gnnguard_audit.settings.recipe import Output
+from gnnguard_audit.tasks.spaces import Space
+
+# In log-odds. The threshold is this far above every calibration model, and never below even odds.
+MARGIN = 1.0
+
+
+def part(tensors: Tensors, prefix: str) -> Tensors:
+    return {
+        name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")
+    }
+
+
+def prefixed(tensors: Tensors, prefix: str) -> Tensors:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def _ensemble(jobs: Sequence[ModelJob], bench: Bench) -> Ensemble:
+    return Ensemble([Weighted(job.blueprint, bench.result(job)) for job in jobs], bench.dataset, bench.device)
+
+
+def _competent(jobs: Sequence[ModelJob], bench: Bench) -> list[bool]:
+    """Whether each model does the task about as well as the others. A student that learned nothing holds
+    nothing of its teacher, and would flatter or spoil any figure that it was counted in."""
+    dataset = bench.dataset
+    labels = dataset.task.scorable(
+        dataset.labelled[torch.arange(0, len(dataset.labelled), 1 + len(dataset.labelled) // 1000)],
+        dataset.graph,
+    )
+    query = dataset.graph.asking(labels.items)
+    with torch.no_grad():
+        answers = torch.stack([bench.model(job).logits(query).cpu() for job in jobs])
+    return competent(answers, labels.y, dataset.space).tolist()
+
+
+@dataclass(frozen=True)
+class Learn(Job):
+    pirates: tuple[ModelJob, ...]  # and the target, where its weights are at hand
+    independents: tuple[ModelJob, ...]
+    schedule: Schedule
+    seed: int
+
+    def needs(self) -> Sequence[Job]:
+        return [*self.pirates, *self.independents]
+
+    def run(self, bench: Bench) -> Result:
+        jobs = [*self.pirates, *self.independents]
+        kept = [index for index, ok in enumerate(_competent(jobs, bench)) if ok]
+        pirate = torch.tensor(kept, device=bench.device) < len(self.pirates)
+        answer = _ensemble([jobs[index] for index in kept], bench)
+        fingerprint, verifier = learn(answer, pirate, bench.dataset, self.schedule, self.seed)
+        return Result(
+            prefixed(fingerprint.tensors(), FINGERPRINT) | prefixed(verifier.state_dict(), "univerifier")
+        )
+
+
+@dataclass(frozen=True)
+class Measure(Job):
+    """Adds the answers of models that had no part in the learning. Its result is a `Guard`'s tensors."""
+
+    learned: Learn
+    calibration: tuple[ModelJob, ...]
+    pirates: tuple[Reference, ...]
+    independents: tuple[Reference, ...]
+
+    def needs(self) -> Sequence[Job]:
+        return [
+            self.learned,
+            *(model.job for model in (*self.pirates, *self.independents)),
+            *self.calibration,
+        ]
+
+    @torch.no_grad()
+    def run(self, bench: Bench) -> Result:
+        tensors = dict(bench.result(self.learned))
+        fingerprint = Fingerprint(**part(tensors, FINGERPRINT)).to(bench.device)
+        held_out = [*self.pirates, *self.independents]
+        jobs = [model.job for model in held_out]
+        answers = _ensemble([*jobs, *self.calibration], bench)(fingerprint).cpu()
+        return Result(
+            tensors
+            | {
+                "calibration": answers[len(jobs) :],
+                "held_out": answers[: len(jobs)],
+                "pirate": torch.arange(len(jobs)) < len(self.pirates),
+                "in_paper": torch.tensor([model.in_paper for model in held_out]),
+                "competent": torch.tensor(_competent(jobs, bench)),
+            }
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Recite(Job):
+    """Models' answers on a fingerprint that may have come from a file."""
+
+    models: tuple[ModelJob, ...]
+    fingerprint: Fingerprint
+
+    def needs(self) -> Sequence[Job]:
+        return self.models
+
+    @torch.no_grad()
+    def run(self, bench: Bench) -> Result:
+        return Result({FINGERPRINT: _ensemble(self.models, bench)(self.fingerprint.to(bench.device))})
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """The held-out models' answers are kept, not their scores, so that the threshold and the measures
+    can be worked out for a suspect that gives less than logits."""
+
+    tensors: Tensors
+    space: Space
+
+    @cached_property
+    def verifier(self) -> Univerifier:
+        state = part(self.tensors, "univerifier")
+        with seeded(0):
+            verifier = Univerifier(len(state["centre"]))
+        verifier.load_state_dict(state)
+        return verifier.requires_grad_(False)
+
+    def odds(self, logits: Tensor, output: Output = "logits") -> Tensor:
+        return self.verifier(as_output(logits, output, self.space)).double()
+
+    def threshold(self, output: Output) -> float:
+        """In log-odds."""
+        odds = self.odds(self.tensors["calibration"], output)
+        return max(0.0, float(odds.nan_to_num(-torch.inf).max()) + MARGIN)
+
+    def result(self, logits: Tensor, output: Output) -> UniverifierResult:
+        """For a suspect's [items, width] logits on the fingerprint."""
+        threshold, odds = self.threshold(output), self.odds(logits[None])[0]
+        counted = self.tensors["competent"]
+        held_out = self.odds(self.tensors["held_out"][counted], output).nan_to_num(-torch.inf)
+        pirate, in_paper = self.tensors["pirate"][counted], self.tensors["in_paper"][counted]
+        scores, flagged = held_out.sigmoid(), held_out > threshold
+        wide = Separation.of(scores[pirate], scores[~pirate])
+        return UniverifierResult(
+            score=float(odds.sigmoid()),
+            threshold=float(torch.tensor(threshold, dtype=torch.float64).sigmoid()),
+            flagged=bool(odds > threshold),
+            aruc=wide.aruc,
+            aruc_paper_mix=Separation.of(scores[pirate & in_paper], scores[~pirate & in_paper]).aruc,
+            accuracy=wide.accuracy,
+            robustness=Rate.of(int(flagged[pirate].sum()), int(pirate.sum())),
+            uniqueness=Rate.of(int((~flagged[~pirate]).sum()), int((~pirate).sum())),
+            pirate_scores=tuple(scores[pirate].tolist()),
+            independent_scores=tuple(scores[~pirate].tolist()),
+        )

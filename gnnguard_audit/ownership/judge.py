@@ -1,0 +1,248 @@
+"""From recorded answers to the numbers that a verdict rests on. No model is run here."""
+
+import functools
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from gnnguard_audit.findings.common import Rate
+from gnnguard_audit.findings.ownership import LineUpResult, Performance, Power, UniverifierResult
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.ownership import lineup, typical
+from gnnguard_audit.ownership.guard import Guard
+from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, MAIN, NORMS, TASK, TRAINED
+from gnnguard_audit.ownership.reading import (
+    Competence,
+    as_output,
+    competence,
+    competent,
+    in_class_order,
+    read_out,
+)
+from gnnguard_audit.ownership.record import FINGERPRINT, Groups, Interview, Terms
+from gnnguard_audit.ownership.scores import Scorer
+from gnnguard_audit.settings.recipe import Output
+from gnnguard_audit.tasks import spaces
+
+# A run from a guessed seed matches when the target's score is this many times any twin's, for any guess.
+# Ranking first is not enough: among a dozen guesses, one would by chance in every eighth audit.
+GUESS_LEAD = 1.25
+
+
+@dataclass(frozen=True)
+class Replay:
+    first: bool  # the replay ranks the target first
+    likeness: float  # the cosine between its departure from the twins' mean and the target's
+
+
+@dataclass(kw_only=True)
+class Numbers:
+    """None stands for what could not be measured."""
+
+    output: Output | None = None
+    unreadable: dict[str, str] = field(default_factory=dict)  # by probe: why its answers were left out
+    competence: Competence | None = None
+    performance: Performance | None = None
+    lineup: LineUpResult | None = None
+    p_value: float | None = None
+    scores_finite: bool = True
+    univerifier: UniverifierResult | None = None
+    copy_caught: bool | None = None
+    power: tuple[Power, ...] = ()
+    oddity: typical.Oddity | None = None
+    guessed: bool | None = None  # measured only where there is an accusation, as is the replay
+    replay: Replay | None = None
+
+
+class Judge:
+    def __init__(self, terms: Terms, groups: Groups) -> None:
+        self.terms, self.groups = terms, groups
+        self.space: spaces.Space = getattr(spaces, terms.space)(terms.width)
+        self.sizes = lineup.stages(terms.alpha, terms.selected_from)
+        self._members = functools.cache(self._members_of)
+        self._scorer = functools.lru_cache(3)(self._scorer_of)
+        self._power = functools.cache(self._power_of)
+
+    def numbers(self, interview: Interview) -> Numbers:
+        found = Numbers(oddity=self._oddity if self.terms.has_recipe else None)
+        answers = self._read(interview, found)
+        if not answers or (output := found.output) is None:
+            return found
+        embeddings = output == "embeddings"
+        self._measure_competence(answers, embeddings, found)
+        probes = tuple(
+            sorted(answers.keys() & {LINEAR} if embeddings else answers.keys() - {TASK, FINGERPRINT})
+        )
+        lined_up = self.terms.has_recipe and bool(probes)
+        if lined_up:
+            self._line_up({name: answers[name][None] for name in probes}, embeddings, found)
+        if FINGERPRINT in answers and not embeddings:
+            found.univerifier = self._guard.result(answers[FINGERPRINT], output)
+        if lined_up or (found.univerifier and not self.terms.has_recipe):
+            found.copy_caught, found.power = self._power(probes, output)
+        flagged = found.univerifier is not None and found.univerifier.flagged
+        if self.terms.has_recipe and (flagged or (found.p_value or 1) <= self.terms.alpha):
+            found.guessed = None if self.terms.private_recipe else self._guessed
+            found.replay = self._replay if self.terms.has_seed else None
+        return found
+
+    def _read(self, interview: Interview, found: Numbers) -> Tensors:
+        """The usable answers, as logits unless they are embeddings."""
+        finite = {
+            name: raw
+            for name, raw in interview.answers.items()
+            if not raw.isnan().any() and not raw.isposinf().any()
+        }
+        found.unreadable = dict.fromkeys(
+            interview.answers.keys() - finite.keys(), "Its answers are not all finite."
+        )
+        if not finite:
+            return {}
+        first = next(iter(finite.values()))
+        alike = torch.cat([raw for raw in finite.values() if raw.shape[1] == first.shape[1]])
+        found.output = output = interview.statement.output or self.space.output_of(alike)
+        answers = {}
+        for name, raw in finite.items():
+            try:
+                logits = raw if output == "embeddings" else self.space.logits(raw, output)
+                if not logits.isfinite().all():
+                    raise ValueError("its answers are not all finite")
+                answers[name] = logits
+            except ValueError as error:
+                found.unreadable[name] = f"Read as {output}, {error}."
+        if output == "embeddings" or not answers:
+            return answers
+        return in_class_order(
+            answers, {name: self._consensus(name) for name in answers if name != FINGERPRINT}
+        )
+
+    def _measure_competence(self, answers: Tensors, embeddings: bool, found: Numbers) -> None:
+        enough = TASK in answers and len(answers[TASK]) >= 30
+        names = (
+            [TASK]
+            if enough
+            else [name for name in answers if name in (TASK, MAIN)]
+            or [name for name in answers if name != FINGERPRINT]
+        )
+        if not names:
+            return
+        logits, consensus = (
+            torch.cat([answers[n] for n in names]),
+            torch.cat([self._consensus(n) for n in names]),
+        )
+        logits = read_out(logits, consensus) if embeddings else logits
+        labels = self.groups("labels")[TASK][self.groups("sent")[TASK]] if enough else None
+        found.competence = competence(logits, consensus, labels, self.space)
+        if labels is not None:
+            found.performance = Performance(
+                metric=self.space.metric,
+                items=len(labels),
+                suspect=self.space.score(logits, labels),
+                target=self.space.score(self._as_sent(self.groups("target"))[TASK][0], labels),
+                chance=self.space.chance(labels),
+            )
+
+    def _line_up(self, answers: Tensors, embeddings: bool, found: Numbers) -> None:
+        for size in self.sizes:
+            scores = self._scores(answers, tuple(answers), size, embeddings)[0]
+            rank = int(lineup.rank(scores))
+            if rank > 1:
+                break
+        found.p_value = lineup.p_value(rank, size, self.terms.selected_from)
+        found.scores_finite = bool(scores.isfinite().all())
+        shown = scores.nan_to_num(0).tolist()
+        found.lineup = LineUpResult(target_score=shown[0], twin_scores=tuple(shown[1:]), rank=rank)
+
+    def _scores(
+        self, answers: Tensors, probes: tuple[str, ...], size: int, embeddings: bool = False
+    ) -> Tensor:
+        scorer = self._scorer(probes, size, True)
+        return scorer.embedding_scores(list(answers[LINEAR])) if embeddings else scorer.scores(answers)
+
+    def _power_of(self, probes: tuple[str, ...], output: Output) -> tuple[bool | None, tuple[Power, ...]]:
+        """Whether a copy is caught, and how many of each kind of theft, had they answered as the suspect
+        did."""
+        if output == "embeddings" and not all(HIDDEN in self.groups(name) for name in ("target", "trials")):
+            return None, ()
+        trials = self.groups("trials")
+        counted = competent(trials[TASK], self.groups("labels")[TASK], self.space).tolist()
+        kinds = [kind for kind, ok in zip(self.terms.trial_kinds, counted, strict=True) if ok]
+        outcomes = [
+            hit for hit, ok in zip(self.caught(trials, probes, output).tolist(), counted, strict=True) if ok
+        ]
+        hits, totals = Counter(kind for kind, hit in zip(kinds, outcomes, strict=True) if hit), Counter(kinds)
+        power = tuple(Power(kind, Rate.of(hits[kind], total)) for kind, total in totals.items())
+        return bool(self.caught(self.groups("target"), probes, output)[0]), power
+
+    def caught(self, models: Tensors, probes: tuple[str, ...], output: Output) -> Tensor:
+        """[models]: which rank the target first in the first stage or, without a recipe, are flagged."""
+        if not self.terms.has_recipe:
+            return self._guard.odds(models[FINGERPRINT], output) > self._guard.threshold(output)
+        if output == "embeddings":
+            return lineup.rank(self._scores({LINEAR: models[HIDDEN]}, probes, self.sizes[0], True)) == 1
+        sent = self._as_sent(models)
+        answers = {name: as_output(sent[name].nan_to_num(), output, self.space) for name in probes}
+        return lineup.rank(self._scores(answers, probes, self.sizes[0])) == 1
+
+    @functools.cached_property
+    def _guard(self) -> Guard:
+        return Guard(self.groups("guard"), self.space)
+
+    @functools.cached_property
+    def _oddity(self) -> typical.Oddity:
+        members = self._members(self.sizes[0])
+        return typical.oddest(typical.traits(members, self.groups("labels")[TRAINED], self.space))
+
+    @functools.cached_property
+    def _guessed(self) -> bool:
+        scores = self._own_scores("guesses").nan_to_num(0)
+        return bool(scores[:, 0].max() > GUESS_LEAD * scores[:, 1:].max())
+
+    @functools.cached_property
+    def _replay(self) -> Replay:
+        members = self._members(self.sizes[0])[MAIN]
+        mean = members[1:].nanmean(0)
+        own, replayed = (members[0] - mean).flatten(), (self.groups("replay")[MAIN][0] - mean).flatten()
+        first = int(lineup.rank(self._own_scores("replay"))) == 1
+        return Replay(first, float(torch.cosine_similarity(own, replayed, 0).nan_to_num()))
+
+    def _own_scores(self, group: str) -> Tensor:
+        """The auditor's own models cost no queries, so they answer every probe in full."""
+        answers = self.groups(group)
+        probes, sent = tuple(sorted(answers.keys() - {TASK, TRAINED})), self.groups("sent")
+        whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
+        return self._scorer(probes, self.sizes[0], whole).scores(answers)
+
+    def _members_of(self, size: int) -> Tensors:
+        edges = [1, *(stage for stage in self.sizes if stage <= size)]
+        parts = [self.groups(name) for name in ("target", *(f"twins-{a}-{b}" for a, b in pairwise(edges)))]
+        return {
+            name: torch.cat([p[name] for p in parts]) for name in parts[1] if all(name in p for p in parts)
+        }
+
+    def _scorer_of(self, probes: tuple[str, ...], size: int, as_sent: bool) -> Scorer:
+        members, background = self._members(size), self.groups("background")
+        if as_sent:
+            members, background = self._as_sent(members), self._as_sent(background)
+        return Scorer(members, background, probes, self.space)
+
+    def _as_sent(self, answers: Tensors) -> Tensors:
+        sent = self.groups("sent")
+        return {
+            name: value[:, sent[name]] if name in sent and len(sent[name]) < value.shape[1] else value
+            for name, value in answers.items()
+            if name != NORMS
+        }
+
+    def _consensus(self, name: str) -> Tensor:
+        """The usual answer. With stages it is the background's: the first stage's members include the
+        target and not the later twins, and would break the symmetry between them."""
+        if not self.terms.has_recipe:
+            return self.groups("target")[name][0, self.groups("sent")[name]]
+        twins = (
+            self._members(self.sizes[0])[name] if len(self.sizes) == 1 else self.groups("background")[name]
+        )
+        return twins[:, self.groups("sent")[name]].sort(0).values.nanmean(0)

@@ -1,0 +1,32 @@
+"""The line-up test: where the target stands among its twins. The target is member 0."""
+
+import math
+from fractions import Fraction
+
+from torch import Tensor
+
+FIRST_STAGE, GROWTH = 100, 4
+
+
+def rank(scores: Tensor) -> Tensor:
+    """[...] ranks of the target among [..., members] scores. Ties and NaN count against it."""
+    return 1 + (~(scores[..., 1:] < scores[..., :1])).sum(-1)
+
+
+def p_value(target_rank: int, members: int, selected_from: int = 1) -> float:
+    """If the suspect owes nothing to the target's random draw, the target is one more twin, and its rank is
+    uniform. A target that is the best of several runs had that many chances."""
+    return min(1.0, selected_from * target_rank / members)
+
+
+def stages(alpha: float, selected_from: int = 1) -> list[int]:
+    """The sizes of the line-up, up to the smallest at which p can reach alpha.
+
+    A later stage is trained only if the target's p-value could still reach alpha. Stopping early can only
+    withhold an accusation, so the guarantee of the last stage holds.
+    """
+    last = math.ceil(selected_from / Fraction(str(alpha)))
+    sizes = [min(FIRST_STAGE, last)]
+    while sizes[-1] < last:
+        sizes.append(min(GROWTH * sizes[-1], last))
+    return sizes

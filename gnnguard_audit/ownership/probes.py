@@ -1,0 +1,142 @@
+"""What every member of the line-up, and the suspect, is asked.
+
+The probes follow from the data and the audit's seed alone, so they cannot favour the target.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+from torch.overrides import TorchFunctionMode
+
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.pool.ask import queries_of
+from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
+from gnnguard_audit.pool.views import synthetic
+from gnnguard_audit.query import Query
+from gnnguard_audit.tasks.base import Dataset, Labels, edgeless
+
+# Bounds that keep the line-up's memory the same for any size of data.
+MOST_ITEMS, MOST_VALUES, MOST_NODES, MOST_LABELLED = 4096, 40_000, 30_000, 1000
+LINEAR_ROWS, MOST_HIDDEN = 1024, 256
+
+MAIN, LINEAR = "graph", "linear"
+# Held-out labelled items, to see that a suspect does the task; training items, which no suspect is sent.
+TASK, TRAINED = "task", "trained"
+# What else is recorded of a member.
+HIDDEN, NORMS = "hidden", "norms"
+
+
+@dataclass(frozen=True)
+class Probes:
+    seed: int
+    real: bool = True  # whether the owner's data may be sent
+    skip: tuple[str, ...] = ()  # those that models of the target's architecture cannot answer
+
+    def labels(self, dataset: Dataset, name: str) -> Labels:
+        labels = dataset.held_out if name == TASK else dataset.train
+        order = torch.randperm(len(labels), generator=generator(name, self.seed))
+        return labels[order[: MOST_LABELLED if name == TASK else MOST_ITEMS]]
+
+    def queries(self, dataset: Dataset) -> Mapping[str, Query]:
+        rng, task = generator("probes", self.seed), dataset.task
+        count = min(MOST_ITEMS, max(256, MOST_VALUES // dataset.space.width))
+
+        def ask(query: Query) -> Query:
+            return query.asking(task.sample_items(query, count, rng))
+
+        small = _bounded(dataset.graph, rng)
+        small = small if self.real else synthetic(small, rng)
+        whole = dataset.graph if self.real else small
+        # A student is most like its teacher on what it asked, and a thief would ask these.
+        asked = torch.randperm(len(whole.items), generator=rng)[:count].sort().values
+        queries = {
+            MAIN: whole.asking(whole.items[asked]) if self.real else ask(whole),
+            "thinned": ask(_thinned(small, rng)),
+            "edgeless": ask(edgeless(small)),
+            LINEAR: _linear(dataset, small, rng),
+            **{name: dataset.graph.asking(self.labels(dataset, name).items) for name in (TASK, TRAINED)},
+        }
+        return {name: query for name, query in queries.items() if name not in self.skip}
+
+
+def _bounded(query: Query, rng: Generator) -> Query:
+    if query.nodes <= MOST_NODES:
+        return query
+    return query.keep_units(
+        torch.randperm(query.units, generator=rng) < max(2, query.units * MOST_NODES // query.nodes)
+    )
+
+
+def _thinned(query: Query, rng: Generator) -> Query:
+    """Half of the edges, each with its reverse."""
+    ends = query.edge_index.sort(0).values
+    links, link = (ends[0] * query.nodes + ends[1]).unique(return_inverse=True)
+    return query.keep_edges((torch.rand(len(links), generator=rng) < 0.5)[link])
+
+
+def _linear(dataset: Dataset, query: Query, rng: Generator) -> Query:
+    """Lone nodes, each a blend of two: enough of them to pin down a hidden layer, however small the data."""
+    first, second = (query.x[torch.randint(query.nodes, (LINEAR_ROWS,), generator=rng)] for _ in range(2))
+    x = torch.where(torch.rand(1, dataset.features, generator=rng) < 0.3, second, first)
+    lone = replace(edgeless(query), x=x, batch=None if query.batch is None else torch.arange(LINEAR_ROWS))
+    return dataset.task.linear_probe(lone, rng)
+
+
+@dataclass(frozen=True)
+class Examine(Job):
+    """A model's logits on each probe and, with `inside`, its last hidden layer and the norms of its
+    weights."""
+
+    model: ModelJob
+    probes: Probes
+    inside: bool
+
+    def needs(self) -> Sequence[Job]:
+        return [self.model]
+
+    @torch.no_grad()
+    def run(self, bench: Bench) -> Result:
+        model, queries = bench.model(self.model), queries_of(self.probes, bench.dataset)
+        answers = {name: model.logits(query) for name, query in queries.items()}
+        if self.inside:
+            matrices = [weight for weight in model.module.parameters() if weight.dim() == 2]
+            answers[NORMS] = torch.tensor([float(weight.norm()) for weight in matrices])
+            if LINEAR in queries and (hidden := _last_hidden(model, queries[LINEAR])) is not None:
+                answers[HIDDEN] = hidden
+        return Result(answers)
+
+
+class _Inputs(TorchFunctionMode):
+    """Watches what each linear layer is given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.linear and args and args[0].dim() == 2 and len(args[0]) == LINEAR_ROWS:
+            self.seen.append(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def _last_hidden(model: ModuleModel, query: Query) -> Tensor | None:
+    """An orthonormal basis, [rows, width], of the last layer that is wider than the answers."""
+    with _Inputs() as inputs:
+        model.ask(query)
+    wide = [h for h in inputs.seen if h.shape[1] > model.dataset.space.width]
+    if not wide or torch.equal(wide[-1].float().cpu(), query.x.float()):
+        return None
+    return orthonormal(wide[-1].float().cpu())
+
+
+def orthonormal(values: Tensor) -> Tensor:
+    """A basis of the centred columns' strongest directions, with zero columns where they span fewer."""
+    centred = (values - values.mean(0)).nan_to_num(0, 0, 0).double()
+    strengths, directions = (t[..., -MOST_HIDDEN:] for t in torch.linalg.eigh(centred.T @ centred))
+    scale = torch.where(strengths > 1e-8 * strengths[-1], strengths.clamp(min=1e-300).rsqrt(), 0)
+    return (centred @ (directions * scale)).float()

@@ -1,0 +1,92 @@
+"""Reading a suspect's answers through the cheap disguises, and seeing that it does the task at all.
+
+The `consensus` is the mean of all the members, so none of this favours the target.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.settings.recipe import Output
+from gnnguard_audit.tasks.spaces import Space
+
+# To do the task is to cover this share of the way from chance to the members' score, and significantly.
+LEAST_SKILL, LEAST_AGREEMENT = 0.2, 0.2
+
+
+def in_class_order(answers: Tensors, consensus: Tensors) -> Tensors:
+    """[items, width] logits with the classes renumbered, or a score's sign turned, if that clearly fits
+    better."""
+    if not consensus:
+        return answers
+    own, usual = (torch.cat([source[name] for name in consensus]).double() for source in (answers, consensus))
+    if len(own) < 8:
+        return answers
+    own, usual = own - own.mean(0), usual - usual.mean(0)
+    fit = (usual.T @ own) / (own.norm() * usual.norm()).clamp(min=1e-30)
+    margin = max(0.1, 2 / math.sqrt(len(own)))
+    if own.shape[1] == 1:
+        return {name: -logits for name, logits in answers.items()} if fit < -margin else answers
+    order = torch.from_numpy(linear_sum_assignment(fit.numpy(), maximize=True)[1])
+    if fit[:, order].trace() < fit.trace() + margin:
+        return answers
+    return {name: logits[:, order] for name, logits in answers.items()}
+
+
+def as_output(logits: Tensor, output: Output, space: Space) -> Tensor:
+    """A reference model's logits as they would be read had it given that kind of output."""
+    if output == "labels":
+        return space.logits(space.targets(space.hard(logits)), output)
+    return space.logits(space.soft(logits), output) if output == "probs" else logits
+
+
+@dataclass(frozen=True)
+class Competence:
+    passed: bool
+    by_labels: bool  # otherwise by its agreement with the members
+    value: float  # the task's metric, or the correlation
+    needed: float
+
+
+def competence(logits: Tensor, consensus: Tensor, labels: Tensor | None, space: Space) -> Competence:
+    """By the labels where the members themselves clearly beat chance on them. Where they do not, as with a
+    rare class, or where no labelled item was sent, by agreement with the members."""
+    error = 1 / math.sqrt(len(logits))
+    if labels is not None:
+        chance = space.chance(labels)
+        lead = space.score(consensus, labels) - chance
+        if lead > 3 * error:
+            score, needed = space.score(logits, labels), chance + max(LEAST_SKILL * lead, error)
+            return Competence(score > needed, True, score, needed)
+    own, usual = (space.soft(answers).double() for answers in (logits, consensus))
+    own, usual = own - own.mean(0), usual - usual.mean(0)
+    agreement = float((own * usual).sum() / (own.norm() * usual.norm()).clamp(min=1e-30))
+    needed = max(LEAST_AGREEMENT, min(0.6, 2 * error))
+    return Competence(agreement > needed, False, agreement, needed)
+
+
+def competent(answers: Tensor, labels: Tensor | None, space: Space) -> Tensor:
+    """`competence` of each of [models, items, width], against their median."""
+    consensus = answers.nanmedian(0).values
+    finite = answers.isfinite().all(2).all(1)
+    return finite & torch.tensor(
+        [competence(a.nan_to_num(), consensus, labels, space).passed for a in answers]
+    )
+
+
+def read_out(embeddings: Tensor, consensus: Tensor) -> Tensor:
+    """Logits from [items, any width] embeddings: each half by a ridge fit of the other to the consensus."""
+    inputs = (embeddings - embeddings.mean(0)).double()
+    mean, logits = consensus.mean(0), torch.empty_like(consensus)
+    for half in (0, 1):
+        known, wanted = inputs[1 - half :: 2], (consensus[1 - half :: 2] - mean).double()
+        gram = known.T @ known
+        ridge = (1e-3 * gram.diagonal().mean() + 1e-30) * torch.eye(len(gram))
+        logits[half::2] = (
+            inputs[half::2] @ torch.linalg.solve(gram + ridge, known.T @ wanted)
+        ).float() + mean
+    return logits

@@ -1,0 +1,56 @@
+"""All that a verdict is worked out from. An audit fills these from models; `gnnguard verify`, from a
+bundle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.ownership import Bound
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.settings.recipe import Output
+
+FINGERPRINT = "fingerprint"
+
+# A named group of tensors, made when it is first asked for. Answers are [models, items, width] by probe.
+#   target, twins-<start>-<stop>, background, trials, guesses, replay    those models' answers
+#   labels    of the labelled probes
+#   sent      which items of each probe a suspect is asked
+#   guard     the Univerifier and its held-out models' answers
+Groups = Callable[[str], Tensors]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What is fixed before any suspect answers."""
+
+    space: str
+    width: int
+    alpha: float
+    has_recipe: bool
+    has_seed: bool
+    has_guard: bool
+    private_recipe: bool
+    selected_from: int
+    trial_kinds: tuple[str, ...]
+    omissions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statement:
+    """What is known of a suspect beside its answers."""
+
+    name: str
+    digest: str | None = None
+    output: Output | None = None
+    calls: int = 0
+    queries: int = 0
+    failures: tuple[tuple[str, str], ...] = ()  # each probe that it did not answer, and why
+    health: tuple[Check, ...] = ()
+    identical_weights: bool | None = None
+    bound: Bound | None = None
+
+
+@dataclass(frozen=True)
+class Interview:
+    statement: Statement
+    answers: Tensors  # as it gave them, by probe

@@ -1,0 +1,210 @@
+"""The reference side of an audit: the groups of a record, made by the pool when they are first needed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from gnnguard_audit.case import Case
+from gnnguard_audit.data.domains import Domain
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import digest, generator
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.ownership.budget import allocate
+from gnnguard_audit.ownership.fingerprint import Fingerprint, random_fingerprint
+from gnnguard_audit.ownership.guard import Recite, part
+from gnnguard_audit.ownership.guard_file import load_guard, save_guard
+from gnnguard_audit.ownership.lineup import stages
+from gnnguard_audit.ownership.plan import Plan
+from gnnguard_audit.ownership.probes import MAIN, TASK, TRAINED, Examine, Probes
+from gnnguard_audit.ownership.record import FINGERPRINT, Terms
+from gnnguard_audit.pool.ask import queries_of
+from gnnguard_audit.pool.job import Job, ModelJob
+from gnnguard_audit.pool.population import SPARE
+from gnnguard_audit.query import Query
+from gnnguard_audit.settings.ownership import OwnershipSettings
+
+MOST_MEMBERS = 2000
+
+
+class References:
+    def __init__(self, case: Case, settings: OwnershipSettings) -> None:
+        self.case, self.settings, self.plan = case, settings, Plan(case, settings)
+        self.sizes = stages(settings.alpha, case.target.selected_from)
+        if case.target.recipe and self.sizes[-1] > MOST_MEMBERS:
+            cause = f"this alpha needs {self.sizes[-1] - 1:,} twins, and the limit is {MOST_MEMBERS - 1:,}"
+            raise AuditError(
+                "[ownership]", cause, "Raise `alpha`, or move the selection of runs into `train`."
+            )
+        self.made: dict[str, Tensors] = {}
+
+    def __call__(self, name: str) -> Tensors:
+        if name not in self.made:
+            kind, *bounds = name.split("-")
+            self.made[name] = getattr(self, f"_{kind}")(*map(int, bounds))
+        return self.made[name]
+
+    @cached_property
+    def terms(self) -> Terms:
+        target, space = self.case.target, self.case.dataset.space
+        omissions = []
+        if not self._takes_fingerprint:
+            omissions.append(
+                "The Univerifier: the target cannot answer on a graph of the fingerprint's size."
+            )
+        return Terms(
+            space=type(space).__name__,
+            width=space.width,
+            alpha=self.settings.alpha,
+            has_recipe=target.recipe is not None,
+            has_seed=target.seed is not None,
+            has_guard=self._takes_fingerprint,
+            private_recipe=target.private_recipe,
+            selected_from=target.selected_from,
+            trial_kinds=tuple(model.kind for model in self.plan.trials),
+            omissions=tuple(omissions),
+        )
+
+    def prepare(self) -> None:
+        """Train all that every verdict needs in one go, so that no worker waits for the fingerprint."""
+        plan, jobs = self.plan, list[Job]()
+        if self._takes_fingerprint and self._stored is None:
+            jobs.append(plan.guard(self.sizes[0]))
+        if plan.recipe:
+            jobs += self._examinations([plan.victim, *plan.twins(1, self.sizes[0])], inside=True)
+            jobs += self._examinations([model.job for model in plan.background], inside=False)
+        jobs += self._examinations([model.job for model in plan.trials], inside=True)
+        self.case.pool.ensure(jobs, "Ownership")
+
+    @cached_property
+    def queries(self) -> dict[str, Query]:
+        """What a suspect may be asked, before any budget. The first is the one that the health probes
+        repeat."""
+        probes = queries_of(self._probes, self.case.dataset)
+        first = TASK if self._probes.real else MAIN
+        queries = {first: probes[first]}
+        if self.plan.recipe:
+            queries |= {name: query for name, query in probes.items() if name not in (TASK, TRAINED)}
+        if self._takes_fingerprint:
+            queries[FINGERPRINT] = self.fingerprint.query(self.case.dataset)
+        return queries
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(**part(self._whole_guard, FINGERPRINT))
+
+    def _target(self) -> Tensors:
+        if self.case.target.given:
+            answers = self._answers([self.plan.victim], inside=True)
+        else:
+            probes = queries_of(self._probes, self.case.dataset)
+            answers = {name: self.plan.target_logits(probes[name])[None] for name in (TASK, MAIN)}
+        if self._takes_fingerprint:
+            answers[FINGERPRINT] = self.plan.target_logits(self.queries[FINGERPRINT])[None]
+        if not answers[MAIN].isfinite().all():
+            raise AuditError("the target", "its answers are not all finite", "Check its weights.")
+        return answers
+
+    def _twins(self, start: int, stop: int) -> Tensors:
+        return self._answers(self.plan.twins(start, stop), inside=True)
+
+    def _background(self) -> Tensors:
+        return self._answers([model.job for model in self.plan.background], inside=False)
+
+    def _trials(self) -> Tensors:
+        jobs = [model.job for model in self.plan.trials]
+        answers = self._answers(jobs, inside=True)
+        if self._takes_fingerprint and not self.plan.recipe:
+            recital = Recite(tuple(jobs), self.fingerprint)
+            answers |= self.case.pool.results([recital], "Measuring power")[0]
+        return answers
+
+    def _guesses(self) -> Tensors:
+        return self._answers(self.plan.guesses(), inside=False, title="Guessable seeds")
+
+    def _replay(self) -> Tensors:
+        return self._answers(self.plan.replay(), inside=False, title="Replay")
+
+    def _labels(self) -> Tensors:
+        return {name: self._probes.labels(self.case.dataset, name).y for name in (TASK, TRAINED)}
+
+    def _guard(self) -> Tensors:
+        """Without the fingerprint's graph, which no verdict needs."""
+        return {name: t for name, t in self._whole_guard.items() if not name.startswith(f"{FINGERPRINT}.")}
+
+    def _sent(self) -> Tensors:
+        spread = {}
+        if self.plan.recipe and self.settings.queries:
+            spare = torch.tensor([model.kind == SPARE for model in self.plan.background])
+            space, answers = self.case.dataset.space, self("background")
+            for name in (name for name in self.queries if name in answers):
+                spread[name] = space.stabilised(answers[name][spare]).var(0, correction=0).sum(1)
+        return allocate(
+            {name: len(q.items) for name, q in self.queries.items()}, self.settings.queries, spread
+        )
+
+    def _examinations(self, models: Sequence[ModelJob], inside: bool) -> list[Job]:
+        return [Examine(model, self._probes, inside) for model in models]
+
+    def _answers(self, models: Sequence[ModelJob], inside: bool, title: str = "More twins") -> Tensors:
+        return stacked(self.case.pool.results(self._examinations(models, inside), title))
+
+    @cached_property
+    def _probes(self) -> Probes:
+        """Which probes can be answered is a matter of the architecture, which all the members share."""
+        probes = Probes(self.case.seed, self.settings.probe_data == "real")
+        queries = queries_of(probes, self.case.dataset)
+        self.plan.target_logits(queries[MAIN])
+        needed = (MAIN, TASK, TRAINED)
+        skip = tuple(name for name, q in queries.items() if name not in needed and not self._answerable(q))
+        return Probes(probes.seed, probes.real, skip)
+
+    @cached_property
+    def _takes_fingerprint(self) -> bool:
+        dataset = self.case.dataset
+        domain = Domain.of(dataset.graph.x[:64])
+        return self._answerable(
+            random_fingerprint(dataset, domain, self.plan.schedule.shape, generator()).query(dataset)
+        )
+
+    def _answerable(self, query: Query) -> bool:
+        try:
+            self.case.target.model.ask(query)
+        except AuditError:
+            return False
+        return True
+
+    @cached_property
+    def _file(self) -> tuple[Path, str, str] | None:
+        """The fingerprint's file, with the task and the target that it is for."""
+        target, name = self.case.target, self.settings.fingerprint
+        if name is None:
+            return None
+        identity = digest(target.given.weights) if target.given else target.digest
+        return self.case.folder / name, self.case.dataset.task.name, identity
+
+    @cached_property
+    def _stored(self) -> Tensors | None:
+        return load_guard(*self._file) if self._file and self._file[0].exists() else None
+
+    @cached_property
+    def _whole_guard(self) -> Tensors:
+        if self._stored is not None:
+            return self._stored
+        tensors = self.case.pool.results([self.plan.guard(self.sizes[0])], "Fingerprint")[0]
+        if self._file:
+            path, task, identity = self._file
+            save_guard(path, tensors, task, identity)
+        return tensors
+
+
+def stacked(results: Sequence[Tensors]) -> Tensors:
+    """Each value that all the results have, with zeros to fill up a narrower last axis."""
+    stacks = {}
+    for name in (name for name in results[0] if all(name in result for result in results)):
+        widest = max(result[name].shape[-1] for result in results)
+        stacks[name] = torch.stack(
+            [torch.nn.functional.pad(r[name], (0, widest - r[name].shape[-1])) for r in results]
+        )
+    return stacks
