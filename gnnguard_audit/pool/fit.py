@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ class Teaching:
 
     teacher: ModelJob
     view: View = field(default_factory=View)
-    labels_only: bool = False
+    signal: Literal["probs", "logits", "labels"] = "probs"
     temperature: float = 1.0
     truth: float = 0.0  # the weight of the true label, on the items that the owner trained on
 
@@ -47,8 +47,9 @@ class Fit(ModelJob):
     def stack_key(self) -> Hashable:
         if not isinstance(self.blueprint, Architecture) or not self.training.epochs:
             return None
+        signal = self.teaching and self.teaching.signal
         own_validation = self.edit if self.training.keep == "best" else None
-        return self.blueprint, self.training, self.surgery.tune, self.teaching is None, own_validation
+        return self.blueprint, self.training, self.surgery.tune, signal, own_validation
 
     def run(self, bench: Bench) -> Result:
         if not self.training.epochs:
@@ -87,14 +88,20 @@ class Fit(ModelJob):
             targets = space.targets(train.y)
             draw = dataset.task.draw(train, dataset.graph)
             targets = targets.lerp(targets.mean(0), self.smoothing)
-            return Lesson(dataset.graph.asking(train.items), targets, self.seed, draw)
+            return Lesson(dataset.graph.asking(train.items), targets, space.loss, self.seed, draw)
         teaching = self.teaching
         query, logits = _taught(teaching, dataset, bench, generator("view", self.seed))
-        hard = teaching.labels_only
+        if teaching.signal == "logits":
+            return Lesson(query, logits, _squared_error, self.seed)
+        hard = teaching.signal == "labels"
         targets = space.targets(space.hard(logits)) if hard else space.soften(logits, teaching.temperature)
         if teaching.truth:
             targets[: len(train)].lerp_(space.targets(train.y), teaching.truth)
-        return Lesson(query, targets.contiguous(), self.seed)
+        return Lesson(query, targets, space.loss, self.seed)
+
+
+def _squared_error(logits: Tensor, targets: Tensor) -> Tensor:
+    return (logits - targets).mT.square().mean(-2)
 
 
 @torch.no_grad()

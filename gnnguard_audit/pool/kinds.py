@@ -16,6 +16,7 @@ from gnnguard_audit.tasks.base import Task
 
 GRAPH_KINDS: tuple[Kind, ...] = ("gcn", "sage", "gat", "gin")
 SHORT = 10  # the paper's epochs of fine-tuning and retraining
+STUDY = 1.5  # a student needs longer than its teacher did: it fits every answer, not only the labels
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Maker:
         dropout: float = 0.0,
         **how: Any,
     ) -> ModelJob:
-        training = self.training(weight_decay=self.task.training.weight_decay if dropout else 0.0)
+        training = self.training(STUDY, weight_decay=self.task.training.weight_decay if dropout else 0.0)
         teaching = Teaching(teacher, view or View(), **how)
         return Fit(self.architecture(kind, dropout=dropout), training, self.seed, teaching=teaching)
 
@@ -72,19 +73,19 @@ Theft = Callable[[Maker, ModelJob], ModelJob]
 # it is an under-trained independent, and is among them here.
 PAPER_THEFTS: dict[str, Theft] = {
     "fine-tuned, last layer": lambda m, v: m.altered(v, SHORT, 1e-3, tune="head"),
-    "GCN student": lambda m, v: m.student(v, "gcn", m.part()),
+    "GCN student": lambda m, v: m.student(v, "gcn", m.part(), signal="logits"),
     "fine-tuned, all layers": lambda m, v: m.altered(v, SHORT, 1e-3),
-    "GraphSAGE student": lambda m, v: m.student(v, "sage", m.part()),
+    "GraphSAGE student": lambda m, v: m.student(v, "sage", m.part(), signal="logits"),
     "last layer retrained": lambda m, v: m.altered(v, SHORT, 0.03, reset="head", tune="head"),
-    "GAT student": lambda m, v: m.student(v, "gat", m.part()),
+    "GAT student": lambda m, v: m.student(v, "gat", m.part(), signal="logits"),
     "pruned 20% to 60%": lambda m, v: m.altered(v, prune=m.pick("prune", 0.2, 0.3, 0.4, 0.5, 0.6)),
-    "GIN student": lambda m, v: m.student(v, "gin", m.part()),
+    "GIN student": lambda m, v: m.student(v, "gin", m.part(), signal="logits"),
 }
 # The Univerifier and the line-up's background learn from these.
 KNOWN_THEFTS: dict[str, Theft] = PAPER_THEFTS | {
     "student on all the data": lambda m, v: m.student(v),
     "fine-tuned at length": lambda m, v: m.altered(v, m.task.training.epochs // 2, m.pick("lr", 1e-3, 5e-3)),
-    "student of labels only": lambda m, v: m.student(v, labels_only=True),
+    "student of labels only": lambda m, v: m.student(v, signal="labels"),
     "new head, all layers tuned": lambda m, v: m.altered(v, 3 * SHORT, 5e-3, reset="head"),
     "regularised student": lambda m, v: m.student(v, dropout=0.5),
     "pruned 80% and tuned": lambda m, v: m.altered(v, SHORT, 3e-3, prune=0.8),

@@ -19,36 +19,48 @@ from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.tasks.base import Dataset, Draw
 
+Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets, for each item
+
 
 @dataclass(frozen=True)
 class Lesson:
     """What one model is trained on."""
 
     query: Query
-    targets: Tensor  # [items, width], as `Space.soft` gives them
+    targets: Tensor  # [items, width]
+    loss: Loss  # the same throughout a stack
     seed: int
     draw: Draw | None = None
 
 
 class _Lessons:
-    """The lessons of a stack, padded to one size."""
+    """The lessons of a stack, padded to one size. A single lesson has no axis of models."""
 
     def __init__(self, lessons: Sequence[Lesson], device: torch.device) -> None:
         self.device = device
         self.draws = [(lesson.draw, generator("draw", lesson.seed)) for lesson in lessons if lesson.draw]
-        self.fixed = self._padded([(e.query.items, e.targets, torch.ones(len(e.targets))) for e in lessons])
+        self.given = self._padded([(e.query.items, e.targets, torch.ones(len(e.targets))) for e in lessons])
+        self.axis = int(len(lessons) > 1)
+        self.fixed = self._averaging(*self.given)
 
-    def epoch(self) -> Sequence[Tensor]:
-        """[models, items, ...] items, targets and weights."""
+    def epoch(self) -> tuple[Tensor, Tensor, Tensor]:
+        """[..., items, ...] items, targets and weights."""
         if not self.draws:
             return self.fixed
         drawn = self._padded([draw(rng) for draw, rng in self.draws])
-        return [torch.cat(both, 1) for both in zip(self.fixed, drawn, strict=True)]
+        return self._averaging(*(torch.cat(both, self.axis) for both in zip(self.given, drawn, strict=True)))
 
     def _padded(self, rows: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+        columns = zip(*rows, strict=True)
         return [
-            pad_sequence(list(column), batch_first=True).to(self.device) for column in zip(*rows, strict=True)
+            (c[0] if len(c) == 1 else pad_sequence(list(c), batch_first=True)).to(self.device)
+            for c in columns
         ]
+
+    @staticmethod
+    def _averaging(items: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each model's loss is its own mean, so a stack's gradients are those of its models alone."""
+        return items, targets.mT.contiguous().mT, weights / weights.sum(-1, keepdim=True)
 
 
 def train_stack(
@@ -59,9 +71,10 @@ def train_stack(
     device: torch.device,
 ) -> list[Tensors]:
     """Train networks of one architecture at once. Each ends as it would alone, up to rounding."""
-    template, depth = networks[0], networks[0].architecture.layers
+    template, depth, alone = networks[0], networks[0].architecture.layers, len(networks) == 1
     batches = _Lessons(lessons, device)
-    graph = SparseGraph([lesson.query for lesson in lessons], depth, device, whole=bool(batches.draws))
+    queries = lessons[0].query if alone else [lesson.query for lesson in lessons]
+    graph = SparseGraph(queries, depth, device, whole=bool(batches.draws))
     tensors = template.state_dict(keep_vars=True)
     states = [network.state_dict() for network in networks]
     # The sparse product wants the first layer's weights as [features, outputs], so they are trained so.
@@ -74,12 +87,10 @@ def train_stack(
     def upright(name: str, stack: Tensor) -> Tensor:
         return stack.mT if name in flipped else stack
 
-    leaves = {
-        name: upright(name, torch.stack([state[name] for state in states])).contiguous().to(device)
-        for name in tensors
-    }
-    for name, leaf in leaves.items():
-        leaf.requires_grad_(tensors[name].requires_grad)
+    leaves = {}
+    for name, tensor in tensors.items():
+        stack = torch.stack([state[name] for state in states]).squeeze(0)
+        leaves[name] = upright(name, stack).contiguous().to(device).requires_grad_(tensor.requires_grad)
     rate = template.architecture.dropout
     noise = WindowNoise(rate, [lesson.seed for lesson in lessons]) if rate else None
 
@@ -95,14 +106,18 @@ def train_stack(
     if training.keep == "best":
         assert dataset.val is not None
         val = dataset.task.scorable(dataset.val, dataset.graph)
-        val_graph = SparseGraph([dataset.graph.asking(val.items)] * len(networks), depth, device)
+        asked = dataset.graph.asking(val.items)
+        val_graph = SparseGraph(asked if alone else [asked] * len(networks), depth, device)
         val_targets = dataset.space.targets(val.y).to(device)
 
         def validation() -> Tensor:
             return dataset.space.loss(run(val_graph, None), val_targets).mean(-1)
 
-    _descend(list(leaves.values()), forward, batches, training, dataset, validation)
-    final = {name: upright(name, leaf.detach()).cpu() for name, leaf in leaves.items()}
+    _descend(list(leaves.values()), forward, batches, lessons[0].loss, training, validation)
+    final = {
+        name: upright(name, leaf.detach()).cpu().reshape(-1, *tensors[name].shape)
+        for name, leaf in leaves.items()
+    }
     return [
         {name: stack[i].clone(memory_format=torch.contiguous_format) for name, stack in final.items()}
         for i in range(len(networks))
@@ -116,15 +131,11 @@ def train_module(model: ModuleModel, lesson: Lesson, training: Training) -> Tens
     nn.Module.train(model.module)
 
     def forward(items: Tensor) -> Tensor:
-        return model.logits(lesson.query.asking(items[0].cpu()) if lesson.draw else lesson.query)[None]
+        return model.logits(lesson.query.asking(items.cpu()) if lesson.draw else lesson.query)
 
     with seeded(lesson.seed):
         _descend(
-            list(model.module.parameters()),
-            forward,
-            _Lessons([lesson], model.device),
-            training,
-            model.dataset,
+            list(model.module.parameters()), forward, _Lessons([lesson], model.device), lesson.loss, training
         )
     return weights_of(model.module)
 
@@ -133,32 +144,29 @@ def _descend(
     tensors: list[Tensor],
     forward: Callable[[Tensor], Tensor],
     batches: _Lessons,
+    loss: Loss,
     training: Training,
-    dataset: Dataset,
     validation: Callable[[], Tensor] | None = None,
 ) -> None:
     trained = [tensor for tensor in tensors if tensor.requires_grad]
     if not trained:
         return
     optimizer = torch.optim.Adam(trained, lr=training.lr, weight_decay=training.weight_decay, fused=True)
-    best, lowest = (
-        [tensor.detach().clone() for tensor in trained] if validation else [],
-        torch.tensor(torch.inf),
-    )
+    best = [tensor.detach().clone() for tensor in trained] if validation else []
+    lowest = torch.tensor(torch.inf, device=batches.device)
     for _ in range(training.epochs):
         items, targets, weights = batches.epoch()
-        losses = dataset.space.loss(forward(items), targets)
+        losses = loss(forward(items), targets)
         if not losses.requires_grad:  # a module that returns labels cannot be tuned
             return
-        # Each model's loss is its own mean, so a stack's gradients are those of its models alone.
-        losses.backward(weights / weights.sum(1, keepdim=True))
+        losses.backward(weights)
         optimizer.step()
         for tensor in trained:
             tensor.grad = None
         if validation:
             with torch.no_grad():
-                loss = validation()
-                better, lowest = loss < lowest, torch.fmin(loss, lowest.to(loss.device))
+                reached = validation()
+                better, lowest = reached < lowest, torch.fmin(reached, lowest)
                 for kept, tensor in zip(best, trained, strict=True):
                     kept[better] = tensor[better]
     for kept, tensor in zip(best, trained, strict=False):

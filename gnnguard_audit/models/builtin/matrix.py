@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
@@ -38,8 +37,7 @@ class SparseMatrix:
 
     def times(self, dense: Tensor, values: Tensor) -> Tensor:
         """[..., rows, width], with these `values` in place of the stored ones. Both have gradients."""
-        product = _Product.apply(dense.reshape(-1, dense.shape[-1]), values, self)
-        return product.view(*dense.shape[:-2], self.shape[0], dense.shape[-1])
+        return _Product.apply(dense, values, self)
 
     def head(self, rows: int) -> "SparseMatrix":
         return SparseMatrix([block[:rows] for block in self.blocks], (rows, self.shape[1]), self.device)
@@ -69,26 +67,26 @@ class SparseMatrix:
 
 
 def _bag(dense: Tensor, offsets: Tensor, columns: Tensor, values: Tensor) -> Tensor:
-    # Detached, because a weight that requires a gradient selects a slower kernel.
-    return F.embedding_bag(
-        columns, dense.detach().contiguous(), offsets, mode="sum", per_sample_weights=values.detach(),
-        include_last_offset=True,
-    )  # fmt: skip
+    # Detached, because a table that requires a gradient selects a slower kernel.
+    table = dense.detach().flatten(0, -2).contiguous()
+    product = torch.embedding_bag(table, columns, offsets, False, 0, False, values.detach(), True)[0]
+    return product if dense.dim() == 2 else product.unflatten(0, (len(dense), -1))
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, dense: Tensor, values: Tensor, matrix: SparseMatrix) -> Tensor:
-        ctx.matrix = matrix
-        ctx.save_for_backward(*(() if values is matrix.values else (dense, values)))
+        ctx.matrix, ctx.weighted = matrix, values is not matrix.values
+        if ctx.weighted:
+            ctx.save_for_backward(dense, values)
         return _bag(dense, matrix.offsets, matrix.columns, values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
         offsets, columns, stored, order = ctx.matrix.transposed
-        if not ctx.saved_tensors:
+        if not ctx.weighted:
             return _bag(grad, offsets, columns, stored), None, None
         dense, values = ctx.saved_tensors
-        grad = grad.contiguous()
-        sampled = torch.sparse.sampled_addmm(ctx.matrix.pattern, grad, dense.contiguous().T, beta=0)
+        left, right = (tensor.flatten(0, -2).contiguous() for tensor in (grad, dense))
+        sampled = torch.sparse.sampled_addmm(ctx.matrix.pattern, left, right.T, beta=0)
         return _bag(grad, offsets, columns, values.index_select(0, order)), sampled.values(), None

@@ -35,7 +35,7 @@ class Network(nn.Module):
         h = run.graph.x
         for layer, conv in enumerate(self.convs):
             if layer:
-                h = run.dropout(h.relu())
+                h = run.activate(h)
             h = LAYERS[self.architecture.kind](run, conv, h, layer)
         return h
 

@@ -65,7 +65,7 @@ class Run:
     def row(self, tensor: Tensor) -> Tensor:
         """A weight as one row, to be broadcast over [..., rows, width]."""
         weight = self.weight(tensor)
-        return weight.reshape(1, -1) if self.weights is None else weight.reshape(len(weight), 1, -1)
+        return weight.flatten() if weight.dim() == tensor.dim() else weight.reshape(len(weight), 1, -1)
 
     def linear(self, layer: Any, h: Any) -> Tensor:
         out = self.project(layer, h)
@@ -77,12 +77,15 @@ class Run:
         if not isinstance(h, Tensor):
             return h @ weight.mT
         if weight.dim() == 2:
-            return F.linear(h, weight)
+            narrow = len(weight) < NARROW and self.weights is not None
+            return (weight @ h.T).T if narrow else F.linear(h, weight)
         if h.dim() == 2:  # one input for the whole stack, so one product
             return (
                 F.linear(h, weight.flatten(0, 1)).unflatten(1, weight.shape[:2]).transpose(0, 1).contiguous()
             )
         return torch.bmm(weight, h.mT).mT if weight.shape[1] < NARROW else torch.bmm(h, weight.mT)
 
-    def dropout(self, h: Tensor) -> Tensor:
-        return h if self.noise is None else h * self.noise.mask(h)
+    def activate(self, h: Tensor) -> Tensor:
+        """ReLU and dropout of a layer's output, which it overwrites. The mask is not negative, so it can
+        go first."""
+        return h.relu_() if self.noise is None else (h * self.noise.mask(h)).relu_()

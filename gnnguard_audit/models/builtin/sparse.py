@@ -104,6 +104,11 @@ class SparseGraph(Graph):
         self.fields = [Field(q, depth, whole) for q in ([queries] if isinstance(queries, Query) else queries)]
         self.sizes = np.max([field.sizes for field in self.fields], 0).tolist()
         self.items = self._stack([field.items for field in self.fields])
+        # Where the items are just the units that are computed, in order, there is nothing to pick.
+        in_order = not whole and all(
+            torch.equal(f.items[:, 0], torch.arange(len(f.items))) for f in self.fields
+        )
+        self._all = self.items if in_order and self.items.shape[-1] == 1 else None
         self._kept: dict[Any, Any] = {}
         features = [field.features() for field in self.fields]
         if all(sparse.issparse(x) for x in features):
@@ -169,7 +174,7 @@ class SparseGraph(Graph):
         return matrix.times(h, values).unflatten(-2, (graphs, clusters))
 
     def pick(self, values: Tensor, side: int) -> Tensor:
-        return _take(values, self.items[..., side])
+        return values if self.items is self._all else _take(values, self.items[..., side])
 
     @cached_property
     def _members(self) -> SparseMatrix:
@@ -209,6 +214,7 @@ class SparseGraph(Graph):
 
 def _take(values: Tensor, index: Tensor) -> Tensor:
     """Rows of [..., rows, width] by [..., count]: each model's own."""
-    if index.dim() == 2:
-        index = index + torch.arange(len(index), device=index.device)[:, None] * values.shape[-2]
+    if index.dim() == 1:
+        return values.contiguous().index_select(0, index)
+    index = index + torch.arange(len(index), device=index.device)[:, None] * values.shape[-2]
     return values.reshape(-1, values.shape[-1]).index_select(0, index.flatten()).view(*index.shape, -1)
