@@ -15,7 +15,6 @@ from gnnguard_audit.settings.recipe import TaskName
 from gnnguard_audit.settings.sources import DataSource, SuspectSource, TargetSource
 from gnnguard_audit.validation import Location, key_name, validated
 
-SUFFIX = ".audit.toml"
 LARGEST = 1_000_000  # bytes: room for some thousands of suspects
 PATH_KEYS = {
     *("load", "root", "nodes", "edges", "graphs", "pairs"),

@@ -202,7 +202,7 @@ def test_flags_beat_ini_keys_and_ini_paths_are_the_inis(project):
     ],
 )
 def test_a_bad_flag_is_named(project, flag, message):
-    ran = run_pytest(project, flag, "-k", "lost")
+    ran = run_pytest(project, flag, "case.audit.toml::ownership[lost]")
     assert ran.status != 0
     assert message in ran.output
 

@@ -67,6 +67,12 @@ class Report:
         asked = tuple(dict.fromkeys(self.asked_checks + later.asked_checks))
         place = {name: index for index, name in enumerate(expected)}
         privacy = _filled(later.privacy, self.privacy)
+        if privacy:
+            privacy = replace(
+                privacy,
+                checks=_in_order(privacy.checks, asked),
+                not_checked=tuple(sorted(privacy.not_checked)),
+            )
         findings = {(f.suspect, f.digest): f for f in self.ownership + later.ownership}
         return replace(
             self,
@@ -74,7 +80,7 @@ class Report:
             asked_checks=asked,
             ownership=tuple(sorted(findings.values(), key=lambda finding: place[finding.suspect])),
             checks=_in_order(self.checks + later.checks, asked),
-            privacy=privacy and replace(privacy, checks=_in_order(privacy.checks, asked)),
+            privacy=privacy,
             problem=self.problem or later.problem,
             hashes=self.hashes or later.hashes,
             settings=self.settings or later.settings,
@@ -117,8 +123,8 @@ def _filled(record: Any, other: Any) -> Any:
         return other
     if not other:
         return record
-    if isinstance(record, tuple) and isinstance(record[0], Check):
-        return tuple({check.name: check for check in other + record}.values())
+    if isinstance(record, tuple) and isinstance(record[0], Check | str):
+        return tuple({getattr(item, "name", item): item for item in other + record}.values())
     if isinstance(record, type) or not dataclasses.is_dataclass(record):
         return record
     names = [f.name for f in dataclasses.fields(record)]

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 from gnnguard_audit.plugin import options
+from gnnguard_audit.plugin.collect import SUFFIX, SpecFile
+from gnnguard_audit.plugin.run import NAME, Run, run_of
 
 if TYPE_CHECKING:
     from gnnguard_audit.api import Auditor
@@ -17,8 +19,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    from gnnguard_audit.plugin.run import NAME, Run
-
     config.addinivalue_line("markers", "ownership: asks whether a suspect was taken from the target model")
     config.addinivalue_line("markers", "privacy: asks what the target model gives away of its training data")
     config.pluginmanager.register(Run(config), NAME)
@@ -26,10 +26,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     # `._name` is what macOS leaves beside a file on a shared drive.
-    if not file_path.name.lower().endswith(".audit.toml") or file_path.name.startswith("._"):
+    if not file_path.name.lower().endswith(SUFFIX) or file_path.name.startswith("._"):
         return None
-    from gnnguard_audit.plugin.collect import SpecFile
-
     return SpecFile.from_parent(parent, path=file_path)
 
 
@@ -37,7 +35,6 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 def gnnguard(request: pytest.FixtureRequest) -> Iterator["Auditor"]:
     """Audits of models in memory: `gnnguard.audit(name, task=..., data=..., target=...)`."""
     from gnnguard_audit.api import Auditor
-    from gnnguard_audit.plugin.run import run_of
 
     auditor = Auditor(run_of(request.config), request.path)
     yield auditor

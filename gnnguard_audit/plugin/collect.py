@@ -7,15 +7,19 @@ from typing import Any
 
 import pytest
 
-from gnnguard_audit.audit import Request
 from gnnguard_audit.errors import AuditError
-from gnnguard_audit.plugin.outcomes import Outcomes
 from gnnguard_audit.plugin.run import run_of
-from gnnguard_audit.spec import SUFFIX, read_spec
+
+SUFFIX = ".audit.toml"
 
 
 class SpecFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
+        # Here, because pytest also makes a collector for each file beside the one that it was asked for.
+        from gnnguard_audit.audit import Request
+        from gnnguard_audit.plugin.outcomes import Outcomes
+        from gnnguard_audit.spec import read_spec
+
         run, name = run_of(self.config), self.path.name[: -len(SUFFIX)]
         try:
             spec = read_spec(self.path)
@@ -26,13 +30,17 @@ class SpecFile(pytest.File):
         self.audit = audit = run.begin(self.path, Request.of(spec, name, self.path.parent))
         outcomes = Outcomes(run, self.path, audit)
         for suspect in spec.suspects:
-            test = partial(outcomes.ownership, partial(audit.judge_file, suspect))
-            yield AuditItem.from_parent(
-                self, name=f"ownership[{suspect.name}]", marker="ownership", test=test
-            )
+            judge = partial(audit.judge_file, suspect)
+            yield self._item("ownership", suspect.name, partial(outcomes.ownership, judge))
         for check in audit.report.asked_checks:
-            run_check = partial(outcomes.privacy, check)
-            yield AuditItem.from_parent(self, name=f"privacy[{check}]", marker="privacy", test=run_check)
+            yield self._item("privacy", check, partial(outcomes.privacy, check))
+
+    def _item(self, marker: str, subject: str, test: Callable[[], object]) -> pytest.Item:
+        name = f"{marker}[{subject}]"
+        # Given as text, the id is parsed just as `--lf` parses the one that it has stored.
+        return AuditItem.from_parent(
+            self, name=name, nodeid=f"{self.nodeid}::{name}", marker=marker, test=test
+        )
 
     def teardown(self) -> None:
         self.audit.close()
@@ -42,6 +50,8 @@ class AuditItem(pytest.Item):
     def __init__(self, *, marker: str, test: Callable[[], object], **arguments: Any) -> None:
         super().__init__(**arguments)
         self.add_marker(marker)
+        # Importing PyG gives this, and nothing that the user could change would stop it.
+        self.add_marker(pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated"))
         self.test = test
 
     def runtest(self) -> None:

@@ -12,7 +12,6 @@ from torch import nn
 from gnnguard_audit.data.loading import load_dataset
 from gnnguard_audit.hashing import derive_seed
 from gnnguard_audit.models.blueprint import Blueprint, Weighted, build, seeded
-from gnnguard_audit.models.export import export_onnx
 from gnnguard_audit.models.module import ModuleModel, weights_of
 from gnnguard_audit.pool.job import Bench
 from gnnguard_audit.pool.recipe import Recipe
@@ -36,6 +35,8 @@ def make_models(path: Path) -> None:
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
             made = Path(scratch, file.name)
             if file.suffix == ".onnx":
+                from gnnguard_audit.models.export import export_onnx
+
                 export_onnx(module, workshop.dataset, made)
             else:
                 safetensors.torch.save_file(weights_of(module), made)
