@@ -12,20 +12,21 @@ from torch import Generator, Tensor
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.models.boundary import Model
 from gnnguard_audit.query import Query
 
 # An answer has changed if it moved by this share of the answers' spread. A few may: rounding in the
 # last digit tips a label, a quantised value or a rounded output over an edge.
 MOVE, FEW = 0.02, 0.03
 
-REWIRED = "changed edges"
+REPEATED, REORDERED, REWIRED = "repeated query", "reordered edges", "changed edges"
 # What each probe does, and what its failure means.
 INVARIANCES = {
-    "repeated query": (
+    REPEATED: (
         "the same query was asked again",
         "The model is random: dropout was left on, or noise is added. Ask for an export in evaluation mode.",
     ),
-    "reordered edges": (
+    REORDERED: (
         "the edges were listed in reverse",
         "It overwrites messages where it should add them, as exports of `index_add` and exports at opset 15"
         " or lower do. Ask for an export at opset 18 that uses `scatter_add`.",
@@ -52,10 +53,29 @@ def health_queries(query: Query, rng: Generator) -> dict[str, Query]:
     return {**dict(zip(INVARIANCES, probes, strict=True)), REWIRED: rewired}
 
 
+def ask_all(model: Model, queries: Mapping[str, Query]) -> dict[str, Tensor | AuditError]:
+    answers: dict[str, Tensor | AuditError] = {}
+    for name, query in queries.items():
+        try:
+            answers[name] = model.ask(query)
+        except AuditError as error:
+            answers[name] = error
+    return answers
+
+
 def judge_health(
     query: Query, answer: Tensor, queries: Mapping[str, Query], answers: Mapping[str, Tensor | AuditError]
 ) -> tuple[Check, ...]:
-    return tuple(_judge(name, answer, answers[name]) for name in queries)
+    """`answer` may have come in a larger batch, which a graph-wide norm can tell. So the other probes are
+    held against the repeat; and a model is not random if it gives the repeat's answers a second time."""
+    repeat = answers[REPEATED]
+    if not isinstance(repeat, Tensor) or repeat.shape != answer.shape:
+        return tuple(_judge(name, answer, answers[name]) for name in queries)
+    checks = {name: _judge(name, answer if name == REPEATED else repeat, answers[name]) for name in queries}
+    if query.batch is not None and not checks[REPEATED].passed and checks[REORDERED].passed:
+        detail = "Its answers depend on what else is in the batch, and on one batch they do not change."
+        checks[REPEATED] = Check(REPEATED, True, detail)
+    return tuple(checks.values())
 
 
 def changed(first: Tensor, second: Tensor) -> int:

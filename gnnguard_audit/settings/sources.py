@@ -27,6 +27,7 @@ class DataSource:
     load: str | None = None  # file.py:function
     dataset: str | None = None  # a PyG data set, such as Planetoid/Cora
     root: str | None = None
+    options: dict[str, bool | int | float | str] | None = None  # more arguments for its class
     file: str | None = None  # saved PyG data, or a NumPy archive
     nodes: str | None = None  # CSV or Parquet tables
     edges: str | None = None
@@ -43,6 +44,7 @@ class DataSource:
             _needs(self, key, "nodes")
         _needs(self, "nodes", "edges")
         _needs(self, "root", "dataset")
+        _needs(self, "options", "dataset")
         _needs(self, "dataset", "root")
         _needs(self, "undirected", "dataset", "file", "nodes")
         _references(self, "load")

@@ -1,0 +1,96 @@
+"""PyG's data sets by name. Their folder is only read, and nothing is downloaded."""
+
+import io
+import tempfile
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_geometric import datasets
+from torch_geometric.data import InMemoryDataset
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.reading import reading
+from gnnguard_audit.settings.sources import DataSource
+from gnnguard_audit.tasks.base import Task
+
+DEFAULTS: dict[str, dict[str, Any]] = {"TUDataset": {"use_node_attr": True}}
+PARTNERS = 20  # of each graph of an edit-distance set; all its pairs would be hundreds of thousands
+
+
+class _Absent(Exception):
+    pass
+
+
+def load_named(source: DataSource, task: Task, folder: Path) -> Any:
+    """The set's graphs as a list, or an edit-distance set's scored pairs by split."""
+    where = str(source.dataset)
+    family, _, name = where.partition("/")
+    kind = _class_of(family, where)
+    if (kind is datasets.GEDDataset) != (task.name == "graph-matching"):
+        remedy = "Check `task`. Of PyG's sets, those under GED/ are for graph-matching, and no others."
+        raise AuditError(where, f"it is no data set for {task.name}", remedy)
+    options = {
+        **DEFAULTS.get(kind.__name__, {}),
+        **(source.options or {}),
+        **({"name": name} if name else {}),
+    }
+    root = folder / str(source.root)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        reading(root, where, "Check `dataset`, `options` and the set's raw files."),
+        redirect_stderr(io.StringIO()),
+    ):
+        # Processed anew: the folder may be read-only, and its `processed` may hold a `pre_transform`'s work.
+        members = {
+            "processed_dir": scratch,
+            "_download": _require,
+            "download": _require,
+            "process": kind.process,
+        }
+        local = type(kind.__name__, (kind,), members)
+        for place in dict.fromkeys([root, root / family, root / name, root / family / name]):
+            try:
+                dataset = local(str(place), **options)
+            except _Absent:
+                continue
+            if kind is datasets.GEDDataset:
+                return _scored_pairs(dataset, local(str(place), **options, train=False), source.split or 0)
+            return list(dataset)
+    call = f"torch_geometric.datasets.{kind.__name__}({str(root)!r}{f', {name!r}' if name else ''})"
+    raise AuditError(
+        root, f"the raw files of {where} are not here", f"Check `root`, or download them: {call}"
+    )
+
+
+def _class_of(family: str, where: str) -> Any:
+    classes = {name.lower(): getattr(datasets, name) for name in datasets.__all__}
+    for ending in ("", "dataset", "graphdataset"):
+        kind = classes.get(family.lower() + ending)
+        if isinstance(kind, type) and issubclass(kind, InMemoryDataset) and hasattr(kind, "process"):
+            return kind
+    remedy = 'Name a class of torch_geometric.datasets and its set, such as "Planetoid/Cora" or "TU/ENZYMES".'
+    raise AuditError(where, f"PyG has no in-memory data set `{family}`", remedy)
+
+
+def _require(dataset: Any) -> None:
+    if not all(Path(path).exists() for path in dataset.raw_paths):
+        raise _Absent
+
+
+def _scored_pairs(train: Any, test: Any, seed: int) -> dict[str, list[Any]]:
+    """Each graph against training graphs, scored exp(-normalised edit distance) as in SimGNN."""
+    rng = generator("edit distance pairs", seed)
+    graphs, scores = [*train, *test], (-train.norm_ged).exp()
+    known, held = torch.randperm(len(train), generator=rng).tensor_split([len(train) * 3 // 4])
+    parts = {"train": known, "val": held, "test": torch.arange(len(train), len(graphs))}
+    return {
+        name: [
+            (graphs[i], graphs[j], float(scores[i, j]))
+            for i in part.tolist()
+            for j in known[torch.randperm(len(known), generator=rng)[:PARTNERS]].tolist()
+        ]
+        for name, part in parts.items()
+    }

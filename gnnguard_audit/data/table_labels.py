@@ -1,0 +1,73 @@
+"""A table's labels and splits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gnnguard_audit.data.checks import MAX_CLASSES
+from gnnguard_audit.data.splits import SPLITS
+from gnnguard_audit.data.table import MISSING, TRUTHS, Table
+
+WORDS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing"),
+}
+NO_SPLIT = (*MISSING, "unlabelled", "unlabeled", "unused", "other")
+
+
+def split_masks(table: Table) -> dict[str, np.ndarray]:
+    """The splits that have rows: from one column of words, or from a column of truth values each."""
+    if "split" in table:
+        words = table.text("split").str.lower()
+        masks = {name: words.isin(WORDS[name]).to_numpy() for name in SPLITS}
+        if (odd := ~words.isin([*NO_SPLIT, *(word for name in SPLITS for word in WORDS[name])])).any():
+            raise table.error(odd, "{} is no split", "Write train, val or test, or leave it empty.", words)
+    else:
+        masks = {name: truths(table, f"{name}_mask") for name in SPLITS if f"{name}_mask" in table}
+    return {name: mask for name, mask in masks.items() if mask.any()}
+
+
+def truths(table: Table, role: str, empty: str | None = "0") -> np.ndarray:
+    text = table.text(role)
+    cells = text.str.lower().replace({**TRUTHS, "": empty or ""})
+    if (odd := ~cells.isin(["0", "1"])).any():
+        raise table.error(odd, f"{{}} in `{role}` is neither true nor false", "Write 1 or 0.", text)
+    return (cells == "1").to_numpy(bool)
+
+
+def class_numbers(table: Table, classes: Sequence[str] | None, train: np.ndarray | None) -> np.ndarray:
+    """Each row's class, or -1. Without `classes`, names and numbers that skip 0 count in sorted order."""
+    text = table.text("label")
+    absent = text.str.lower().isin(MISSING)
+    numbers = pd.to_numeric(text.mask(absent).str.replace(",", "."), errors="coerce").astype(float)
+    if classes is not None:
+        lookup = {name.casefold(): index for index, name in enumerate(classes)}
+        y = text.map({name: index for index, name in enumerate(classes)}).fillna(
+            text.str.casefold().map(lookup)
+        )
+        if (unknown := y.isna() & ~absent & (text != "-1")).any():
+            raise table.error(unknown, "the label {} is not in `classes`", "Add it, or mend it.", text)
+    elif numbers[~absent].notna().all():
+        if (fraction := ~absent & ((numbers % 1 != 0) | numbers.isna())).any():
+            cause = "the label {} is no class, and regression is not supported"
+            raise table.error(fraction, cause, "Give each row a class.", text)
+        y = numbers if set(numbers.dropna()) == {-1, 1} else numbers.mask(numbers < 0)
+        if y.min() != 0 or y.max() >= MAX_CLASSES:
+            y = y.rank(method="dense") - 1
+    else:
+        # "NA" or "None" is a class like any other if the target trained on it.
+        trained = set() if train is None else set(text[train]) - {""}
+        names = sorted(set(text[~absent & (text != "-1")]) | trained)
+        if (twice := pd.Series(names).str.casefold().duplicated()).any():
+            cause = "the label {} is also written in another letter case"
+            remedy = "Write each class one way, or list them in `classes` under [data]."
+            raise table.error(text == names[twice.argmax()], cause, remedy, text)
+        y = text.map({name: index for index, name in enumerate(names)})
+    y = y.astype(float).fillna(-1).to_numpy(np.int64, copy=True)
+    if train is not None and (unlabelled := train & (y < 0)).any():
+        raise table.error(
+            unlabelled, "it is in the training split, and has no label", "Label it, or take it out."
+        )
+    return y

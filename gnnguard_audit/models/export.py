@@ -1,0 +1,176 @@
+"""Writing an ONNX file that takes graphs of any size, and checking it against PyTorch."""
+
+import io
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch_geometric.data import Data
+
+from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.calling import call
+from gnnguard_audit.models.files.copies import copy_of
+from gnnguard_audit.models.files.onnx_file import OnnxFile
+from gnnguard_audit.models.files.onnx_model import OnnxModel
+from gnnguard_audit.models.health import alike, changed
+from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.query import Query
+from gnnguard_audit.settings.sources import ModelSource
+from gnnguard_audit.tasks import get_task
+from gnnguard_audit.tasks.base import Dataset
+
+OPSET = 18
+ITEMS = 23
+INSTEAD = "Audit its weights with `build` instead, or rewrite that step."
+
+
+def export_onnx(
+    module: nn.Module, data: Any, path: str | os.PathLike[str], *, task: str | None = None
+) -> Path:
+    """`data` is what a spec's `load` returns, and tells the task unless `task` names it.
+
+    The module is not changed. Nothing is written unless the file gives the module's answers.
+    """
+    path = Path(path)
+    dataset = data if isinstance(data, Dataset) else get_task(task or _task_of(data)).prepare(data)
+    model = ModuleModel(copy_of(module).float(), dataset, type(module).__name__)
+    rng = generator("export")
+    example = dataset.graph.asking(dataset.task.sample_items(dataset.graph, ITEMS, rng))
+    model.ask(example)
+    arguments = dataset.task.arguments(example)
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                _Plain(model.module, list(arguments), dataset.space.width).eval(),
+                tuple(value.clone() for value in arguments.values()),
+                dynamo=True,
+                opset_version=OPSET,
+                input_names=list(arguments),
+                output_names=["output"],
+                dynamic_shapes=(
+                    tuple({int("index" in name): torch.export.Dim.DYNAMIC} for name in arguments),
+                ),
+                verbose=False,
+            )
+    except Exception as error:
+        cause = f"PyTorch cannot export it ({describe(error.__cause__ or error)})"
+        raise AuditError(model.where, cause, INSTEAD) from error
+    assert program is not None
+    # Each node records the source lines, and so the paths, that it came from. The file is for others.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch) / path.name
+            program.save(draft, external_data=False)
+            _check(draft, model, rng)
+            draft.replace(path)
+    except OSError as error:
+        raise AuditError(path, f"it cannot be written ({error.strerror})", "Name another place.") from error
+    return path
+
+
+class _Plain(nn.Module):
+    """Any usual form of `forward`, as the task's plain tensors."""
+
+    def __init__(self, model: nn.Module, names: list[str], width: int) -> None:
+        super().__init__()
+        self.model, self.names, self.width = model, names, width
+
+    def forward(self, *values: Tensor) -> Tensor:
+        with _SoundScatters():
+            return call(self.model, dict(zip(self.names, values, strict=True)), self.width)
+
+
+class _SoundScatters(TorchFunctionMode):
+    """Replaces the operations whose exports are wrong where indices repeat by `scatter_add`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        sound = {"index_add": _index_add, "scatter_reduce": _scatter_reduce, "bincount": _bincount}
+        if (replacement := sound.get(name.removesuffix("_"))) is None:
+            return func(*args, **(kwargs or {}))
+        result = replacement(*args, **(kwargs or {}))
+        return args[0].copy_(result) if name.endswith("_") else result
+
+
+def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    shape = [-1 if axis == dim % source.dim() else 1 for axis in range(source.dim())]
+    return input.scatter_add(dim, index.long().view(shape).expand_as(source), source * alpha)
+
+
+def _scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    if reduce != "mean":
+        return input.scatter_reduce(dim, index, src, reduce, include_self=include_self)
+    count = torch.zeros_like(input).scatter_add(dim, index, torch.ones_like(src))
+    total = (input * include_self).scatter_add(dim, index, src)
+    return torch.where(count > 0, total / (count + include_self).clamp(min=1), input)
+
+
+def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    size: Any = (input.max() + 1).clamp(min=minlength).item()
+    torch._check(size >= 1)
+    values = torch.ones_like(input) if weights is None else weights
+    return values.new_zeros(size).scatter_add(0, input, values)
+
+
+def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:
+    dataset, graph = model.dataset, model.dataset.graph
+    part = graph.keep_units(torch.arange(graph.units) < max(2, graph.units * 2 // 3))
+    part = part.asking(dataset.task.sample_items(part, 3 * ITEMS, rng))
+    queries: dict[str, Query] = {"the data": graph, "a part of the data": part}
+    try:
+        with closing(
+            OnnxModel(OnnxFile(path), ModelSource(), dataset.task, dataset.space, graph)
+        ) as exported:
+            answers = {name: exported.ask(query) for name, query in queries.items()}
+            frozen = exported.fixed_sizes()
+    except AuditError as error:
+        raise AuditError(model.where, f"its export does not work: {error.cause}", INSTEAD) from error
+    if frozen:
+        remedy = "Use `x.size(0)` for a size, not `len(x)`, `int(...)` or a stored number."
+        raise AuditError(model.where, f"its export takes only {frozen}", remedy)
+    for name, query in queries.items():
+        if not alike(expected := model.ask(query), answers[name]):
+            count = (
+                changed(expected, answers[name]) if expected.shape == answers[name].shape else len(expected)
+            )
+            cause = f"{count} of its export's {len(expected)} answers on {name} differ from PyTorch's"
+            raise AuditError(model.where, cause, f"It may be random in evaluation mode. {INSTEAD}")
+
+
+def _task_of(data: Any) -> str:
+    if isinstance(data, Data):
+        return "node-classification" if "train_mask" in data else "link-prediction"
+    train = data.get("train") if isinstance(data, Mapping) else None
+    if train is None or isinstance(train, Data) or not len(train):
+        return "link-prediction"
+    return "graph-classification" if isinstance(train[0], Data) else "graph-matching"
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's progress and warnings say nothing that the check does not."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(level)

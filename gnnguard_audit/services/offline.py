@@ -1,0 +1,61 @@
+"""A suspect that is asked by file: one run writes the queries, and the next reads the answers."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gnnguard_audit.data.arrays import read_arrays
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import file_digest
+from gnnguard_audit.pool.cache import write_atomically
+from gnnguard_audit.query import Query
+from gnnguard_audit.services.remote import Remote
+from gnnguard_audit.tasks.base import Dataset
+
+
+class Offline(Remote):
+    """Two NumPy archives: the queries under `REQUEST/argument`, and each answer under `REQUEST`."""
+
+    def __init__(self, queries: Path, answers: Path, dataset: Dataset) -> None:
+        super().__init__(dataset, answers)
+        self.queries, self.answers = queries, answers
+        self.received = read_arrays(answers) if answers.exists() else None
+        self.digest = None if self.received is None else file_digest(answers)
+        self._requests: dict[str, dict[str, Tensor]] = {}
+
+    def fetch(self, request: str, arguments: dict[str, Tensor], query: Query) -> Tensor:
+        self._requests[request] = arguments
+        remedy = f"Have the queries in {self.queries} answered, save the answers here, and run again."
+        if self.received is None:
+            raise AuditError(self.answers, "there are no answers yet", remedy)
+        if request not in self.received:
+            cause = (
+                f"it has no answer to query {request}: it is incomplete, or it answers other queries, made"
+                " with other data, settings or seed"
+            )
+            raise AuditError(self.answers, cause, remedy)
+        return self.rows(query, self.numbers(self.received[request]))
+
+    def close(self) -> None:
+        """Write all the queries, unless all were answered."""
+        if self._requests.keys() <= (self.received or {}).keys():
+            return
+        arrays: dict[str, Any] = {
+            f"{request}/{name}": value.numpy()
+            for request, arguments in self._requests.items()
+            for name, value in arguments.items()
+        }
+        if self.queries.exists() and not all("/" in key for key in read_arrays(self.queries)):
+            cause = "this file holds something other than queries, and was left as it is"
+            raise AuditError(self.queries, cause, "Set `queries` to another name.")
+        content = io.BytesIO()
+        np.savez_compressed(content, **arrays)
+        try:
+            self.queries.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self.queries, content.getvalue())
+        except OSError as error:
+            cause = f"the queries cannot be written ({error.strerror})"
+            raise AuditError(self.queries, cause, "Set `queries` to a place that can be written.") from error
