@@ -1,9 +1,13 @@
 """The fingerprint: a few small graphs, and the items whose answers are read (section 3.3 of the paper)."""
 
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Literal
 
+import numpy as np
 import torch
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
 from torch import Generator, Tensor
 
 from gnnguard_audit.data.domains import Domain
@@ -11,15 +15,23 @@ from gnnguard_audit.ownership.projection import project_attributes
 from gnnguard_audit.query import Query
 from gnnguard_audit.tasks.base import Dataset
 
+PATCH = 8
+
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    nodes: int = 32  # in each graph
-    graphs: int = 64  # where the task's units are graphs; otherwise there is one
-    pairs: int = 64  # where its items are pairs
-    degree: float = 2.0
-    # uniform: anywhere in each attribute's range. marginal: as often as each value occurs in the data.
-    attributes: Literal["uniform", "marginal"] = "marginal"
+    """How a fingerprint starts.
+
+    `uniform` is the paper's: random edges, and attributes anywhere in their ranges. `marginal` draws each
+    attribute as often as its values occur in the data. `data` starts from patches of the data itself.
+    """
+
+    start: Literal["uniform", "marginal", "data"] = "data"
+    nodes: int = 64  # of the one graph, where the task's units are nodes
+    graphs: int = 64  # where they are graphs
+    graph_nodes: int | None = None  # default: the data's median, up to 32
+    pairs: int = 512  # where items are pairs
+    degree: float = 2.0  # of random graphs
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,25 +61,53 @@ def is_undirected(query: Query) -> bool:
     return torch.equal((source * query.nodes + target).unique(), (target * query.nodes + source).unique())
 
 
-def random_fingerprint(dataset: Dataset, domain: Domain, shape: Shape, rng: Generator) -> Fingerprint:
-    graphs = 1 if dataset.graph.batch is None else shape.graphs
-    units, nodes = shape.nodes if dataset.graph.batch is None else graphs, graphs * shape.nodes
-    links = torch.rand(graphs, shape.nodes, shape.nodes, generator=rng) < shape.degree / (shape.nodes - 1)
-    upper = links.triu(1)
-    adjacency = upper | (upper.mT if is_undirected(dataset.graph) else links.tril(-1))
-    if shape.attributes == "uniform":
-        x = domain.uniform(nodes, rng)
+def first_fingerprint(dataset: Dataset, domain: Domain, shape: Shape, rng: Generator) -> Fingerprint:
+    data = dataset.graph
+    if data.batch is None:
+        graphs, nodes = 1, max(2, min(shape.nodes, data.nodes))
     else:
-        # Each attribute comes from another node, so that no record of the data is in the fingerprint.
-        donors = torch.randint(dataset.graph.nodes, (nodes, dataset.features), generator=rng)
-        for start, stop in domain.groups:
-            donors[:, start:stop] = donors[:, start : start + 1].clone()
-        x = dataset.graph.x.gather(0, donors).float()
+        graphs, nodes = shape.graphs, shape.graph_nodes or int(data.batch.bincount().median().clamp(2, 32))
+    if shape.start == "data":
+        x, links = _patches(data, graphs, nodes, rng)
+    else:
+        links = torch.rand(graphs, nodes, nodes, generator=rng) < shape.degree / (nodes - 1)
+        links = links.triu(1) | (links.triu(1).mT if is_undirected(data) else links.tril(-1))
+        count = graphs * nodes
+        x = domain.uniform(count, rng) if shape.start == "uniform" else _marginal(data, domain, count, rng)
+    units = nodes if data.batch is None else graphs
     if dataset.task.arity == 1:
         items = torch.arange(units)[:, None]
     else:
-        # Each unit is paired with its next one, then its next but one, and so on.
+        # Each unit is paired with its next one, then with its next but one, and so on.
         index = torch.arange(shape.pairs)
         first = torch.cat([torch.arange(0, units, 2), torch.arange(1, units, 2)])[index % units]
         items = torch.stack([first, (first + 1 + index // units % (units - 1)) % units], 1)
-    return Fingerprint(project_attributes(x, domain), adjacency.float(), items)
+    return Fingerprint(project_attributes(x, domain), links.float(), items)
+
+
+def _marginal(data: Query, domain: Domain, count: int, rng: Generator) -> Tensor:
+    """Each attribute comes from another node, so that no record of the data is among these."""
+    donors = torch.randint(data.nodes, (count, data.x.shape[1]), generator=rng)
+    for start, stop in domain.groups:
+        donors[:, start:stop] = donors[:, start : start + 1].clone()
+    return data.x.gather(0, donors).float()
+
+
+def _patches(data: Query, graphs: int, nodes: int, rng: Generator) -> tuple[Tensor, Tensor]:
+    """Neighbourhoods of random nodes, with the edges among them."""
+    source, target = data.edge_index.numpy()
+    edges = sparse.csr_array((np.ones(len(source)), (source, target)), shape=(data.nodes, data.nodes))
+    both_ways, patch = edges + edges.T, PATCH if data.batch is None else nodes
+    roots = torch.randperm(data.nodes, generator=rng)
+    if data.batch is not None:  # those in graphs that are large enough come first
+        roots = roots[(data.batch.bincount() < nodes)[data.batch[roots]].int().argsort(stable=True)]
+    chosen: list[list[int]] = []
+    stream = cycle(roots.tolist())
+    for _ in range(graphs):
+        members: dict[int, None] = {}
+        while len(members) < nodes:
+            reached = breadth_first_order(both_ways, next(stream), return_predecessors=False)
+            members |= dict.fromkeys(sorted(reached[:patch].tolist()))
+        chosen.append(list(members)[:nodes])
+    links = torch.from_numpy(np.stack([edges[group][:, group].toarray() > 0 for group in chosen]))
+    return data.x[torch.tensor(chosen).flatten()].float(), links.triu(1) | links.tril(-1)

@@ -14,7 +14,7 @@ from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership.ensemble import Ensemble
 from gnnguard_audit.ownership.fingerprint import Fingerprint
 from gnnguard_audit.ownership.joint import Schedule, learn
-from gnnguard_audit.ownership.reading import as_output, competent
+from gnnguard_audit.ownership.reading import LEAST_SKILL, THEFT_SKILL, as_output, competent
 from gnnguard_audit.ownership.record import FINGERPRINT
 from gnnguard_audit.ownership.univerifier import Separation, Univerifier
 from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
@@ -40,9 +40,10 @@ def _ensemble(jobs: Sequence[ModelJob], bench: Bench) -> Ensemble:
     return Ensemble([Weighted(job.blueprint, bench.result(job)) for job in jobs], bench.dataset, bench.device)
 
 
-def _competent(jobs: Sequence[ModelJob], bench: Bench) -> list[bool]:
-    """Whether each model does the task about as well as the others. A student that learned nothing holds
-    nothing of its teacher, and would flatter or spoil any figure that it was counted in."""
+def _competent(jobs: Sequence[ModelJob], pirates: int, bench: Bench) -> Tensor:
+    """Whether each model, the pirates first, does the task about as well as the others. A student that
+    learned nothing holds nothing of its teacher, and would flatter or spoil any figure that it was counted
+    in."""
     dataset = bench.dataset
     labels = dataset.task.scorable(
         dataset.labelled[torch.arange(0, len(dataset.labelled), 1 + len(dataset.labelled) // 1000)],
@@ -51,7 +52,12 @@ def _competent(jobs: Sequence[ModelJob], bench: Bench) -> list[bool]:
     query = dataset.graph.asking(labels.items)
     with torch.no_grad():
         answers = torch.stack([bench.model(job).logits(query).cpu() for job in jobs])
-    return competent(answers, labels.y, dataset.space).tolist()
+    strict, lenient = (
+        competent(answers, labels.y, dataset.space, skill) for skill in (THEFT_SKILL, LEAST_SKILL)
+    )
+    passed = [strict[:pirates], lenient[pirates:]]
+    # On data that no model can learn there is no telling, and all are kept.
+    return torch.cat([side if side.any() else ~side for side in passed])
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Learn(Job):
 
     def run(self, bench: Bench) -> Result:
         jobs = [*self.pirates, *self.independents]
-        kept = [index for index, ok in enumerate(_competent(jobs, bench)) if ok]
+        kept = _competent(jobs, len(self.pirates), bench).nonzero()[:, 0].tolist()
         pirate = torch.tensor(kept, device=bench.device) < len(self.pirates)
         answer = _ensemble([jobs[index] for index in kept], bench)
         fingerprint, verifier = learn(answer, pirate, bench.dataset, self.schedule, self.seed)
@@ -105,7 +111,7 @@ class Measure(Job):
                 "held_out": answers[: len(jobs)],
                 "pirate": torch.arange(len(jobs)) < len(self.pirates),
                 "in_paper": torch.tensor([model.in_paper for model in held_out]),
-                "competent": torch.tensor(_competent(jobs, bench)),
+                "competent": _competent(jobs, len(self.pirates), bench),
             }
         )
 

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from gnnguard_audit.data.domains import Domain
 from gnnguard_audit.hashing import derive_seed, generator
 from gnnguard_audit.models.blueprint import seeded
-from gnnguard_audit.ownership.fingerprint import Fingerprint, Shape, is_undirected, random_fingerprint
+from gnnguard_audit.ownership.fingerprint import Fingerprint, Shape, first_fingerprint, is_undirected
 from gnnguard_audit.ownership.projection import flip_edges, project_attributes, step_attributes
 from gnnguard_audit.ownership.univerifier import Univerifier
 from gnnguard_audit.tasks.base import Dataset
@@ -23,15 +23,14 @@ DOMAIN_ROWS = 200_000
 class Schedule:
     shape: Shape = field(default_factory=Shape)
     update: Literal["both", "edges", "attributes"] = "both"
-    steps: int = 100
+    steps: int = 60
     verifier_steps: int = 2  # before each step of the fingerprint
     final_steps: int = 200  # of the Univerifier alone, on the finished fingerprint
     lr: float = 1e-3
     flips: int = 1  # the paper's K, for each graph
-    stride: float = 0.05  # a typical attribute's step, as a share of its spread in the data
-    noise: float = (
-        1.0  # on the Univerifier's inputs: a fingerprint must separate the models by more than this
-    )
+    stride: float = 0.01  # a typical attribute's step, as a share of its spread in the data
+    # On the Univerifier's inputs: a fingerprint must separate the models by more than this.
+    noise: float = 2.0
 
 
 class Trainer:
@@ -67,7 +66,7 @@ def learn(
     """`answer` gives the training models' logits, and `pirate` says which of them are the target's."""
     device, rng = pirate.device, generator("fingerprint", seed)
     domain = Domain.of(dataset.graph.x)
-    fingerprint = random_fingerprint(dataset, domain, schedule.shape, rng).to(device)
+    fingerprint = first_fingerprint(dataset, domain, schedule.shape, rng).to(device)
     domain = domain.to(device)
     with seeded(derive_seed("univerifier", seed)):
         verifier = verifier_of(len(fingerprint.items) * dataset.space.width).to(device)

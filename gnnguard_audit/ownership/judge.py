@@ -15,6 +15,7 @@ from gnnguard_audit.ownership import lineup, typical
 from gnnguard_audit.ownership.guard import Guard
 from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, MAIN, NORMS, TASK, TRAINED
 from gnnguard_audit.ownership.reading import (
+    THEFT_SKILL,
     Competence,
     as_output,
     competence,
@@ -168,7 +169,7 @@ class Judge:
         if output == "embeddings" and not all(HIDDEN in self.groups(name) for name in ("target", "trials")):
             return None, ()
         trials = self.groups("trials")
-        counted = competent(trials[TASK], self.groups("labels")[TASK], self.space).tolist()
+        counted = competent(trials[TASK], self.groups("labels")[TASK], self.space, THEFT_SKILL).tolist()
         kinds = [kind for kind, ok in zip(self.terms.trial_kinds, counted, strict=True) if ok]
         outcomes = [
             hit for hit, ok in zip(self.caught(trials, probes, output).tolist(), counted, strict=True) if ok

@@ -34,7 +34,12 @@ class Preset:
 PRESETS = {
     "default": Preset(64, 112, Schedule(), wide=True),
     # Sections 3.3, 4.1.2 and 4.1.5.
-    "paper": Preset(200, 200, Schedule(shape=Shape(attributes="uniform"), steps=1000, noise=0.0), wide=False),
+    "paper": Preset(
+        200,
+        200,
+        Schedule(shape=Shape(start="uniform", nodes=32, graph_nodes=32, pairs=32), steps=1000, noise=0.0),
+        wide=False,
+    ),
 }
 
 

@@ -16,6 +16,8 @@ from gnnguard_audit.tasks.spaces import Space
 
 # To do the task is to cover this share of the way from chance to the members' score, and significantly.
 LEAST_SKILL, LEAST_AGREEMENT = 0.2, 0.2
+# A theft that keeps less than this share has failed: it is a poor model, and no longer the target's.
+THEFT_SKILL = 0.7
 
 
 def in_class_order(answers: Tensors, consensus: Tensors) -> Tensors:
@@ -52,7 +54,9 @@ class Competence:
     needed: float
 
 
-def competence(logits: Tensor, consensus: Tensor, labels: Tensor | None, space: Space) -> Competence:
+def competence(
+    logits: Tensor, consensus: Tensor, labels: Tensor | None, space: Space, skill: float = LEAST_SKILL
+) -> Competence:
     """By the labels where the members themselves clearly beat chance on them. Where they do not, as with a
     rare class, or where no labelled item was sent, by agreement with the members."""
     error = 1 / math.sqrt(len(logits))
@@ -60,7 +64,7 @@ def competence(logits: Tensor, consensus: Tensor, labels: Tensor | None, space: 
         chance = space.chance(labels)
         lead = space.score(consensus, labels) - chance
         if lead > 3 * error:
-            score, needed = space.score(logits, labels), chance + max(LEAST_SKILL * lead, error)
+            score, needed = space.score(logits, labels), chance + max(skill * lead, error)
             return Competence(score > needed, True, score, needed)
     own, usual = (space.soft(answers).double() for answers in (logits, consensus))
     own, usual = own - own.mean(0), usual - usual.mean(0)
@@ -69,12 +73,12 @@ def competence(logits: Tensor, consensus: Tensor, labels: Tensor | None, space: 
     return Competence(agreement > needed, False, agreement, needed)
 
 
-def competent(answers: Tensor, labels: Tensor | None, space: Space) -> Tensor:
+def competent(answers: Tensor, labels: Tensor | None, space: Space, skill: float) -> Tensor:
     """`competence` of each of [models, items, width], against their median."""
     consensus = answers.nanmedian(0).values
     finite = answers.isfinite().all(2).all(1)
     return finite & torch.tensor(
-        [competence(a.nan_to_num(), consensus, labels, space).passed for a in answers]
+        [competence(a.nan_to_num(), consensus, labels, space, skill).passed for a in answers]
     )
 
 

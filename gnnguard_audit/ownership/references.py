@@ -12,7 +12,7 @@ from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest, generator
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership.budget import allocate
-from gnnguard_audit.ownership.fingerprint import Fingerprint, random_fingerprint
+from gnnguard_audit.ownership.fingerprint import Fingerprint, first_fingerprint
 from gnnguard_audit.ownership.guard import Recite, part
 from gnnguard_audit.ownership.guard_file import load_guard, save_guard
 from gnnguard_audit.ownership.lineup import stages
@@ -165,7 +165,7 @@ class References:
         dataset = self.case.dataset
         domain = Domain.of(dataset.graph.x[:64])
         return self._answerable(
-            random_fingerprint(dataset, domain, self.plan.schedule.shape, generator()).query(dataset)
+            first_fingerprint(dataset, domain, self.plan.schedule.shape, generator()).query(dataset)
         )
 
     def _answerable(self, query: Query) -> bool:

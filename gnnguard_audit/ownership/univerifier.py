@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 HIDDEN = (128, 64, 32)
+CLIP = 1.5  # in standard deviations
 
 
 class Univerifier(nn.Module):
@@ -26,21 +27,24 @@ class Univerifier(nn.Module):
     def features(self, logits: Tensor, refit: bool = False) -> Tensor:
         """The concatenated answers. Each model's are put on one scale, so that a temperature is no disguise,
         and each answer is then standardised over the training models: with `refit`, over these."""
-        answers = logits.flatten(1)
-        answers = answers - answers.mean(1, keepdim=True)
-        answers = answers * answers.square().mean(1, keepdim=True).clamp(min=1e-12).rsqrt()
-        if not refit:
-            return (answers - self.centre) / self.spread
-        centre, variance = answers.mean(0), answers.var(0)
-        spread = (variance + 0.1 * variance.mean() + 1e-8).sqrt()
-        self.centre, self.spread = centre.detach(), spread.detach()
-        return (answers - centre) / spread
+        answers = _unit_scale(logits.flatten(1) - logits.mean((1, 2))[:, None])
+        centre, spread = self.centre, self.spread
+        if refit:
+            centre, variance = answers.mean(0), answers.var(0)
+            spread = (variance + 0.1 * variance.mean() + 1e-8).sqrt()
+            self.centre, self.spread = centre.detach(), spread.detach()
+        # A model unlike any seen would otherwise get an extreme score, of either sign.
+        return _unit_scale(((answers - centre) / (CLIP * spread)).tanh())
 
     def odds(self, features: Tensor) -> Tensor:
         return self.layers(features).diff()[..., 0]
 
     def forward(self, logits: Tensor) -> Tensor:
         return self.odds(self.features(logits))
+
+
+def _unit_scale(rows: Tensor) -> Tensor:
+    return rows * rows.square().mean(1, keepdim=True).clamp(min=1e-12).rsqrt()
 
 
 @dataclass(frozen=True)

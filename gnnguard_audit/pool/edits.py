@@ -27,8 +27,11 @@ class Resplit:
     seed: int
 
     def __call__(self, dataset: Dataset) -> Dataset:
-        order = torch.randperm(len(dataset.labelled), generator=generator("resplit", self.seed))
-        return replace(dataset, train=dataset.labelled[order[: len(dataset.train)]])
+        labels = dataset.labelled
+        if dataset.task.draw(dataset.train, dataset.graph):  # training draws the other labels itself
+            labels = labels[labels.y == dataset.train.y[0]]
+        order = torch.randperm(len(labels), generator=generator("resplit", self.seed))
+        return replace(dataset, train=labels[order[: len(dataset.train)]])
 
 
 @dataclass(frozen=True)

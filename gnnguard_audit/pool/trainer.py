@@ -38,16 +38,22 @@ class _Lessons:
 
     def __init__(self, lessons: Sequence[Lesson], device: torch.device) -> None:
         self.device = device
-        self.draws = [(lesson.draw, generator("draw", lesson.seed)) for lesson in lessons if lesson.draw]
+        self.draws = [(lesson, generator("draw", lesson.seed)) for lesson in lessons]
+        self.fresh = any(lesson.draw for lesson in lessons)
         self.given = self._padded([(e.query.items, e.targets, torch.ones(len(e.targets))) for e in lessons])
         self.axis = int(len(lessons) > 1)
         self.fixed = self._averaging(*self.given)
 
     def epoch(self) -> tuple[Tensor, Tensor, Tensor]:
         """[..., items, ...] items, targets and weights."""
-        if not self.draws:
+        if not self.fresh:
             return self.fixed
-        drawn = self._padded([draw(rng) for draw, rng in self.draws])
+        drawn = self._padded(
+            [
+                e.draw(rng) if e.draw else (e.query.items[:0], e.targets[:0], torch.ones(0))
+                for e, rng in self.draws
+            ]
+        )
         return self._averaging(*(torch.cat(both, self.axis) for both in zip(self.given, drawn, strict=True)))
 
     def _padded(self, rows: Sequence[Sequence[Tensor]]) -> list[Tensor]:
@@ -74,7 +80,7 @@ def train_stack(
     template, depth, alone = networks[0], networks[0].architecture.layers, len(networks) == 1
     batches = _Lessons(lessons, device)
     queries = lessons[0].query if alone else [lesson.query for lesson in lessons]
-    graph = SparseGraph(queries, depth, device, whole=bool(batches.draws))
+    graph = SparseGraph(queries, depth, device, whole=batches.fresh)
     tensors = template.state_dict(keep_vars=True)
     states = [network.state_dict() for network in networks]
     # The sparse product wants the first layer's weights as [features, outputs], so they are trained so.
@@ -98,7 +104,7 @@ def train_stack(
         return template.answer(Run(on, {tensors[n]: upright(n, leaf) for n, leaf in leaves.items()}, noise))
 
     def forward(items: Tensor) -> Tensor:
-        if batches.draws:
+        if batches.fresh:
             graph.items = items
         return run(graph, noise)
 
