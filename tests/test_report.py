@@ -52,6 +52,11 @@ def test_many_suspects_fit_in_a_megabyte_with_the_gravest_first():
     assert json.loads(report.to_json())["expected_false_accusations"] == pytest.approx(3)
 
 
+def test_a_gap_names_the_suspects_that_it_applies_to():
+    report = made_up.report(made_up.finding("a", not_checked=()), made_up.finding("b"))
+    assert "Which of the two came first. (For b.)" in words(ownership_page(report))
+
+
 def test_numbers_that_are_not_finite_are_null(tmp_path):
     lineup = LineUpResult(target_score=math.nan, twin_scores=(1.0, math.inf), rank=3)
     write_report(made_up.report(made_up.finding(lineup=lineup, p_value=math.nan)), tmp_path, tmp_path)

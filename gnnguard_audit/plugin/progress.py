@@ -38,7 +38,7 @@ class TerminalProgress:
             self._due = now + (TERMINAL_PAUSE if self._rewrites else LOG_PAUSE)
 
     def end(self) -> None:
-        if self._shown and self._done == self._jobs:
+        if self._shown and self._done == self._jobs and monotonic() - self._began >= SETTLE:
             self._show(f"{self._title}: done in {duration(monotonic() - self._began)}", keep=True)
         self._shown = False
 

@@ -28,7 +28,8 @@ def summarize(
         for name, outcome, detail in rows:
             terminal.write(f"  {name:{width}}  ")
             terminal.write(f"{outcome:12}", **{_COLOURS.get(outcome, "yellow"): True})
-            terminal.line("  " + textwrap.shorten(detail, room, placeholder=" ..."))
+            lines = textwrap.wrap(detail, room, max_lines=2, placeholder=" ...")
+            terminal.write("  " + f"\n{' ' * (width + 18)}".join(lines) + "\n")
     if index:
         terminal.line(f"Open {index}")
     for error in errors:

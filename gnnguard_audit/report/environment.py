@@ -1,8 +1,10 @@
-"""The templates, and how they write numbers."""
+"""The templates, and how they write numbers and messages."""
 
 import math
+import re
 
 import jinja2
+from markupsafe import Markup, escape
 
 
 def percent(value: float | None, digits: int = 1) -> str:
@@ -14,6 +16,11 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:.{digits}g}" if value is not None and math.isfinite(value) else "n/a"
 
 
+def prose(text: str) -> Markup:
+    """A message, escaped, with its `keys` set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("gnnguard_audit.report"),
     autoescape=True,
@@ -21,4 +28,4 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(percent=percent, number=number)
+TEMPLATES.filters.update(percent=percent, number=number, prose=prose)
