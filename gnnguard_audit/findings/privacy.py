@@ -134,6 +134,7 @@ class Mitigation:
 class PrivacyFinding:
     population: Population | None = None
     checks: tuple[Check, ...] = ()  # one for each test that has run
+    limits: tuple[str, ...] = ()  # the checks on which a limit is set
     conditions: tuple[Check, ...] = ()  # whether the pool can speak for the target
     memorization: Memorization = field(default_factory=Memorization)
     membership: Membership = field(default_factory=Membership)

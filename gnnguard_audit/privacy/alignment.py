@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 from torch_geometric.nn import MessagePassing
 
 from gnnguard_audit.findings.privacy import Alignment
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.fit import Fit
 from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
 from gnnguard_audit.pool.owner import OwnerRun
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.privacy.design import Cohort, Design
 from gnnguard_audit.privacy.kernel import tangent_kernel
+from gnnguard_audit.privacy.watching import snapshots
 from gnnguard_audit.query import Query
 from gnnguard_audit.tasks.base import Labels
 
@@ -103,15 +103,7 @@ class AlignOwner(Align):
 
     def run(self, bench: Bench) -> Result:
         assert isinstance(self.model, OwnerRun)
-        stages = {}
-
-        def watch(module: nn.Module, optimizer: torch.optim.Optimizer, step: int) -> None:
-            if step in STEPS:
-                trained = {p for group in optimizer.param_groups for p in group["params"]}
-                if trained.intersection(module.parameters()):  # `train` may make a model of its own instead
-                    stages[step] = weights_of(module)
-
-        finished = self.model.run(bench, watch)
+        stages, finished = snapshots(self.model, bench, STEPS)
         return Result(self.measure({**stages, FINISHED: finished.tensors}, bench), finished.epochs)
 
 

@@ -15,21 +15,28 @@ from gnnguard_audit.privacy.references import Answers
 
 LOSS = "loss threshold"
 # The weight, in models, of the variance pooled over all candidates in each one's own.
-PRIOR = 8
+PRIOR = 6
 FOLDS = 5
 
 
 def lira(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:
-    """The likelihood ratio of Carlini et al. (2022), with each variance shrunk towards the pooled one."""
+    """The likelihood ratio of Carlini et al. (2022). A few models estimate one candidate's figures badly,
+    so its variances, and the gap between its means, are shrunk towards those of the others."""
+    inside, outside = sides(pool, pool.confidence[view].astype(float))
+    middle, gap = (inside.mean(0) + outside.mean(0)) / 2, inside.mean(0) - outside.mean(0)
+    # The usual gap depends on how easy a candidate is. The weight on its own gap is James and Stein's.
+    ease = np.vander(stats.rankdata(middle) / len(middle), 4)
+    usual = ease @ np.linalg.lstsq(ease, gap)[0]
+    noise = sum(side.var(0, ddof=1).mean() / len(side) for side in (inside, outside))
+    gap = usual + max(0, 1 - noise / (np.square(gap - usual).mean() + 1e-12)) * (gap - usual)
 
-    def log_likelihood(values: np.ndarray) -> np.ndarray:
+    def log_likelihood(mean: np.ndarray, values: np.ndarray) -> np.ndarray:
         count, own = len(values), values.var(0, ddof=1)
         freedom = count - 1 + PRIOR
         variance = ((count - 1) * own + PRIOR * own.mean()) / freedom * (1 + 1 / count)
-        return stats.t.logpdf(confidence, freedom, values.mean(0), np.sqrt(variance + 1e-12))
+        return stats.t.logpdf(confidence, freedom, mean, np.sqrt(variance + 1e-12))
 
-    inside, outside = sides(pool, pool.confidence[view].astype(float))
-    return log_likelihood(inside) - log_likelihood(outside)
+    return log_likelihood(middle + gap / 2, inside) - log_likelihood(middle - gap / 2, outside)
 
 
 def base(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:

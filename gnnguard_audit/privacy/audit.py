@@ -25,7 +25,7 @@ class PrivacyAudit:
     def __init__(self, case: Case, settings: PrivacySettings) -> None:
         self.case, self.settings = case, settings
         self._design = Design(settings.membership, case.seed)
-        self._finding = PrivacyFinding()
+        self._finding = PrivacyFinding(limits=settings.limited())
         self._checks: dict[str, Check] = {}
 
     def check(self, name: str) -> Check:
@@ -120,7 +120,9 @@ class PrivacyAudit:
             return Check("mitigations", trust.passed, trust.detail)
         found = compare(self._references, self.settings)
         self._finding = replace(self._finding, mitigations=found)
-        tried = [f"Tried {row.name}." if row.auc else f"Not {row.name}: {row.detail}" for row in found[1:]]
+        tried = [
+            f"Tried {row.name}." if row.auc else f"Did not try {row.name}. {row.detail}" for row in found[1:]
+        ]
         return Check("mitigations", any(row.auc for row in found[1:]) or None, " ".join(tried))
 
     def _check_scores(self) -> Check:

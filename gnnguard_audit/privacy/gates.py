@@ -31,8 +31,8 @@ def memorization(
         return Check(name, False, f"{UNTRUSTED} {trust.detail}")
     rate = found.memorized
     detail = (
-        f"{rate.rate:.1%} of the {rate.total:,} training {population.item}s are memorized ({_interval(rate)}), "
-        f"against a noise floor of {found.noise_floor.rate:.1%}."
+        f"{rate.rate:.1%} of the {rate.total:,} training {population.item}s are memorized "
+        f"({_interval(rate)}), against a noise floor of {found.noise_floor.rate:.1%}."
     )
     if limit is None:
         return Check(name, True, f"{detail} No limit is set.")

@@ -1,6 +1,7 @@
 """The empirical neural tangent kernel of any model: J Jᵀ, where J is the Jacobian of its summed logits."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.models.builtin.matrix import SparseMatrix
@@ -18,6 +20,7 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.query import Query
 
 MOST_JACOBIAN_VALUES = 500_000_000
+BLOCK = 64
 SQUASHES = ("log_softmax", "softmax", "sigmoid")
 
 
@@ -32,15 +35,19 @@ def tangent_kernel(model: ModuleModel, query: Query) -> Tensor:
         outputs = _logits(model, query).sum(1)
     if not outputs.requires_grad:
         raise AuditError(model.where, "its answers have no gradient", "Set `kernels = false`.")
-    jacobian = outputs.new_zeros(len(outputs), sum(sizes))
+    jacobian = outputs.new_empty(len(outputs), sum(sizes))
     for row, pick in zip(jacobian, torch.eye(len(outputs), device=outputs.device), strict=True):
-        gradients = torch.autograd.grad(outputs, parameters, pick, retain_graph=True, allow_unused=True)
-        for part, gradient in zip(row.split(sizes), gradients, strict=True):
-            if gradient is not None:
-                # The order of a weight's entries does not matter to the product, so none is transposed.
-                dense = gradient.to_dense()
-                part.copy_((dense.T if dense.dim() == 2 and dense.T.is_contiguous() else dense).flatten())
-    return jacobian @ jacobian.T
+        gradients = torch.autograd.grad(outputs, parameters, pick, retain_graph=True, materialize_grads=True)
+        dense = [gradient.to_dense() for gradient in gradients]
+        # The order of a weight's entries does not matter to the product, so each is read as it is stored.
+        torch.cat([(g.T if g.dim() == 2 and g.T.is_contiguous() else g).flatten() for g in dense], out=row)
+    # It is symmetric, so little more than its lower half is multiplied out.
+    kernel = jacobian.new_zeros(len(outputs), len(outputs))
+    for start in range(0, len(outputs), BLOCK):
+        kernel[start : start + BLOCK, : start + BLOCK] = (
+            jacobian[start : start + BLOCK] @ jacobian[: start + BLOCK].T
+        )
+    return kernel.tril() + kernel.tril(-1).T
 
 
 def _logits(model: ModuleModel, query: Query) -> Tensor:
@@ -62,15 +69,27 @@ def _logits(model: ModuleModel, query: Query) -> Tensor:
     raise AuditError(model.where, "its logits cannot be had from its answers", "Set `kernels = false`.")
 
 
-class _SparseBackward(TorchFunctionMode):
-    """Runs a module as it is written, but records the same gradients in forms that are faster to repeat.
+@dataclass(frozen=True)
+class _Messages:
+    """A tensor that is known to be `weights * nodes[sources]`, for as long as neither is written to."""
 
-    Products with sparse features, and the gathers and scatters of message passing, become sparse products.
+    nodes: Tensor
+    sources: Tensor
+    weights: Tensor
+    versions: tuple[int, int]
+
+
+class _SparseBackward(TorchFunctionMode):
+    """Runs a module as it is written, but records its gradients in forms that are faster to repeat.
+
+    A product with sparse features becomes a sparse product, and so does message passing's gather, scale
+    and scatter. Whatever is not recognised runs as it is. The `skip`-th softmax is left out.
     """
 
     def __init__(self, skip: int = 0) -> None:
         super().__init__()
         self.skip, self.squashes = skip, 0
+        self.known = WeakTensorKeyDictionary()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -80,29 +99,58 @@ class _SparseBackward(TorchFunctionMode):
             self.squashes += 1
             if self.squashes == self.skip:
                 return args[0]
-        if func is F.linear and not kwargs and _plain(args[0]) and not args[0].requires_grad:
-            x, weight, bias = (*args, None)[:3]
-            if x.count_nonzero() < SPARSE_SHARE * x.numel():
-                product = SparseMatrix([sparse.csr_array(x.cpu().numpy())], x.shape, x.device) @ weight.T
-                return product if bias is None else product + bias
-        if name == "index_select" and len(args) == 3 and _rows(args[0], args[1]) and len(args[2]):
-            return _selector(args[2], len(args[0])) @ args[0]
-        if name == "scatter_add_" and len(args) == 4 and _rows(args[3], args[1]) and args[2].stride(1) == 0:
-            total, _, index, messages = args
-            if index.shape == messages.shape and total.shape[1] == messages.shape[1]:
-                return total.index_add_(0, index[:, 0].contiguous(), messages)
-        return func(*args, **(kwargs or {}))
+        if kwargs:
+            return func(*args, **kwargs)
+        if func is F.linear and _constant(x := args[0]) and x.count_nonzero() < SPARSE_SHARE * x.numel():
+            flat = np.flatnonzero((values := x.cpu().numpy().ravel()) != 0)
+            product = (
+                _matrix(sparse.coo_array((values[flat], divmod(flat, x.shape[1])), x.shape), x.device)
+                @ args[1].T
+            )
+            return product if len(args) < 3 or args[2] is None else product + args[2]
+        if name == "scatter_add_" and (messages := self._messages(args[3])):
+            total, dim, index, _ = args
+            if (
+                dim in (0, -2)
+                and index.stride(1) == 0
+                and index.shape == args[3].shape == (len(index), total.shape[1])
+            ):
+                weights, rows, columns = (
+                    t.cpu().numpy() for t in (messages.weights, index[:, 0], messages.sources)
+                )
+                entries = sparse.coo_array(
+                    (weights, (rows, columns)), shape=(len(total), len(messages.nodes))
+                )
+                return total.add_(_matrix(entries, total.device) @ messages.nodes)
+        result = func(*args)
+        if name == "index_select" and _plain(args[0]) and args[1] in (0, -2) and args[2].dim() == 1:
+            versions = (result._version, args[0]._version)
+            self.known[result] = _Messages(args[0], args[2].clone(), result.new_ones(len(result)), versions)
+        elif name in ("mul", "__mul__", "__rmul__"):
+            for values, scale in (args, args[::-1]):
+                if (
+                    (messages := self._messages(values))
+                    and _constant(scale)
+                    and scale.shape == (len(values), 1)
+                ):
+                    versions = (result._version, messages.nodes._version)
+                    self.known[result] = replace(
+                        messages, weights=messages.weights * scale[:, 0], versions=versions
+                    )
+        return result
+
+    def _messages(self, tensor: Any) -> _Messages | None:
+        found = self.known.get(tensor) if _plain(tensor) else None
+        return found if found and found.versions == (tensor._version, found.nodes._version) else None
 
 
-def _plain(x: Tensor) -> bool:
-    return x.dim() == 2 and x.layout == torch.strided and x.dtype == torch.float32
+def _plain(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dim() == 2 and x.layout == torch.strided and x.dtype == torch.float32
 
 
-def _rows(x: Tensor, dim: int) -> bool:
-    return _plain(x) and x.requires_grad and dim in (0, -2)
+def _constant(x: Any) -> bool:
+    return _plain(x) and not x.requires_grad
 
 
-def _selector(index: Tensor, rows: int) -> SparseMatrix:
-    count = len(index)
-    block = sparse.csr_array((np.ones(count), index.cpu().numpy(), np.arange(count + 1)), shape=(count, rows))
-    return SparseMatrix([block], (count, rows), index.device)
+def _matrix(entries: Any, device: torch.device) -> SparseMatrix:
+    return SparseMatrix([sparse.csr_array(entries)], entries.shape, device)

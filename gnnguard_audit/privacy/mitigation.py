@@ -1,20 +1,41 @@
 """Changes to the recipe, each measured on a pool of its own: what it costs, and what it hides."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
 
+from gnnguard_audit.errors import AuditError
 from gnnguard_audit.findings.privacy import Estimate, Mitigation
+from gnnguard_audit.pool.job import Edit, ModelJob
+from gnnguard_audit.pool.owner import OwnerRun
+from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.pool.seeding import Seeding
 from gnnguard_audit.privacy import roc
 from gnnguard_audit.privacy.membership import rehearse
 from gnnguard_audit.privacy.memorization import memorized
 from gnnguard_audit.privacy.performance import performance
 from gnnguard_audit.privacy.references import References
+from gnnguard_audit.privacy.watching import (
+    DECAY_FACTOR,
+    LEAST_DECAY,
+    Decayed,
+    Steered,
+    StoppedEarly,
+    stronger,
+)
 from gnnguard_audit.settings.privacy import Change, PrivacySettings
 from gnnguard_audit.settings.recipe import Training
 
-DECAY_FACTOR, LEAST_DECAY = 10, 5e-3
+
+@dataclass(frozen=True)
+class SteeredRecipe(Recipe):
+    steering: type[Steered]
+
+    def job(self, seed: int, edit: Edit | None = None, seeding: Seeding = "redirect") -> ModelJob:
+        original = super().job(seed, edit, seeding)
+        assert isinstance(original, OwnerRun)
+        return self.steering(self.blueprint, original)
 
 
 def compare(references: References, settings: PrivacySettings) -> tuple[Mitigation, ...]:
@@ -22,16 +43,18 @@ def compare(references: References, settings: PrivacySettings) -> tuple[Mitigati
     rows = [_measure("as it is", "The recipe, unchanged.", references, settings.models)]
     for change in dict.fromkeys(settings.mitigations):
         changed, detail = _changed(references, change)
-        rows.append(
-            _measure(change, detail, changed, settings.models)
-            if changed
-            else Mitigation(name=change, detail=detail)
-        )
+        try:
+            row = _measure(change, detail, changed, settings.models) if changed else None
+        except AuditError as error:
+            if isinstance(error.__cause__, OSError):  # of the machine, not of the change
+                raise
+            row, detail = None, str(error)
+        rows.append(row or Mitigation(name=change, detail=detail))
     return tuple(rows)
 
 
 def _changed(references: References, change: Change) -> tuple[References | None, str]:
-    training, cohort = references.recipe.train, references.cohort
+    recipe, cohort = references.recipe, references.cohort
     if change == "rewiring":
         if not cohort.membership.on_nodes:
             return None, "It applies to node classification only."
@@ -39,18 +62,27 @@ def _changed(references: References, change: Change) -> tuple[References | None,
             return None, "It needs node features, and the data has none."
         detail = "Each node is linked to those with the most similar features, and unlike links are cut."
         return replace(references, design=replace(references.design, rewired=True)), detail
-    if not isinstance(training, Training):
-        return None, "Your own `train` cannot take this change from outside. Make it there, and audit again."
+    training = recipe.train if isinstance(recipe.train, Training) else None
     if change == "regularisation":
-        decay = max(DECAY_FACTOR * training.weight_decay, LEAST_DECAY)
-        training, detail = replace(training, weight_decay=decay), f"`weight_decay = {decay:g}`."
+        if training:
+            decay = stronger(training.weight_decay)
+            recipe, detail = (
+                replace(recipe, train=replace(training, weight_decay=decay)),
+                f"Weight decay is {decay:g}.",
+            )
+        else:
+            recipe = SteeredRecipe(recipe.blueprint, recipe.train, Decayed)
+            detail = f"Weight decay is {DECAY_FACTOR} times as high, and at least {LEAST_DECAY:g}."
+        return replace(references, recipe=recipe), detail
+    if cohort.dataset.val is None:
+        return None, "It needs a validation split, and the data has none."
+    if training is None:
+        recipe = SteeredRecipe(recipe.blueprint, recipe.train, StoppedEarly)
     elif training.keep == "best":
         return None, "The recipe already keeps its best epoch."
-    elif cohort.dataset.val is None:
-        return None, "It needs a validation split, and the data has none."
     else:
-        training, detail = replace(training, keep="best"), '`keep = "best"`: the lowest validation loss.'
-    return replace(references, recipe=replace(references.recipe, train=training)), detail
+        recipe = replace(recipe, train=replace(training, keep="best"))
+    return replace(references, recipe=recipe), "The weights with the lowest validation loss are kept."
 
 
 def _measure(name: str, detail: str, references: References, models: int) -> Mitigation:

@@ -13,7 +13,7 @@ from gnnguard_audit.hashing import derive_seed
 from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Cohort, Design
+from gnnguard_audit.privacy.design import Choice, Cohort, Design
 
 PROTOCOL_RUNS = 3
 
@@ -32,10 +32,10 @@ class Examine(Job):
     @torch.no_grad()
     def run(self, bench: Bench) -> Result:
         cohort, model = self.choice.design.cohort(bench.dataset), bench.model(self.model)
-        logits = {v: torch.cat([model.logits(q).cpu() for q in cohort.queries[v]]) for v in self.views}
-        answers = {view: cohort.confidence(values) for view, values in logits.items()}
-        answers["correct"] = cohort.dataset.space.hard(logits[WITH_EDGES]) == cohort.labels.y
-        return Result({**answers, "decoys": self._decoy_fit(cohort, logits[WITH_EDGES])})
+        logits = [torch.cat([model.logits(q).cpu() for q in cohort.queries[view]]) for view in self.views]
+        answers = {view: cohort.confidence(values) for view, values in zip(self.views, logits, strict=True)}
+        answers["correct"] = cohort.dataset.space.hard(logits[0]) == cohort.labels.y
+        return Result({**answers, "decoys": self._decoy_fit(cohort, logits[0])})
 
     def _decoy_fit(self, cohort: Cohort, logits: Tensor) -> Tensor:
         """How far the answers lean to the random labels, and the variance of that if they were never read."""
@@ -68,6 +68,13 @@ class Answers:
         return Answers(self.inside[keep], confidence, self.correct[keep], self.decoys[keep], self.parts)
 
 
+def pool_choices(design: Design, cohort: Cohort, models: int) -> list[Choice]:
+    """Each candidate is in half of the models. Where the members are few, half of the candidates would
+    be far more labels than the target had, which hides memorization; each is then in a quarter."""
+    parts = 4 if models >= 16 and len(cohort) >= 3 * cohort.member.sum() else 2
+    return [Choice(design, "pool", i // parts, i % parts, parts) for i in range(models)]
+
+
 @dataclass(frozen=True)
 class References:
     """Runs of one recipe."""
@@ -82,11 +89,8 @@ class References:
         return self.design.cohort(self.pool.dataset)
 
     def balanced(self, models: int) -> Answers:
-        """Each candidate is in half of the models. Where the members are few, half of the candidates would
-        be far more labels than the target had, which hides memorization; each is then in a quarter."""
-        parts = 4 if models >= 16 and len(self.cohort) >= 3 * self.cohort.member.sum() else 2
-        choices = [Choice(self.design, "pool", i // parts, i % parts, parts) for i in range(models)]
-        return replace(self._answers(choices, "Training the balanced pool"), parts=parts)
+        choices = pool_choices(self.design, self.cohort, models)
+        return replace(self._answers(choices, "Training the balanced pool"), parts=choices[0].parts)
 
     def twins(self, count: int) -> Answers:
         return self._answers([Choice(self.design, "twin", i) for i in range(count)], "Rerunning the recipe")

@@ -26,6 +26,14 @@ class PrivacySettings:
         if self.scores is not None and not self.scores.lower().endswith(".csv"):
             raise ValueError(f"scores ('{self.scores}') must name a .csv file")
 
+    def limited(self) -> tuple[str, ...]:
+        """The checks on which a limit is set."""
+        limits = {
+            "memorization": [self.max_memorization_rate],
+            "membership": [self.max_tpr_at_1pct_fpr, self.max_auc],
+        }
+        return tuple(name for name, values in limits.items() if any(value is not None for value in values))
+
     def checks(self) -> tuple[str, ...]:
         """The names of the tests, in the order in which they run."""
         requested = [name for name in ("mitigations", "scores") if getattr(self, name)]

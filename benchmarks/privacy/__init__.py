@@ -1,0 +1,1 @@
+"""The figures of docs/privacy-figures.md: `python -m benchmarks.privacy`."""

@@ -1,0 +1,89 @@
+"""The owner's own training loop, watched or steered from outside through torch's optimizer hook."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.models.module import weights_of
+from gnnguard_audit.pool.job import Bench, ModelJob, Result
+from gnnguard_audit.pool.owner import OwnerRun
+
+DECAY_FACTOR, LEAST_DECAY = 10, 5e-3
+# Each about a fifth later than the last, so that a long run keeps few copies of its weights.
+STOPS = frozenset(round(1.2**power) for power in range(80))
+
+
+def stronger(decay: float) -> float:
+    return max(DECAY_FACTOR * decay, LEAST_DECAY)
+
+
+def snapshots(run: OwnerRun, bench: Bench, steps: Container[int]) -> tuple[dict[int, Tensors], Result]:
+    """The weights after each of these numbers of steps, and the finished run."""
+    stages = {}
+
+    def watch(module: nn.Module, optimizer: Optimizer, step: int) -> None:
+        if step in steps:
+            trained = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+            if trained.intersection(module.parameters()):  # `train` may make a model of its own instead
+                stages[step] = weights_of(module)
+
+    return stages, run.run(bench, watch)
+
+
+@dataclass(frozen=True)
+class Steered(ModelJob):
+    original: OwnerRun
+
+    def unsteerable(self, cause: str) -> AuditError:
+        return AuditError(self.original.train, cause, "Make the change in `train`, and audit again.")
+
+
+@dataclass(frozen=True)
+class StoppedEarly(Steered):
+    """Keeps the stage with the lowest validation loss."""
+
+    def run(self, bench: Bench) -> Result:
+        stages, finished = snapshots(self.original, bench, STOPS)
+        if not stages:
+            raise self.unsteerable(
+                "it cannot take this change: no torch optimizer trains the model it is given"
+            )
+        dataset = self.original.edit(bench.dataset) if self.original.edit else bench.dataset
+        assert dataset.val is not None
+        val = dataset.task.scorable(dataset.val, dataset.graph)
+        query, targets = dataset.graph.asking(val.items), dataset.space.targets(val.y)
+
+        @torch.no_grad()
+        def loss(weights: Tensors) -> float:
+            logits = Weighted(self.blueprint, weights).load(dataset, bench.device).logits(query).cpu()
+            return float(dataset.space.loss(logits, targets).mean())
+
+        return Result(min([*stages.values(), finished.tensors], key=loss), finished.epochs)
+
+
+@dataclass(frozen=True)
+class Decayed(Steered):
+    """Raises the weight decay of each of the loop's optimizers."""
+
+    def run(self, bench: Bench) -> Result:
+        raised: list[dict[str, Any]] = []
+
+        def watch(module: nn.Module, optimizer: Optimizer, step: int) -> None:
+            for group in optimizer.param_groups:
+                if "weight_decay" in group and not group.get("raised by the audit"):
+                    group.update(
+                        {"weight_decay": stronger(group["weight_decay"]), "raised by the audit": True}
+                    )
+                    raised.append(group)
+
+        finished = self.original.run(bench, watch)
+        if not raised:
+            raise self.unsteerable("it cannot take this change: it has no torch optimizer with weight decay")
+        return finished

@@ -1,0 +1,111 @@
+"""The privacy audit's statistics and gates, on numbers whose answer is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from scipy.special import logit
+from sklearn.metrics import roc_auc_score
+
+from gnnguard_audit.findings.common import Check, Rate
+from gnnguard_audit.findings.privacy import Attack, Estimate, Membership, Memorization, Population
+from gnnguard_audit.privacy import gates, memorization, roc
+from gnnguard_audit.privacy.design import WITH_EDGES
+from gnnguard_audit.privacy.disagreement import label_disagreement
+from gnnguard_audit.privacy.explanations import separation
+from gnnguard_audit.privacy.references import Answers
+from gnnguard_audit.settings.privacy import PrivacySettings
+
+WHO = Population(kind="label", item="node", meaning="", members=500, non_members=500)
+TRUSTED = Check("recipe", True, "")
+
+
+@pytest.mark.parametrize("shift", [0, 1.5, 4])
+def test_the_intervals_cover_the_true_figures(shift):
+    rng, member = np.random.default_rng(0), np.arange(800) < 400
+    tpr, auc = stats.norm.sf(stats.norm.isf(0.01) - shift), stats.norm.cdf(shift / 2**0.5)
+    draws = [rng.normal(size=800) + shift * member for _ in range(200)]
+    rates = [roc.true_positive_rate(scores, member, 0.01) for scores in draws]
+    assert np.mean([rate.low <= tpr <= rate.high for rate in rates]) >= 0.95
+    assert all(rate.low <= rate.value <= rate.high for rate in rates)
+    assert np.mean([(a := roc.auc(scores, member)).low <= auc <= a.high for scores in draws]) >= 0.88
+
+
+def test_ties_and_order_give_nothing_away():
+    member = np.arange(2000) < 1000
+    attack = roc.measure("", "", np.zeros(2000), member)
+    assert attack.auc.value == 0.5
+    assert attack.tpr_at_1pct_fpr.value < 0.025
+    assert all(fpr == pytest.approx(tpr, abs=1e-5) for fpr, tpr in attack.roc)
+    coarse = (np.random.default_rng(0).normal(size=2000) + member).round()
+    assert roc.auc(coarse, member).value == pytest.approx(roc_auc_score(member, coarse))
+
+
+@pytest.mark.parametrize(
+    ("others", "given"), [(299, [False, False]), (300, [True, False]), (3000, [True, True])]
+)
+def test_too_few_non_members_give_no_figure(others, given):
+    member = np.arange(others + 100) < 100
+    attack = roc.measure("", "", member.astype(float), member)
+    assert [attack.tpr_at_1pct_fpr is not None, attack.tpr_at_01pct_fpr is not None] == given
+
+
+@pytest.mark.parametrize("parts", [2, 4])
+def test_a_score_is_the_mean_with_less_the_mean_without(parts):
+    rng, gain = np.random.default_rng(0), np.linspace(0, 0.7, 400)
+    inside = np.concatenate([rng.permutation(400) % parts == np.arange(parts)[:, None] for _ in range(8)])
+    chance = rng.uniform(0.05, 0.25, inside.shape) + gain * inside
+    scores = memorization.scores(Answers(inside, {WITH_EDGES: logit(chance)}, inside, np.zeros(2), parts))
+    np.testing.assert_allclose(scores.value, chance.mean(0, where=inside) - chance.mean(0, where=~inside))
+    assert 0.91 < np.mean((scores.low <= gain) & (gain <= scores.high)) < 0.99
+
+
+def test_label_disagreement_shares_ties_evenly():
+    points = torch.tensor([[0.0], [1], [2], [-2], [2], [-2], [9]])
+    y = torch.tensor([0, 1, 0, 0, 0, 1, 1])
+    # One place goes to the nearest, which disagrees; two are shared by four, of which one does.
+    assert label_disagreement(points, y, torch.tensor([0])).item() == pytest.approx((1 + 2 / 4) / 3)
+    assert label_disagreement(torch.zeros(7, 2), y, torch.tensor([0])).item() == pytest.approx(3 / 6)
+
+
+def test_a_separation_names_its_direction_only_when_it_is_clear():
+    flags, noise = np.arange(200) < 50, np.random.default_rng(0).normal(size=200)
+    directions = [separation("", noise + shift * flags, flags).direction for shift in (1, 0, -1)]
+    assert directions == ["higher", "none", "lower"]
+    assert separation("", noise, np.arange(200) < 9) is None
+
+
+@pytest.mark.parametrize(
+    ("limit", "passed"), [(None, True), (0.2, True), (0.11, False), (0.05, False), (0, False)]
+)
+def test_a_memorization_limit_needs_the_whole_interval(limit, passed):
+    found = Memorization(rate=0.1, memorized=Rate.of(50, 500), noise_floor=Rate.of(0, 500))
+    assert gates.memorization(found, WHO, limit, TRUSTED, True).passed is passed
+
+
+def test_a_membership_limit_needs_the_whole_interval_of_a_strong_attack():
+    low = Estimate(0.05, 0.02, 0.08)
+    attack = Attack(
+        name="", query="", auc=Estimate(0.6, 0.55, 0.65), tpr_at_1pct_fpr=low, tpr_at_01pct_fpr=None, roc=()
+    )
+
+    def passes(*attacks, trust=TRUSTED, **limits):
+        found = Membership(chosen=attacks[0] if attacks else None, attacks=attacks)
+        return gates.membership(found, WHO, PrivacySettings(**limits), trust).passed
+
+    assert passes(attack, max_tpr_at_1pct_fpr=0.1, max_auc=0.7) is True
+    assert passes(attack, max_tpr_at_1pct_fpr=0.06) is False
+    assert passes(attack, max_tpr_at_1pct_fpr=0.1, max_auc=0.62) is False
+    assert passes(replace(attack, tpr_at_1pct_fpr=None), max_tpr_at_1pct_fpr=0.9) is False
+    assert passes(attack, replace(attack, auc=Estimate(0.9, 0.85, 0.95)), max_auc=0.7) is False
+    for state in (None, False):
+        assert passes(attack, trust=Check("recipe", state, ""), max_auc=0.7) is False
+    assert (passes(), passes(max_auc=0.9)) == (None, False)
+
+
+@pytest.mark.parametrize("bad", [{"models": 10}, {"scores": "owner.safetensors"}])
+def test_bad_settings_are_refused(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        PrivacySettings(**bad)
