@@ -1,22 +1,35 @@
 """The examples' model files are made on first use. A spec of your own needs nothing like this."""
 
+import runpy
 from pathlib import Path
 
 import pytest
 
 HERE = Path(__file__).parent
-EXAMPLES = {"generated", "cora", "links", "graphs", "matching"}
+CORA = HERE / "cora.audit.toml"
+EXAMPLES = {
+    CORA,
+    HERE / "generated.audit.toml",
+    *(HERE / f"tasks/{name}.audit.toml" for name in ("links", "graphs", "matching")),
+}
 
 # These run only when they are named: `pytest audits/tasks`.
 collect_ignore = ["tasks"]
 
 
-def pytest_runtest_setup(item):
-    if item.path.name.removesuffix(".audit.toml") not in EXAMPLES:
-        return
-    from gnnguard_audit.starter.models import make_models
-    from gnnguard_audit.usercode.files import FileCode
+def pytest_itemcollected(item):
+    if (
+        item.path == CORA
+        and not (runpy.run_path(HERE / "recipes/cora_files.py")["RAW"] / "ind.cora.x").exists()
+    ):
+        reason = (
+            "Cora is not at hand. Set GNNGUARD_CORA to the full path of a folder with its ind.cora.* files."
+        )
+        item.add_marker(pytest.mark.skip(reason=reason))
 
-    if item.path.name == "cora.audit.toml" and not FileCode.load("recipes/cora.py:at_hand", HERE)():
-        pytest.skip("Cora is not at hand. Set GNNGUARD_CORA to a folder with its ind.cora.* files.")
-    make_models(item.path)
+
+def pytest_runtest_setup(item):
+    if item.path in EXAMPLES:
+        from gnnguard_audit.starter.models import make_models
+
+        make_models(item.path)

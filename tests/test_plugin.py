@@ -177,6 +177,12 @@ def test_an_invalid_spec_replaces_its_old_report(project):
     assert not list((project / "reports/case").glob("*.html"))
 
 
+def test_a_skipped_spec_leaves_no_report(project):
+    (project / "conftest.py").write_text("def pytest_itemcollected(item): item.add_marker('skip')")
+    assert run_pytest(project).status == 0
+    assert not [path for path in (project / "reports").rglob("*") if path.suffix in (".html", ".json")]
+
+
 def test_specs_of_one_name_keep_their_own_reports(project):
     (project / "other").mkdir()
     (project / "other/case.audit.toml").write_text(SPEC)

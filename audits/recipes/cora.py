@@ -1,20 +1,13 @@
 """A two-layer GCN on Cora (McCallum et al., 2000), with the split of Yang et al. (2016)."""
 
-import os
 import shutil
 import tempfile
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from cora_files import RAW
 from torch_geometric.datasets import Planetoid
 from torch_geometric.nn import GCNConv
-
-RAW = Path(os.environ.get("GNNGUARD_CORA") or Path(__file__).parents[3] / "shared/data/Planetoid/Cora/raw")
-
-
-def at_hand():
-    return (RAW / "ind.cora.graph").exists()
 
 
 def load():

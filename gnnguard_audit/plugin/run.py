@@ -81,13 +81,15 @@ class Run:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         """Old reports go before any work begins, so not even a killed run leaves one to pass for its own."""
         if not (self.config.getoption("collectonly") or self.config.getoption("setuponly", False)):
-            self._selected = {source for source, _ in self._refused} | {
-                item.path
+            refused = {source for source, _ in self._refused}
+            items = [
+                item
                 for item in session.items
                 if item.path in self._audits or "gnnguard" in getattr(item, "fixturenames", ())
-            }
+            ]
+            self._selected = refused | {item.path for item in items if not item.get_closest_marker("skip")}
             try:
-                self._folders.clear(self._selected)
+                self._folders.clear(refused | {item.path for item in items})
                 for source, report in self._parts():
                     self.folder(source, report)
             except AuditError as error:
