@@ -64,7 +64,7 @@ def test_an_overfitted_target_memorizes_and_leaks(audit):
     assert {test.trait: test.direction for test in found.explanations.separations}[
         "local homophily"
     ] == "lower"
-    assert found.explanations.homophily.rate == pytest.approx(0.7, abs=0.03)
+    assert found.explanations.homophily == pytest.approx(0.7, abs=0.03)
 
 
 def test_a_second_run_trains_nothing_and_finds_the_same(case, audit):
@@ -207,6 +207,24 @@ def test_a_train_that_cannot_be_withheld_from_is_caught(function, condition, tmp
 def test_a_correct_train_is_accepted(function, kind, tmp_path):
     audit = audited(case_for(dataset_for(NODE), tmp_path, owners(function)), kernels=False, membership=kind)
     assert set(outcomes(audit).values()) == {True}
+
+
+def standardised(data):
+    data = data.clone()
+    data.x = (data.x - data.x.mean(0)) * 20
+    return data
+
+
+def standardising(model, data):
+    train(model, standardised(data))
+
+
+def test_preprocessing_in_train_gives_what_it_gives_in_load(tmp_path):
+    prepared = get_task(NODE).prepare(standardised(SOURCES[NODE]()))
+    outside = audited(case_for(prepared, tmp_path, owners(train)), kernels=False).finding()
+    inside = audited(case_for(dataset_for(NODE), tmp_path, owners(standardising)), kernels=False).finding()
+    assert (inside.population.inputs_changed, outside.population.inputs_changed) == (True, False)
+    assert (inside.memorization, inside.membership) == (outside.memorization, outside.membership)
 
 
 class Pooled(torch.nn.Module):

@@ -74,8 +74,7 @@ def real(name: str) -> list[Row]:
     flags = memorization.scores(first.balanced(MODELS)).value > memorization.THRESHOLD
     [lds] = first.pool.results([Disagreement(first.design)])
     test = separation(LDS, lds["scores"].numpy()[member], flags[member])
-    alike, edges = cohort.membership.like_edges(cohort.dataset)
-    row = {"Data": name, "h": f"{alike / edges:.2f}", **_rates(runs, name)}
+    row = {"Data": name, "h": f"{cohort.membership.homophily(cohort.dataset):.2f}", **_rates(runs, name)}
     row["LDS: memorized, others"] = f"{test.mean_memorized:.2f}, {test.mean_others:.2f}" if test else "n/a"
     return [{**row, "LDS AUC": estimate(test and test.auc)}]
 

@@ -24,6 +24,7 @@ class Population:
     meaning: str  # what it is to be a member
     members: int
     non_members: int
+    inputs_changed: bool = False  # `train` changes the features or edges, and the queries follow it
     pool_models: int = 0
     pool_models_in: int = 0  # of them, those that trained on any one item
     pool_training_size: int = 0
@@ -109,7 +110,7 @@ class Alignment:
 
 @dataclass(frozen=True, kw_only=True)
 class Explanations:
-    homophily: Rate | None = None  # edges between labelled nodes that join two of one class
+    homophily: float | None = None  # of all edges between labelled nodes, the share inside one class
     label_disagreement: float | None = None  # the members' mean
     separations: tuple[Separation, ...] = ()
     alignments: tuple[Alignment, ...] = ()

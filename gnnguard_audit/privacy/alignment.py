@@ -71,7 +71,7 @@ class Align(Job):
         cohort = self.design.cohort(bench.dataset)
         dataset = cohort.dataset
         labels = _sample(cohort, self.sample, generator("kernel", self.design.seed))
-        query, targets = dataset.graph.asking(labels.items), dataset.space.targets(labels.y).double()
+        query, targets = cohort.graph.asking(labels.items), dataset.space.targets(labels.y).double()
         rows, graphs = [], None
         for step, weights in stages.items():
             model = Weighted(self.model.blueprint, weights).load(dataset, bench.device)
@@ -109,7 +109,7 @@ class AlignOwner(Align):
 
 def _sample(cohort: Cohort, count: int, rng: Generator) -> Labels:
     """Nodes are drawn as the ends of random edges: a uniform sample of a large graph holds no edge."""
-    labelled, graph = cohort.dataset.labelled, cohort.dataset.graph
+    labelled, graph = cohort.dataset.labelled, cohort.graph
     order = torch.randperm(len(labelled), generator=rng)
     if cohort.membership.on_nodes:
         row = torch.full((graph.nodes,), -1).index_put((labelled.items[:, 0],), torch.arange(len(labelled)))

@@ -12,9 +12,10 @@ from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.privacy import Membership, Memorization, Population, PrivacyFinding
 from gnnguard_audit.privacy import conditions, gates, membership, memorization, table
 from gnnguard_audit.privacy.attacks import LOSS
-from gnnguard_audit.privacy.design import VIEWS, WITH_EDGES, Cohort, Design
+from gnnguard_audit.privacy.design import VIEWS, WITH_EDGES, Choice, Cohort, Design
 from gnnguard_audit.privacy.disagreement import Disagreement
 from gnnguard_audit.privacy.explanations import explain
+from gnnguard_audit.privacy.inputs import inputs_of
 from gnnguard_audit.privacy.mitigation import compare
 from gnnguard_audit.privacy.references import Answers, References
 from gnnguard_audit.privacy.target import TargetAnswers, examine_target
@@ -24,7 +25,6 @@ from gnnguard_audit.settings.privacy import PrivacySettings
 class PrivacyAudit:
     def __init__(self, case: Case, settings: PrivacySettings) -> None:
         self.case, self.settings = case, settings
-        self._design = Design(settings.membership, case.seed)
         self._finding = PrivacyFinding(limits=settings.limited())
         self._checks: dict[str, Check] = {}
 
@@ -130,6 +130,14 @@ class PrivacyAudit:
         return Check("scores", True, f"Wrote {self.settings.scores}. It names the members: keep it private.")
 
     @cached_property
+    def _design(self) -> Design:
+        design, recipe = Design(self.settings.membership, self.case.seed), self.case.target.recipe
+        if recipe is None:
+            return design
+        first, second = (recipe.job(part, Choice(design, "pool", 0, part)) for part in (0, 1))
+        return replace(design, inputs=inputs_of(self.case.pool, first, second))
+
+    @cached_property
     def _cohort(self) -> Cohort:
         return self._design.cohort(self.case.pool.dataset)
 
@@ -139,8 +147,9 @@ class PrivacyAudit:
 
     @cached_property
     def _references(self) -> References | None:
-        recipe = self.case.target.recipe
-        return recipe and References(self.case.pool, recipe, self._design, tuple(self._target.confidence))
+        if (recipe := self.case.target.recipe) is None:
+            return None
+        return References(self.case.pool, recipe, self._design, tuple(self._target.confidence))
 
     @cached_property
     def _pool(self) -> Answers | None:
@@ -162,6 +171,7 @@ class PrivacyAudit:
             meaning=kind.meaning,
             members=members,
             non_members=len(self._cohort) - members,
+            inputs_changed=bool(self._design.inputs),
             pool_models=len(pool) if pool else 0,
             pool_models_in=len(pool) // pool.parts if pool else 0,
             pool_training_size=len(self._cohort) // pool.parts if pool else 0,

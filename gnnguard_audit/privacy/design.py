@@ -1,7 +1,7 @@
 """Who is audited, and which of them each reference model trains on. All of it follows from a seed."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
+from gnnguard_audit.privacy.inputs import Inputs
 from gnnguard_audit.privacy.rewiring import rewired
 from gnnguard_audit.query import Query
 from gnnguard_audit.tasks.base import Dataset, Labels, edgeless
@@ -31,6 +32,7 @@ class Cohort:
     membership: Membership
     labels: Labels
     member: Tensor  # [candidates] booleans
+    graph: Query  # the data's own, as the model is fed it
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,7 +40,7 @@ class Cohort:
     @functools.cached_property
     def queries(self) -> dict[str, list[Query]]:
         """Each view's calls. A batch holds a copy of a graph for each item, so it is asked in parts."""
-        graph = self.membership.graph(self.dataset, self.labels)
+        graph = self.membership.graph(replace(self.dataset, graph=self.graph), self.labels)
         parts = self.labels.items.split(len(self) if graph.batch is None else ITEMS_A_CALL)
         graphs = {WITH_EDGES: graph, WITHOUT_EDGES: edgeless(graph)}
         return {view: [graph.asking(items) for items in parts] for view, graph in graphs.items()}
@@ -61,8 +63,9 @@ class Design:
     kind: str | None  # of membership
     seed: int
     rewired: bool = False
+    inputs: Inputs = field(default_factory=Inputs)
 
-    @functools.lru_cache(maxsize=2)  # noqa: B019 (a frozen record of three values: nothing to leak)
+    @functools.lru_cache(maxsize=2)  # noqa: B019 (it holds two cohorts at most)
     def cohort(self, dataset: Dataset) -> Cohort:
         membership = get_membership(dataset.task, self.kind)
         members, others = membership.members(dataset), membership.non_members(dataset)
@@ -74,7 +77,8 @@ class Design:
         order = membership.keys(dataset, labels.items).argsort()
         if self.rewired:
             dataset = membership.with_graph(dataset, rewired(dataset, generator("rewiring", self.seed)))
-        return Cohort(dataset, membership, labels[order], order < len(members))
+        graph = self.inputs.on(dataset.graph, edges=membership.on_nodes and not self.rewired)
+        return Cohort(dataset, membership, labels[order], order < len(members), graph)
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,11 @@ class Choice:
     part: int = 0
     parts: int = 2
 
+    @property
+    def name(self) -> tuple[object, ...]:
+        """What its random draws follow from. A changed recipe or graph is tried on the same draws."""
+        return self.design.seed, self.plan, self.round, self.part, self.parts
+
     def chosen(self, cohort: Cohort) -> Tensor:
         if self.plan == "twin":
             return cohort.member
@@ -102,7 +111,7 @@ class Choice:
 
     def selection(self, cohort: Cohort) -> Selection:
         stock = cohort.label_stock
-        decoys = stock[torch.randint(len(stock), (len(cohort),), generator=generator("decoys", self))]
+        decoys = stock[torch.randint(len(stock), (len(cohort),), generator=generator("decoys", self.name))]
         return Selection(cohort.labels, self.chosen(cohort), decoys)
 
     def __call__(self, dataset: Dataset) -> Dataset:

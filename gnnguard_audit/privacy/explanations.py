@@ -7,7 +7,6 @@ from scipy import stats
 
 from gnnguard_audit.case import Case
 from gnnguard_audit.errors import AuditError
-from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.findings.privacy import Alignment, Explanations, Separation
 from gnnguard_audit.privacy import roc
 from gnnguard_audit.privacy.alignment import SAMPLE, alignments
@@ -56,9 +55,8 @@ def explain(
                 curve = alignments(case.pool, design, model)
             except AuditError as error:
                 notes.append(f"The kernel alignments could not be measured: {error.cause}.")
-    counts = cohort.membership.like_edges(cohort.dataset)
     return Explanations(
-        homophily=Rate.of(*counts) if counts else None,
+        homophily=cohort.membership.homophily(cohort.dataset),
         label_disagreement=float(np.nanmean(disagreement)) if classes else None,
         separations=tuple(test for test in tests if test),
         alignments=curve,

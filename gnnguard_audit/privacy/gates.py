@@ -88,4 +88,4 @@ def _against(key: str, limit: float, value: float, high: float) -> str:
         return f"That is under `{key}` = {limit:g}."
     if value < limit:
         return f"The interval reaches {high:.3f}, so `{key}` = {limit:g} is not shown to hold."
-    return f"That breaks `{key}` = {limit:g}. Set `mitigations` to see what would lower it."
+    return f"That breaks `{key}` = {limit:g}. `mitigations` measures ways to lower it."

@@ -18,7 +18,7 @@ class TestSplit:
     design: Design
 
     def queries(self, dataset: Dataset) -> Mapping[str, Query]:
-        return {"test": self.design.cohort(dataset).dataset.graph.asking(dataset.held_out.items)}
+        return {"test": self.design.cohort(dataset).graph.asking(dataset.held_out.items)}
 
 
 def performance(references: References) -> np.ndarray:

@@ -102,7 +102,7 @@ class References:
         return self._answers(choices, "Training f and g")
 
     def model(self, choice: Choice) -> ModelJob:
-        return self.recipe.job(derive_seed("privacy", choice), choice)
+        return self.recipe.job(derive_seed("privacy", choice.name), choice)
 
     def _answers(self, choices: Sequence[Choice], title: str) -> Answers:
         results = self.pool.results([Examine(self.model(c), c, self.views) for c in choices], title)

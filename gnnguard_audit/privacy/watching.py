@@ -14,6 +14,7 @@ from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Bench, ModelJob, Result
 from gnnguard_audit.pool.owner import OwnerRun
+from gnnguard_audit.privacy.design import Choice
 
 DECAY_FACTOR, LEAST_DECAY = 10, 5e-3
 # Each about a fifth later than the last, so that a long run keeps few copies of its weights.
@@ -55,10 +56,13 @@ class StoppedEarly(Steered):
             raise self.unsteerable(
                 "it cannot take this change: no torch optimizer trains the model it is given"
             )
-        dataset = self.original.edit(bench.dataset) if self.original.edit else bench.dataset
+        choice = self.original.edit
+        assert isinstance(choice, Choice)
+        dataset, cohort = choice(bench.dataset), choice.design.cohort(bench.dataset)
         assert dataset.val is not None
         val = dataset.task.scorable(dataset.val, dataset.graph)
-        query, targets = dataset.graph.asking(val.items), dataset.space.targets(val.y)
+        graph = choice.design.inputs.on(dataset.graph, edges=cohort.membership.on_nodes)
+        query, targets = graph.asking(val.items), dataset.space.targets(val.y)
 
         @torch.no_grad()
         def loss(weights: Tensors) -> float:

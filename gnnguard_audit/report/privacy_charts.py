@@ -27,6 +27,7 @@ def scores(found: Memorization) -> Markup:
         if found.floor_histogram:
             floor = np.divide(found.floor_histogram, sum(found.floor_histogram))
             axes.stairs(floor, edges, color=INK, linestyle="--", label="noise alone")
+        axes.margins(y=0.2)
         axes.axvline(0.5, color=RED)
         axes.text(0.52, 0.95, "memorized →", color=RED, va="top", transform=axes.get_xaxis_transform())
         axes.set(xlabel="probability that the label gains from being trained on", xlim=(-1, 1))

@@ -73,8 +73,8 @@ class Membership(ABC):
         """[units, features], where each item is one unit with a class."""
         return None
 
-    def like_edges(self, dataset: Dataset) -> tuple[int, int] | None:
-        """The edges that join two nodes of one class, and all those between labelled nodes."""
+    def homophily(self, dataset: Dataset) -> float | None:
+        """Of the edges between labelled nodes, the share that join two of one class."""
         return None
 
     def with_graph(self, dataset: Dataset, graph: Query) -> Dataset:

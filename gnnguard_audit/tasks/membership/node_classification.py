@@ -39,9 +39,9 @@ class LabelMembership(Membership):
     def points(self, dataset: Dataset) -> Tensor:
         return dataset.graph.x
 
-    def like_edges(self, dataset: Dataset) -> tuple[int, int] | None:
-        alike, known = (int(counts.sum()) // 2 for counts in _like_neighbours(dataset))
-        return (alike, known) if known else None
+    def homophily(self, dataset: Dataset) -> float | None:
+        alike, known = (int(counts.sum()) for counts in _like_neighbours(dataset))
+        return alike / known if known else None
 
     def with_graph(self, dataset: Dataset, graph: Query) -> Dataset:
         data = copy.copy(dataset.source)
