@@ -12,15 +12,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 
-from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.calling import call
 from gnnguard_audit.models.files.copies import copy_of
 from gnnguard_audit.models.files.onnx_file import OnnxFile
 from gnnguard_audit.models.files.onnx_model import OnnxModel
+from gnnguard_audit.models.files.tracing import traceable
 from gnnguard_audit.models.health import alike, changed
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.query import Query
@@ -62,8 +62,8 @@ def export_onnx(
                 verbose=False,
             )
     except Exception as error:
-        cause = f"PyTorch cannot export it ({describe(error.__cause__ or error)})"
-        raise AuditError(model.where, cause, INSTEAD) from error
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise AuditError(model.where, f"PyTorch cannot export it ({reason})", INSTEAD) from error
     assert program is not None
     # Each node records the source lines, and so the paths, that it came from. The file is for others.
     for node in program.model.graph.all_nodes():
@@ -88,42 +88,8 @@ class _Plain(nn.Module):
         self.model, self.names, self.width = model, names, width
 
     def forward(self, *values: Tensor) -> Tensor:
-        with _SoundScatters():
+        with traceable(self.model):
             return call(self.model, dict(zip(self.names, values, strict=True)), self.width)
-
-
-class _SoundScatters(TorchFunctionMode):
-    """Replaces the operations whose exports are wrong where indices repeat by `scatter_add`."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        sound = {"index_add": _index_add, "scatter_reduce": _scatter_reduce, "bincount": _bincount}
-        if (replacement := sound.get(name.removesuffix("_"))) is None:
-            return func(*args, **(kwargs or {}))
-        result = replacement(*args, **(kwargs or {}))
-        return args[0].copy_(result) if name.endswith("_") else result
-
-
-def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
-    shape = [-1 if axis == dim % source.dim() else 1 for axis in range(source.dim())]
-    return input.scatter_add(dim, index.long().view(shape).expand_as(source), source * alpha)
-
-
-def _scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    if reduce != "mean":
-        return input.scatter_reduce(dim, index, src, reduce, include_self=include_self)
-    count = torch.zeros_like(input).scatter_add(dim, index, torch.ones_like(src))
-    total = (input * include_self).scatter_add(dim, index, src)
-    return torch.where(count > 0, total / (count + include_self).clamp(min=1), input)
-
-
-def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    size: Any = (input.max() + 1).clamp(min=minlength).item()
-    torch._check(size >= 1)
-    values = torch.ones_like(input) if weights is None else weights
-    return values.new_zeros(size).scatter_add(0, input, values)
 
 
 def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:

@@ -3,11 +3,10 @@
 import functools
 import inspect
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
@@ -53,4 +52,6 @@ class Service(Remote):
             def forward(*values: Any, **named: Any) -> Tensor:
                 return self.numbers(function(*values, **named))
 
-            return call(cast(Any, SimpleNamespace(forward=forward)), arguments, self.dataset.space.width)
+            client = nn.Module()
+            client.forward = forward
+            return call(client, arguments, self.dataset.space.width)

@@ -71,12 +71,13 @@ class OnnxFile:
             }
 
     def sizes(self) -> list[int]:
-        """The small integer constants, largest first: among them is any size that the export froze."""
+        """Any size that the export froze is among these: a small constant, or a stored index's range."""
         found: set[int] = set()
         for tensor in self._tensors:
-            if tensor.data_type == TensorProto.INT64 and len(tensor.dims) <= 1 and sum(tensor.dims) <= 3:
+            if tensor.data_type == TensorProto.INT64:
                 with suppress(ValueError):
-                    found.update(numpy_helper.to_array(tensor).ravel().tolist())
+                    values = numpy_helper.to_array(tensor).ravel()
+                    found.update(values.tolist() if len(values) <= 3 else [int(values.max()) + 1])
         return sorted((size for size in found if 2 < size < 2**31 - 1), reverse=True)
 
     def overwrites(self) -> list[NodeProto]:

@@ -4,7 +4,6 @@ import itertools
 import json
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -25,6 +24,7 @@ from gnnguard_audit.tasks.spaces import Space
 
 DYNAMIC = "Ask for an export with dynamic sizes, such as `export_onnx` writes."
 CALLS_OF_TIME = 20  # a query that is split into many calls gets the time of this many
+TRIAL_ITEMS = 128
 SEARCHES, GUESSES, CONSTANTS = 2, 40, 4
 # Padding to a guessed size stays below this many values, or the example's own size.
 GUESSED_VALUES = 50_000_000
@@ -61,11 +61,13 @@ class OnnxModel:
 
     def defects(self) -> tuple[str, ...]:
         found = []
-        if self.file.overwrites():
-            self._watch = True
-            with suppress(AuditError):  # the audit's own queries will meet the same error, and report it
-                self.ask(self.example)
-            self._watch = False
+        self._watch = True
+        try:
+            self.ask(self.example.asking(self.example.items[:TRIAL_ITEMS]))
+        except AuditError as error:
+            # It may still answer graphs with no edges, and those must not clear it.
+            found.append(str(error))
+        self._watch = False
         if self.process.overwrote:
             found.append(
                 "A scatter in the file overwrites values where it should add them, so messages are lost."

@@ -86,7 +86,7 @@ def map_inputs(
         ]
 
     def shaped(port: Port) -> list[str]:
-        taken = {slots[slot] for slot in chosen.values()}
+        taken = {slots.get(slot) for slot in chosen.values()}
         return [
             slot
             for slot, (role, side) in slots.items()
