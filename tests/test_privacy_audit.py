@@ -17,6 +17,8 @@ from gnnguard_audit.pool.edits import Resplit
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.privacy import conditions
 from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.design import VIEWS, Design
+from gnnguard_audit.privacy.references import References
 from gnnguard_audit.report.writing import privacy_page
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.tasks import get_task
@@ -134,6 +136,16 @@ def test_a_recipe_that_learns_nothing_shows_nothing(case):
     audit = audited(case_for(case.dataset, case.folder, idle), max_memorization_rate=0.05, max_auc=0.6)
     assert set(outcomes(audit).values()) == {True}
     assert audit.finding().memorization.rate == 0
+
+
+def test_easy_members_alone_are_not_taken_for_a_global_copy(case):
+    references = References(case.pool, BUILT_IN, Design(None, 0), VIEWS)
+    pool = references.balanced(16)
+    favoured = {
+        view: 0 * values + references.cohort.member.numpy() for view, values in pool.confidence.items()
+    }
+    check = conditions.uses_data(replace(pool, confidence=favoured), references)
+    assert (check.passed, "From one seed" in check.detail) == (True, True)
 
 
 def test_a_target_that_never_saw_the_data_shows_nothing_and_passes_no_limit(case):

@@ -77,7 +77,7 @@ class PrivacyAudit:
         if self._references and self._pool:
             found = (
                 conditions.respects_masks(self._pool),
-                conditions.uses_data(self._pool, self._cohort.member.numpy()),
+                conditions.uses_data(self._pool, self._references),
             )
             if all(check.passed for check in found):
                 found += (conditions.fits_recipe(self._target, self._references),)

@@ -31,9 +31,10 @@ def respects_masks(pool: Answers) -> Check:
     )
 
 
-def uses_data(pool: Answers, member: np.ndarray) -> Check:
+def uses_data(pool: Answers, references: References) -> Check:
     """A `train` that reads its own copy of the data makes one model over and over, which would pass for
     no memorization. Unlike one that learns nothing of the data, that model favours the real members."""
+    member = references.cohort.member.numpy()
     # [rounds, parts, candidates]. If the part that trained on a candidate were any other, the gain is noise.
     ranks = stats.rankdata(pool.confidence[WITH_EDGES], axis=0).reshape(-1, pool.parts, len(member))
     ranks = ranks - ranks.mean(1, keepdims=True)
@@ -44,6 +45,9 @@ def uses_data(pool: Answers, member: np.ndarray) -> Check:
         favour = stats.mannwhitneyu(fit[member], fit[~member], alternative="greater")
         if favour.pvalue > 0.001:
             return Check(DATA, True, "What the recipe trains on makes no difference that can be measured.")
+    # Or the members may just be easier, for a recipe that learns little from any one of them.
+    if references.responds():
+        return Check(DATA, True, "From one seed, another training set gives another model.")
     return Check(
         DATA,
         False,

@@ -101,6 +101,17 @@ class References:
         choices = [Choice(self.design, plan, i) for plan in plans for i in range(PROTOCOL_RUNS)]
         return self._answers(choices, "Training f and g")
 
+    def responds(self) -> bool:
+        """Whether runs from one seed are the same on one training set, and differ on another."""
+        choices = [
+            Choice(self.design, "twin", 0),
+            Choice(self.design, "twin", 1),
+            Choice(self.design, "pool", 0),
+        ]
+        jobs = [Examine(self.recipe.job(0, choice), choice, self.views) for choice in choices]
+        first, again, other = (r[self.views[0]] for r in self.pool.results(jobs, "Rerunning from one seed"))
+        return bool(10 * (first - again).norm() < (first - other).norm())
+
     def model(self, choice: Choice) -> ModelJob:
         return self.recipe.job(derive_seed("privacy", choice.name), choice)
 
