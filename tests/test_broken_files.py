@@ -13,18 +13,19 @@ from torch_geometric.nn import models
 
 from gnnguard_audit.case import Case
 from gnnguard_audit.models.files.inspect import describe_file
-from gnnguard_audit.opening import open_target, target_from_memory
+from gnnguard_audit.opening import open_suspect, open_target, suspect_from_memory, target_from_memory
 from gnnguard_audit.ownership.audit import OwnershipAudit
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.runtime import Runtime
-from gnnguard_audit.settings.sources import TargetSource
+from gnnguard_audit.settings.sources import SuspectSource, TargetSource
 from tests.exports import GCN, dense_gcn, export, gcn, hanging, hungry, index_add, opened
 from tests.projects import run_pytest
 from tests.support import NODE, dataset_for
 from tests.test_onnx_signatures import ADJACENCY, EDGES, SQUARE, X
+from tests.test_services import answer_offline
 
 TRAINING = Training(epochs=40)
 SETTINGS = OwnershipSettings(alpha=0.05, pirates=8, independents=8, steps=5)
@@ -205,6 +206,33 @@ def test_preprocess_mends_a_model_that_expects_other_features(audit, weights, tm
     (tmp_path / "vendor.py").write_text("def flip(data):\n    data.x = data.x.flip(1)\n    return data\n")
     path = BROKEN["reordered features"][0](tmp_path / "m.onnx", weights["stolen"])
     assert judged(audit, path, preprocess="vendor.py:flip").verdict == "derived"
+
+
+def test_one_offline_round_trip_is_enough_for_a_verdict(audit, weights, runtime, tmp_path):
+    def finding():
+        source = SuspectSource(name="vendor", queries="q.npz", answers="a.npz")
+        with open_suspect(source, dataset_for(NODE), tmp_path, runtime) as suspect:
+            return audit.judge(suspect)
+
+    waiting = finding()
+    assert waiting.verdict == "inconclusive"
+    assert "q.npz" in waiting.reason
+    answer_offline(tmp_path, stock(weights["stolen"]))
+    answered = finding()
+    assert answered.verdict == "derived"
+    assert all(check.passed for check in answered.health)
+
+
+def test_a_service_that_fails_on_the_real_graph_is_not_cleared(audit, weights, runtime, tmp_path):
+    honest = weights["honest"]
+
+    def service(x, edge_index):
+        if edge_index.numel():
+            raise ValueError("too large")
+        return gcn(honest, x, edge_index)
+
+    with suspect_from_memory("vendor", service, dataset_for(NODE), tmp_path, runtime) as suspect:
+        assert audit.judge(suspect).verdict == "inconclusive"
 
 
 def test_a_target_in_onnx_alone_says_what_a_recipe_would_add(pool, runtime, weights, tmp_path):

@@ -34,20 +34,23 @@ class Pitfalls(nn.Module):
         return torch.zeros_like(h).index_add_(0, target, h[source]) + mean
 
 
-class Pooled(nn.Module):
+class Matcher(nn.Module):
+    """Each pooling counts the graphs for itself, as a Python integer."""
+
     def __init__(self):
         super().__init__()
-        self.conv, self.head = SAGEConv(8, 6), nn.Linear(12, 3)
+        self.conv = SAGEConv(8, 6)
 
-    def forward(self, data):
-        h = self.conv(data.x, data.edge_index)
-        return self.head(torch.cat([global_mean_pool(h, data.batch), global_max_pool(h, data.batch)], 1))
+    def forward(self, first, second):
+        left = global_mean_pool(self.conv(first.x, first.edge_index), first.batch, first.num_graphs)
+        right = global_max_pool(self.conv(second.x, second.edge_index), second.batch)
+        return (left * right).sum(1)
 
 
 MODELS = {
     "an owner's node model": (NODE, Pitfalls),
     "an owner's autoencoder": (LINK, lambda: GAE(GATConv(200, 4, heads=2))),
-    "an owner's graph model": (GRAPH, Pooled),
+    "an owner's matcher": (MATCH, Matcher),
     "DiffPool": (GRAPH, Architecture(kind="gat", hidden=8, layers=1, pooling="diff")),
     "SimGNN": (MATCH, Architecture(kind="gin", hidden=8, layers=1, pooling="simgnn")),
 }

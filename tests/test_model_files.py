@@ -172,7 +172,7 @@ def test_an_untrusted_pickle_never_runs(form, name, tmp_path):
         lambda: open_target(TargetSource(file=name, architecture=GCN), DATASET, tmp_path, RUNTIME),
         lambda: describe_file(path),
     ):
-        with pytest.raises(AuditError, match="can run code.*trust = true"):
+        with pytest.raises(AuditError, match=r"can run code.*trust = true"):
             attempt()
     assert not marker.exists()
     if form != "bare":
@@ -192,7 +192,7 @@ def test_a_program_is_refused_until_it_is_trusted(form, tmp_path):
             torch.jit.script(model).save(str(path))
         else:
             torch.export.save(torch.export.export(model, inputs), path)
-    with pytest.raises(AuditError, match="was not opened.*trust = true"):
+    with pytest.raises(AuditError, match=r"was not opened.*trust = true"):
         answers(path)
     torch.testing.assert_close(answers(path, trust=True), model(*inputs).detach())
     target = open_target(
@@ -245,7 +245,7 @@ def test_external_data_outside_the_models_folder_is_never_read(location, nested,
 @pytest.mark.parametrize("nested", [False, True])
 def test_external_data_beside_the_model_is_used_and_hashed(nested, tmp_path):
     path, digests = linear(tmp_path / "m.onnx", "w.bin", nested), set()
-    with pytest.raises(AuditError, match="'w.bin' is missing"):
+    with pytest.raises(AuditError, match=r"'w.bin' is missing"):
         answers(path)
     for value in (1, 2):
         (tmp_path / "w.bin").write_bytes(np.full(500, value, np.float32).tobytes())

@@ -56,6 +56,8 @@ class Table:
                 )
             else:
                 del self.names[column]
+        if "split" in self.columns:  # then a column called `train` or `test` is a feature, such as a word
+            self.columns = {role: c for role, c in self.columns.items() if not role.endswith("_mask")}
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -79,9 +81,9 @@ class Table:
         return _text(self.frame[self.columns[role]]).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
 
     def others(self, chosen: Sequence[str] | None) -> list[int]:
-        """The columns of these names; by default, all that have no role."""
+        """The columns of these names; by default, all that have no role and are not mere words."""
         if chosen is None:
-            return [column for column in self.names if column not in self.columns.values()]
+            return [c for c in self.names if c not in self.columns.values() and not self._remarks(c)]
         exact = {name: column for column, name in self.names.items()}
         found = [exact[name] if name in exact else self._find([name]) for name in chosen]
         if None in found:
@@ -92,6 +94,14 @@ class Table:
         """[rows, values] float32. A Parquet column of lists gives one value for each place."""
         blocks = [self._numbers(column, remedy) for column in columns]
         return np.hstack(blocks) if blocks else np.zeros((len(self), 0), np.float32)
+
+    def _remarks(self, column: int) -> bool:
+        """Titles, say. One cell like a number makes it a column of numbers, whose other cells are faults."""
+        cells = self.frame[column]
+        if pd.api.types.is_numeric_dtype(cells) or not len(cells) or isinstance(cells.iloc[0], np.ndarray):
+            return False
+        words = _text(cells).str.lower()
+        return not (words.str.match(r"\W*\d").any() or words.isin(TRUTHS).any() or words.isin(MISSING).all())
 
     def _find(self, options: Sequence[str]) -> int | None:
         for option in options:

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from gnnguard_audit.data.checks import check_size
 from gnnguard_audit.data.splits import MASKS
-from gnnguard_audit.data.table import Table
+from gnnguard_audit.data.table import Table, plain
 from gnnguard_audit.data.table_labels import class_numbers, split_masks, truths
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.settings.sources import Columns, DataSource
@@ -48,10 +48,10 @@ def load_tables(source: DataSource, task: Task, folder: Path) -> Any:
 
     links, many = (task.unit, task.arity) == ("node", 2), task.unit == "graph"
     # Elsewhere `y` is more likely a coordinate than a label.
-    labels = {"label": LABEL if task.name == "node-classification" else LABEL[:2]}
+    labels: Roles = {"label": LABEL if task.name == "node-classification" else LABEL[:2]}
     nodes = table("nodes", ID, GRAPH if many else {}, labels, SPLIT, needs=("id",))
     edges = table("edges", ENDS, EDGE, GRAPH if many else {}, SPLIT | PAIR_LABEL if links else {})
-    _refuse_types(nodes)
+    _check_kinds(nodes, edges, source)
     ids = _Ids(nodes, "id", by_graph="graph" in edges)
     graph = _graph(nodes, edges, ids, named)
     if links:
@@ -125,17 +125,26 @@ def _looked_up(
     return places
 
 
-def _refuse_types(nodes: Table) -> None:
-    for column, name in nodes.names.items():
-        typed = name.lower() in ("node_type", "ntype") and column not in nodes.columns.values()
-        # Several kinds of node, each with features of its own.
-        if (
-            typed
-            and nodes.frame[column].nunique() > 1
-            and nodes.frame[nodes.others(None)].isna().any(axis=None)
-        ):
-            cause = f"`{name}` makes it a heterogeneous graph, which is not supported"
-            raise AuditError(nodes.path, cause, "Give one graph whose nodes all have the same features.")
+def _check_kinds(nodes: Table, edges: Table, source: DataSource) -> None:
+    """Columns of words are left out, so those that change what the graph is must not pass unseen."""
+    named = source.columns or Columns()
+    for table, chosen, names in (
+        (nodes, named.features, ("nodetype", "ntype")),
+        (edges, named.edge_features, ("edgetype", "etype", "relation", "type")),
+    ):
+        for column, name in table.names.items():
+            cells = table.frame[column]
+            if plain(name) not in names or column in table.columns.values():
+                continue
+            kinds = set(cells.dropna().astype(str).str.strip().str.lower())
+            if "undirected" in kinds and source.undirected is None:
+                cause = f"`{name}` calls edges undirected, and each row is read as one direction"
+                raise AuditError(table.path, cause, "Set `undirected` under [data], to true or false.")
+            typed = len(kinds - {"directed", "undirected"}) > 1 and not pd.api.types.is_numeric_dtype(cells)
+            if typed and chosen is None:
+                cause = f"`{name}` makes it a heterogeneous graph, which is not supported"
+                remedy = "If the model does not use it, list `features` or `edge_features` in `columns`."
+                raise AuditError(table.path, cause, remedy)
 
 
 def _graph(nodes: Table, edges: Table, ids: _Ids, named: Columns) -> Data:

@@ -88,8 +88,9 @@ class _Plain(nn.Module):
         self.model, self.names, self.width = model, names, width
 
     def forward(self, *values: Tensor) -> Tensor:
-        with traceable(self.model):
-            return call(self.model, dict(zip(self.names, values, strict=True)), self.width)
+        arguments = dict(zip(self.names, values, strict=True))
+        with traceable(self.model, [value for name, value in arguments.items() if name.startswith("batch")]):
+            return call(self.model, arguments, self.width)
 
 
 def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:

@@ -67,22 +67,20 @@ def _onnx(file: OnnxFile) -> Iterator[str]:
     yield from (f"External data: {side.name}" for side in file.side_files)
     yield from (f"Input {port}" for port in file.inputs)
     yield from (f"Output {port}" for port in file.outputs)
-    problem = None
+    unclear, failed = [], []
     for reading in _readings(file):
+        if isinstance(reading, AuditError):
+            unclear.append(reading)
+            continue
         try:
-            if isinstance(reading, AuditError):
-                raise reading
             yield from list(_probed(file, *reading))
             return
         except AuditError as error:
-            problem = problem if isinstance(reading, AuditError) and problem else error
+            failed.append(error)
             if isinstance(error, Stopped):
                 break
-    yield (
-        f"Health: FAILED: {problem.cause}. {problem.remedy}"
-        if problem
-        else "Health: no input holds features."
-    )
+    problem = (failed or unclear)[0]
+    yield f"Health: {'FAILED' if failed else 'not probed'}: {problem.cause}. {problem.remedy}"
 
 
 def _readings(file: OnnxFile) -> Iterator[tuple[Task, Query] | AuditError]:

@@ -52,7 +52,7 @@ class OnnxProcess:
         self.overwrote = False  # a watched scatter lost a value
         self._dead: AuditError | None = None
         self._outputs = [port.name for port in file.outputs]
-        self._scatters = [
+        self._scatters: list[Any] = [
             (*node.input[1:], None if node.op_type == "ScatterND" else _axis(node))
             for node in file.overwrites()
         ]

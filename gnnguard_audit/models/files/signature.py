@@ -42,7 +42,7 @@ ROLES = {
 PAIRS = ("edge_label_index", "pair_source", "pair_target")
 ADJACENCIES = ("adjacency", "adjacency_t", "adjacency_gcn")
 EDGE_LISTS = ("edge_index", "edge_source", "edge_target")
-SIDES = {
+SIDES: dict[int, tuple[str, ...]] = {
     1: ("1", "a", "s", "i", "l", "q", "left", "first", "src", "source", "query"),
     2: ("2", "b", "t", "j", "r", "c", "right", "second", "dst", "tgt", "target"),
 }

@@ -1,7 +1,7 @@
 """What usual PyG code needs in order to be traced into a correct ONNX file of dynamic sizes."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ PYG = ("torch_geometric.utils.", "torch_geometric.nn.")
 
 
 @contextmanager
-def traceable(model: nn.Module) -> Iterator[None]:
+def traceable(model: nn.Module, batches: Sequence[Tensor]) -> Iterator[None]:
     """Sizes such as `int(batch.max()) + 1` stay symbolic, in PyG and in the model's own files."""
     scopes = [vars(module) for name, module in list(sys.modules.items()) if name.startswith(PYG)]
     scopes += [getattr(type(part).forward, "__globals__", {}) for part in model.modules()]
@@ -22,7 +22,7 @@ def traceable(model: nn.Module) -> Iterator[None]:
             if "int" not in scope and not scope.get("__name__", "").startswith("torch."):
                 scope["int"] = _Size
                 stack.callback(scope.pop, "int")
-        stack.enter_context(_SoundScatters())
+        stack.enter_context(_Rewrites(batches))
         yield
 
 
@@ -40,8 +40,17 @@ class _Size(metaclass=_LikeInt):
         return value if isinstance(value, torch.SymInt) else int(value, *base)
 
 
-class _SoundScatters(TorchFunctionMode):
-    """Replaces the operations whose exports are wrong where indices repeat by `scatter_add`."""
+class _Rewrites(TorchFunctionMode):
+    """Uses `scatter_add` for the operations whose exports are wrong where indices repeat.
+
+    It also counts the graphs once: the tracer cannot know that both sides of a pair have as many.
+    """
+
+    def __init__(self, batches: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.batches = batches
+        self.top = batches[0].max() if batches else None
+        self.last: Any = _Size(self.top) if batches else None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -49,7 +58,14 @@ class _SoundScatters(TorchFunctionMode):
             if isinstance(count := func(*args), torch.SymInt):
                 torch._check(count > 0)
             return count
-        sound = {"index_add": _index_add, "scatter_reduce": _scatter_reduce, "bincount": _bincount}
+        alone = args[0] if len(args) == 1 and not kwargs else None
+        if name == "item" and alone is self.top:
+            return self.last
+        if name == "max" and any(alone is batch for batch in self.batches):
+            return self.top
+        if name == "bincount" and any(alone is batch for batch in self.batches):
+            return args[0].new_zeros(self.last + 1).scatter_add(0, alone, torch.ones_like(args[0]))
+        sound: dict[str, Any] = {"index_add": _index_add, "scatter_reduce": _scatter_reduce}
         if (replacement := sound.get(name.removesuffix("_"))) is None:
             return func(*args, **(kwargs or {}))
         result = replacement(*args, **(kwargs or {}))
@@ -69,10 +85,3 @@ def _scatter_reduce(
     count = torch.zeros_like(input).scatter_add(dim, index, torch.ones_like(src))
     total = (input * include_self).scatter_add(dim, index, src)
     return torch.where(count > 0, total / (count + include_self).clamp(min=1), input)
-
-
-def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    size: Any = (input.max() + 1).clamp(min=minlength).item()
-    torch._check(size >= 1)
-    values = torch.ones_like(input) if weights is None else weights
-    return values.new_zeros(size).scatter_add(0, input, values)
