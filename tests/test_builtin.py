@@ -107,7 +107,7 @@ def test_sparse_dense_and_plain_graphs_agree(task, architecture):
     stack = {
         tensor: torch.stack([tensor, tensor]) for tensor in model.module.state_dict(keep_vars=True).values()
     }
-    dense = model.module.answer(Run(DenseGraph(x, adjacency, items), stack))
+    dense = model.module.answer(Run(DenseGraph(x, adjacency, torch.ones(graphs, nodes), items), stack))
     torch.testing.assert_close(dense, expected.expand(2, -1, -1), atol=1e-4, rtol=1e-4)
 
 

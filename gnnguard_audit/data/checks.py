@@ -75,7 +75,7 @@ def check_widths(graphs: list[Data], where: str) -> None:
 
 def random_attributes(nodes: int) -> Tensor:
     """Attributes for a graph that has none: node i has the same ones in every graph and every run."""
-    return torch.rand(nodes, RANDOM_ATTRIBUTES, generator=generator("attributes"))
+    return torch.rand(nodes, RANDOM_ATTRIBUTES, generator=generator("attributes")) * 4 - 2
 
 
 def class_labels(y: Any, count: int, where: str) -> Tensor:

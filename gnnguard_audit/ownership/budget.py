@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gnnguard_audit.ownership.probes import LINEAR, TASK
+from gnnguard_audit.ownership.probes import GRID, LINEAR, TASK
 from gnnguard_audit.ownership.record import FINGERPRINT
 
 HEALTH, HEALTH_PROBES, HEALTH_ITEMS = "health", 4, 500
@@ -19,27 +19,20 @@ def allocate(sizes: dict[str, int], budget: int | None, spread: dict[str, Tensor
     health = min(HEALTH_ITEMS, sizes[first])
     if budget is None or sum(sizes.values()) + HEALTH_PROBES * health <= budget:
         return {name: torch.arange(size) for name, size in {**sizes, HEALTH: health}.items()}
-    left, sent = budget, {}
-
-    def spend(name: str, count: int, price: int = 1) -> None:
-        nonlocal left
-        if count:
-            sent[name], left = torch.arange(count), left - count * price
-
-    # These two are of no use in part.
-    for name, share in ((FINGERPRINT, 0.25 if spread else 0.8), (LINEAR, 0.4)):
-        spend(name, sizes[name] if sizes.get(name, budget + 1) <= share * budget else 0)
-    spend(first, min(sizes[first], budget // 10 if spread else left // 2))
-    spend(HEALTH, min(health, len(sent.get(first, ())), left // 40) if left >= 80 else 0, HEALTH_PROBES)
-    open_items = {name: value.clone() for name, value in spread.items() if name not in (LINEAR, TASK)}
-    if first in open_items:
-        open_items[first][: len(sent.get(first, ()))] = torch.inf
-        left += len(sent.pop(first, ()))
-    if open_items:
-        values = torch.cat(list(open_items.values())).nan_to_num(0, torch.inf)
-        chosen = torch.zeros(len(values), dtype=torch.bool)
-        chosen[values.argsort(descending=True, stable=True)[:left]] = True
-        for name, mask in zip(open_items, chosen.split([len(v) for v in open_items.values()]), strict=True):
-            if mask.any():
-                sent[name] = mask.nonzero()[:, 0]
+    # The fingerprint is made to fit its share. It and the folded probes are of no use in part.
+    counts = {FINGERPRINT: sizes.get(FINGERPRINT, 0), LINEAR: sizes.get(LINEAR, 0)}
+    counts = {name: size for name, size in counts.items() if size <= fingerprint_share(budget, bool(spread))}
+    counts[first] = min(sizes[first], budget // 10 if spread else budget // 3)
+    counts[HEALTH] = min(health, counts[first], budget // 50 if budget >= 100 else 0)
+    left = budget - sum(counts.values()) - (HEALTH_PROBES - 1) * counts[HEALTH]
+    sent = {name: torch.arange(count) for name, count in counts.items() if count}
+    for name in (name for name in spread if name not in (LINEAR, GRID, TASK)):
+        taken = counts.get(name, 0)
+        ranked = spread[name][taken:].nan_to_num().argsort(descending=True, stable=True)[:left] + taken
+        if taken or len(ranked):
+            sent[name], left = torch.cat([torch.arange(taken), ranked.sort().values]), left - len(ranked)
     return sent
+
+
+def fingerprint_share(budget: int, lineup: bool) -> int:
+    return budget // 4 if lineup else budget // 2

@@ -51,7 +51,7 @@ class Ensemble:
 
     def __call__(self, fingerprint: Fingerprint) -> Tensor:
         """[models, items, width] logits."""
-        graph = DenseGraph(fingerprint.x, fingerprint.adjacency, fingerprint.items)
+        graph = DenseGraph(fingerprint.x, fingerprint.adjacency, fingerprint.present, fingerprint.items)
         space = self.dataset.space
         answers = [
             space.logits(network.answer(Run(graph, weights)), "logits") for network, weights in self.stacks

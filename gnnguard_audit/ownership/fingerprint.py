@@ -1,8 +1,8 @@
 """The fingerprint: a few small graphs, and the items whose answers are read (section 3.3 of the paper)."""
 
 from dataclasses import dataclass, replace
-from itertools import cycle
-from typing import Literal
+from itertools import cycle, islice
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -27,30 +27,40 @@ class Shape:
     """
 
     start: Literal["uniform", "marginal", "data"] = "data"
-    nodes: int = 64  # of the one graph, where the task's units are nodes
-    graphs: int = 64  # where they are graphs
-    graph_nodes: int | None = None  # default: the data's median, up to 32
-    pairs: int = 512  # where items are pairs
+    nodes: int = 128  # of the one graph, where the task's units are nodes
+    graphs: int = 128  # where they are graphs
+    graph_nodes: int | None = None  # the most in each; default: as in the data, up to 32
+    pairs: int = 2048  # where items are pairs
     degree: float = 2.0  # of random graphs
+
+    def within(self, items: int) -> "Shape":
+        """No larger than a budget of answers allows."""
+        sizes: dict[str, Any] = {
+            name: min(getattr(self, name), items) for name in ("nodes", "graphs", "pairs")
+        }
+        return replace(self, **sizes)
 
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
     x: Tensor  # [graphs * nodes, features]
     adjacency: Tensor  # [graphs, nodes, nodes] of 0 and 1; [g, u, v] is the edge from u to v
+    present: Tensor  # [graphs, nodes]; False for the last nodes of a smaller graph, which have no edges
     items: Tensor  # [items, arity]
 
     def query(self, dataset: Dataset) -> Query:
         """The discrete graph, which is all that a suspect sees."""
-        graphs, nodes, _ = self.adjacency.shape
+        present = self.present.cpu()
+        number = present.flatten().cumsum(0).view_as(present) - 1
         graph, source, target = self.adjacency.nonzero().T.cpu()
-        batch = None if dataset.graph.batch is None else torch.arange(graphs).repeat_interleave(nodes)
-        x = self.x if dataset.graph.x.is_floating_point() else self.x.round()
-        edges = dataset.graph.with_edges(torch.stack([source, target]) + graph * nodes)
+        batch = None if dataset.graph.batch is None else present.nonzero()[:, 0]
+        x = self.x[self.present.flatten()]
+        x = x if dataset.graph.x.is_floating_point() else x.round()
+        edges = dataset.graph.with_edges(torch.stack([number[graph, source], number[graph, target]]))
         return replace(edges, x=x.to("cpu", dataset.graph.x.dtype), items=self.items.cpu(), batch=batch)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {"x": self.x, "adjacency": self.adjacency, "items": self.items}
+        return {"x": self.x, "adjacency": self.adjacency, "present": self.present, "items": self.items}
 
     def to(self, device: torch.device | str) -> "Fingerprint":
         return Fingerprint(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
@@ -66,13 +76,13 @@ def first_fingerprint(dataset: Dataset, domain: Domain, shape: Shape, rng: Gener
     if data.batch is None:
         graphs, nodes = 1, max(2, min(shape.nodes, data.nodes))
     else:
-        graphs, nodes = shape.graphs, shape.graph_nodes or int(data.batch.bincount().median().clamp(2, 32))
+        graphs, nodes = shape.graphs, shape.graph_nodes or int(data.batch.bincount().max().clamp(2, 32))
     if shape.start == "data":
-        x, links = _patches(data, graphs, nodes, rng)
+        x, links, present = _patches(data, graphs, nodes, rng)
     else:
         links = torch.rand(graphs, nodes, nodes, generator=rng) < shape.degree / (nodes - 1)
         links = links.triu(1) | (links.triu(1).mT if is_undirected(data) else links.tril(-1))
-        count = graphs * nodes
+        count, present = graphs * nodes, torch.ones(graphs, nodes, dtype=torch.bool)
         x = domain.uniform(count, rng) if shape.start == "uniform" else _marginal(data, domain, count, rng)
     units = nodes if data.batch is None else graphs
     if dataset.task.arity == 1:
@@ -82,7 +92,7 @@ def first_fingerprint(dataset: Dataset, domain: Domain, shape: Shape, rng: Gener
         index = torch.arange(shape.pairs)
         first = torch.cat([torch.arange(0, units, 2), torch.arange(1, units, 2)])[index % units]
         items = torch.stack([first, (first + 1 + index // units % (units - 1)) % units], 1)
-    return Fingerprint(project_attributes(x, domain), links.float(), items)
+    return Fingerprint(project_attributes(x, domain), links.float(), present, items)
 
 
 def _marginal(data: Query, domain: Domain, count: int, rng: Generator) -> Tensor:
@@ -93,21 +103,31 @@ def _marginal(data: Query, domain: Domain, count: int, rng: Generator) -> Tensor
     return data.x.gather(0, donors).float()
 
 
-def _patches(data: Query, graphs: int, nodes: int, rng: Generator) -> tuple[Tensor, Tensor]:
-    """Neighbourhoods of random nodes, with the edges among them."""
+def _patches(data: Query, graphs: int, nodes: int, rng: Generator) -> tuple[Tensor, Tensor, Tensor]:
+    """Neighbourhoods of random nodes, with the edges among them: several in the one graph, or one a graph."""
     source, target = data.edge_index.numpy()
     edges = sparse.csr_array((np.ones(len(source)), (source, target)), shape=(data.nodes, data.nodes))
-    both_ways, patch = edges + edges.T, PATCH if data.batch is None else nodes
-    roots = torch.randperm(data.nodes, generator=rng)
-    if data.batch is not None:  # those in graphs that are large enough come first
-        roots = roots[(data.batch.bincount() < nodes)[data.batch[roots]].int().argsort(stable=True)]
-    chosen: list[list[int]] = []
-    stream = cycle(roots.tolist())
-    for _ in range(graphs):
+    both_ways = edges + edges.T
+
+    def around(root: int, count: int) -> list[int]:
+        return sorted(breadth_first_order(both_ways, root, return_predecessors=False)[:count].tolist())
+
+    roots = torch.randperm(data.nodes, generator=rng).tolist()
+    if data.batch is None:
         members: dict[int, None] = {}
-        while len(members) < nodes:
-            reached = breadth_first_order(both_ways, next(stream), return_predecessors=False)
-            members |= dict.fromkeys(sorted(reached[:patch].tolist()))
-        chosen.append(list(members)[:nodes])
-    links = torch.from_numpy(np.stack([edges[group][:, group].toarray() > 0 for group in chosen]))
-    return data.x[torch.tensor(chosen).flatten()].float(), links.triu(1) | links.tril(-1)
+        while len(members) < nodes and roots:
+            members |= dict.fromkeys(around(roots.pop(), PATCH))
+        groups = [list(members)[:nodes]]
+    else:
+        root_of = dict(zip(data.batch[roots].tolist(), roots, strict=True))
+        order = torch.randperm(data.units, generator=rng).tolist()
+        groups = [around(root_of[graph], nodes) for graph in islice(cycle(order), graphs)]
+    x, links = (
+        torch.zeros(graphs, nodes, data.x.shape[1]),
+        torch.zeros(graphs, nodes, nodes, dtype=torch.bool),
+    )
+    for i, group in enumerate(groups):
+        x[i, : len(group)] = data.x[group].float()
+        links[i, : len(group), : len(group)] = torch.from_numpy(edges[group][:, group].toarray() > 0)
+    present = torch.arange(nodes) < torch.tensor([len(group) for group in groups])[:, None]
+    return x.flatten(0, 1), links.triu(1) | links.tril(-1), present

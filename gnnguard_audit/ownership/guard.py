@@ -14,6 +14,7 @@ from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership.ensemble import Ensemble
 from gnnguard_audit.ownership.fingerprint import Fingerprint
 from gnnguard_audit.ownership.joint import Schedule, learn
+from gnnguard_audit.ownership.probes import TASK, Probes
 from gnnguard_audit.ownership.reading import LEAST_SKILL, THEFT_SKILL, as_output, competent
 from gnnguard_audit.ownership.record import FINGERPRINT
 from gnnguard_audit.ownership.univerifier import Separation, Univerifier
@@ -45,10 +46,7 @@ def _competent(jobs: Sequence[ModelJob], pirates: int, bench: Bench) -> Tensor:
     learned nothing holds nothing of its teacher, and would flatter or spoil any figure that it was counted
     in."""
     dataset = bench.dataset
-    labels = dataset.task.scorable(
-        dataset.labelled[torch.arange(0, len(dataset.labelled), 1 + len(dataset.labelled) // 1000)],
-        dataset.graph,
-    )
+    labels = Probes(0).labels(dataset, TASK)
     query = dataset.graph.asking(labels.items)
     with torch.no_grad():
         answers = torch.stack([bench.model(job).logits(query).cpu() for job in jobs])

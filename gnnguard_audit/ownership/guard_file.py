@@ -14,8 +14,9 @@ KIND, FORMAT = "gnnguard-fingerprint", 1
 REBUILD = "Name another file in `fingerprint`, and a new one will be built there."
 
 
-def save_guard(path: Path, tensors: Tensors, task: str, target: str) -> None:
+def save_guard(path: Path, tensors: Tensors, task: str, target: str, from_data: bool) -> None:
     header = {"kind": KIND, "format": str(FORMAT), "task": task, "target": target, "sha256": digest(tensors)}
+    header["start"] = "data" if from_data else "random"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, safetensors.torch.save(tensors, header))
@@ -24,7 +25,7 @@ def save_guard(path: Path, tensors: Tensors, task: str, target: str) -> None:
         raise AuditError(path, cause, "Name a writable file in `fingerprint`.") from error
 
 
-def load_guard(path: Path, task: str, target: str) -> Tensors:
+def load_guard(path: Path, task: str, target: str, may_send_data: bool) -> Tensors:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header, names = file.metadata() or {}, file.keys()
@@ -40,4 +41,8 @@ def load_guard(path: Path, task: str, target: str) -> Tensors:
         raise AuditError(path, "the fingerprint is damaged", f"Restore it from a copy. Or: {REBUILD}")
     if (header.get("task"), header.get("target")) != (task, target):
         raise AuditError(path, "this fingerprint was made for another target", REBUILD)
+    if header.get("start") == "data" and not may_send_data:
+        raise AuditError(
+            path, "this fingerprint grew from real data, which `probe_data` forbids to send", REBUILD
+        )
     return tensors

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch import Generator, Tensor
 
-from gnnguard_audit.errors import AuditError
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.models.boundary import Suspect, Tensors
-from gnnguard_audit.models.health import health_queries, judge_health
+from gnnguard_audit.models.health import ask_all, health_queries, judge_health
 from gnnguard_audit.ownership.record import Interview, Statement
 from gnnguard_audit.query import Query
 
@@ -20,7 +19,7 @@ def interview(suspect: Suspect, queries: Mapping[str, Query], health_items: int,
     checks = health_queries(base, rng) if health_items else {}
     asked = {**queries, **checks}
     # All are attempted whatever the others gave: a service that is asked offline collects them this way.
-    replies = {name: _ask(suspect, query) for name, query in asked.items()}
+    replies = ask_all(suspect.model, asked)
     answers = {name: reply for name in queries if isinstance(reply := replies[name], Tensor)}
     health = [Check("model file", False, defect) for defect in suspect.defects]
     if checks and first in answers:
@@ -37,13 +36,6 @@ def interview(suspect: Suspect, queries: Mapping[str, Query], health_items: int,
         health=tuple(health),
     )
     return Interview(statement, answers)
-
-
-def _ask(suspect: Suspect, query: Query) -> Tensor | AuditError:
-    try:
-        return suspect.model.ask(query).contiguous()
-    except AuditError as error:
-        return error
 
 
 def same_weights(suspect: Tensors, target: Tensors) -> bool:

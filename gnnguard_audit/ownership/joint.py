@@ -1,7 +1,8 @@
 """Algorithm 1 of the paper: the fingerprint and the Univerifier, learned together."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -16,7 +17,8 @@ from gnnguard_audit.ownership.projection import flip_edges, project_attributes, 
 from gnnguard_audit.ownership.univerifier import Univerifier
 from gnnguard_audit.tasks.base import Dataset
 
-DOMAIN_ROWS = 200_000
+SPREAD_ROWS = 200_000
+RIDGE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,10 +26,14 @@ class Schedule:
     shape: Shape = field(default_factory=Shape)
     update: Literal["both", "edges", "attributes"] = "both"
     steps: int = 60
+    kept_out: float = 0.25  # the share of the models that only choose the best step
+    patience: int = 20  # steps without a better one, before learning stops
+    first_steps: int = 20  # of the Univerifier alone, on the start
     verifier_steps: int = 2  # before each step of the fingerprint
     final_steps: int = 200  # of the Univerifier alone, on the finished fingerprint
     lr: float = 1e-3
     flips: int = 1  # the paper's K, for each graph
+    turns: int = 8  # a graph's edges move at every so-many steps: one flip changes a small graph much
     stride: float = 0.01  # a typical attribute's step, as a share of its spread in the data
     # On the Univerifier's inputs: a fingerprint must separate the models by more than this.
     noise: float = 2.0
@@ -63,39 +69,93 @@ def learn(
     seed: int,
     verifier_of: Callable[[int], Univerifier] = Univerifier,
 ) -> tuple[Fingerprint, Univerifier]:
-    """`answer` gives the training models' logits, and `pirate` says which of them are the target's."""
+    """`answer` gives the training models' logits, and `pirate` says which of them are the target's.
+
+    A fingerprint has far more values than there are models, and soon fits the very ones that it is learned
+    on. So some models are kept out of the learning, and the step that separates those best is the one kept.
+    """
     device, rng = pirate.device, generator("fingerprint", seed)
     domain = Domain.of(dataset.graph.x)
-    fingerprint = first_fingerprint(dataset, domain, schedule.shape, rng).to(device)
-    domain = domain.to(device)
-    with seeded(derive_seed("univerifier", seed)):
-        verifier = verifier_of(len(fingerprint.items) * dataset.space.width).to(device)
-    trainer = Trainer(verifier, pirate, schedule, rng)
-    undirected = is_undirected(dataset.graph)
-    move_edges = schedule.update != "attributes"
-    move_attributes = schedule.update != "edges" and not dataset.random_attributes
-    spread = dataset.graph.x[:DOMAIN_ROWS].float().std(0).nan_to_num().to(device)
-    scale = schedule.stride * torch.where(domain.discrete, domain.high - domain.low, spread)
-    latent = fingerprint.x
+    best = fingerprint = first_fingerprint(dataset, domain, schedule.shape, rng).to(device)
+    mover = Mover(fingerprint, domain.to(device), dataset, schedule)
+    kept_out = torch.zeros_like(pirate)
+    for side in (pirate, ~pirate):
+        models = side.nonzero()[:, 0]
+        kept_out[
+            models[torch.randperm(len(models), generator=rng)[: int(schedule.kept_out * len(models))]]
+        ] = True
+    validated = min(int(kept_out[pirate].sum()), int(kept_out[~pirate].sum())) > 2
 
-    for _ in range(schedule.steps if move_edges or move_attributes else 0):
-        x = fingerprint.x.clone().requires_grad_(move_attributes)
-        adjacency = fingerprint.adjacency.clone().requires_grad_(move_edges)
-        features = verifier.features(answer(Fingerprint(x, adjacency, fingerprint.items)), refit=True)
-        trainer.fit(features, schedule.verifier_steps)
+    def new_trainer(models: Tensor) -> Trainer:
+        with seeded(derive_seed("univerifier", seed)):
+            verifier = verifier_of(len(fingerprint.items) * dataset.space.width).to(device)
+        return Trainer(verifier, pirate[models], schedule, rng)
+
+    used = ~kept_out if validated else torch.ones_like(pirate)
+    trainer, highest, best_step = new_trainer(used), -math.inf, 0
+    for step in range(schedule.steps + 1 if schedule.steps and (mover.edges or mover.attributes) else 0):
+        variable = mover.variable(fingerprint)
+        answers = answer(variable)
+        features = trainer.verifier.features(answers[used], refit=True)
+        score = _contrast(trainer.verifier.features(answers.detach()), pirate, used) if validated else step
+        if score > highest:
+            best, highest, best_step = fingerprint, score, step
+        if step == schedule.steps or step - best_step > schedule.patience:
+            break
+        trainer.fit(features, schedule.verifier_steps if step else schedule.first_steps)
         trainer.objective(features).backward()  # equation 2
-        moved, linked = fingerprint.x, fingerprint.adjacency
-        if x.grad is not None:
-            # The objective flattens as the Univerifier learns, so only the gradient's direction is used.
-            pull = x.grad * scale
-            pull = pull / pull.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
-            latent = step_attributes(latent, scale * pull, domain)
-            moved = project_attributes(latent, domain)
-        if adjacency.grad is not None:
-            linked = flip_edges(linked, adjacency.grad, schedule.flips, undirected)
-        fingerprint = Fingerprint(moved, linked, fingerprint.items)
+        fingerprint = mover.moved(variable)
 
+    trainer = new_trainer(torch.ones_like(pirate))
     with torch.no_grad():
-        features = verifier.features(answer(fingerprint), refit=True)
+        features = trainer.verifier.features(answer(best), refit=True)
     trainer.fit(features, schedule.final_steps)
-    return fingerprint.to("cpu"), verifier.cpu().requires_grad_(False)
+    return best.to("cpu"), trainer.verifier.cpu().requires_grad_(False)
+
+
+def _contrast(features: Tensor, pirate: Tensor, used: Tensor) -> float:
+    """How many standard deviations apart the models kept out lie, by a ridge classifier of the others.
+
+    Unlike the Univerifier's own score, it does not rise merely because training has gone on.
+    """
+    known = features[used].double()
+    gram = known @ known.T / known.shape[1] + RIDGE * torch.eye(len(known), device=known.device)
+    scores = features[~used].double() @ (known.T @ torch.linalg.solve(gram, pirate[used].double() * 2 - 1))
+    # The pirates nearest the independents are what matters: copies of the weights are far out whatever is
+    # asked.
+    pirates, independents = scores[pirate[~used]].sort().values, scores[~pirate[~used]]
+    return float(
+        (pirates[: len(pirates) // 2 + 1].mean() - independents.mean()) / independents.std().clamp(min=1e-12)
+    )
+
+
+class Mover:
+    """The fingerprint's half: Algorithms 2 to 4."""
+
+    def __init__(self, start: Fingerprint, domain: Domain, dataset: Dataset, schedule: Schedule) -> None:
+        self.domain, self.flips, self.latent = domain, schedule.flips, start.x
+        self.undirected = is_undirected(dataset.graph)
+        self.edges = schedule.update != "attributes"
+        self.attributes = schedule.update != "edges" and not dataset.random_attributes
+        spread = dataset.graph.x[:SPREAD_ROWS].float().std(0).nan_to_num().to(start.x.device)
+        self.scale = schedule.stride * torch.where(domain.discrete, domain.high - domain.low, spread)
+        self.possible = start.present.unsqueeze(1) & start.present.unsqueeze(2)
+        self.turns, self.turn = schedule.turns, 0
+
+    def variable(self, fingerprint: Fingerprint) -> Fingerprint:
+        x = fingerprint.x.clone().requires_grad_(self.attributes)
+        return replace(fingerprint, x=x, adjacency=fingerprint.adjacency.clone().requires_grad_(self.edges))
+
+    def moved(self, variable: Fingerprint) -> Fingerprint:
+        """One step up the gradients that the variable has been given."""
+        x, adjacency = variable.x.detach(), variable.adjacency.detach()
+        if variable.x.grad is not None:
+            # The objective flattens as the Univerifier learns, so only the gradient's direction is used.
+            pull = F.normalize(variable.x.grad * self.scale, eps=1e-30) * math.sqrt(x.shape[1])
+            self.latent = step_attributes(self.latent, self.scale * pull, self.domain)
+            x = project_attributes(self.latent, self.domain)
+        if variable.adjacency.grad is not None:
+            due = torch.arange(len(adjacency), device=x.device) % self.turns == self.turn % self.turns
+            gradient = variable.adjacency.grad * (self.possible & due[:, None, None])
+            adjacency, self.turn = flip_edges(adjacency, gradient, self.flips, self.undirected), self.turn + 1
+        return replace(variable, x=x, adjacency=adjacency)

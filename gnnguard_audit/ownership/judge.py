@@ -13,7 +13,7 @@ from gnnguard_audit.findings.ownership import LineUpResult, Performance, Power, 
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership import lineup, typical
 from gnnguard_audit.ownership.guard import Guard
-from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, MAIN, NORMS, TASK, TRAINED
+from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, MAIN, NORMS, SKETCH, TASK, TRAINED
 from gnnguard_audit.ownership.reading import (
     THEFT_SKILL,
     Competence,
@@ -28,9 +28,8 @@ from gnnguard_audit.ownership.scores import Scorer
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks import spaces
 
-# A run from a guessed seed matches when the target's score is this many times any twin's, for any guess.
-# Ranking first is not enough: among a dozen guesses, one would by chance in every eighth audit.
-GUESS_LEAD = 1.25
+# In standard deviations of the likeness between runs from different seeds.
+SAME_SEED = 4.0
 
 
 @dataclass(frozen=True)
@@ -199,21 +198,26 @@ class Judge:
 
     @functools.cached_property
     def _guessed(self) -> bool:
-        scores = self._own_scores("guesses").nan_to_num(0)
-        return bool(scores[:, 0].max() > GUESS_LEAD * scores[:, 1:].max())
+        """Ranking the target first is not enough: of a dozen guesses, one would by chance in every eighth
+        audit. A run from the same seed also has weights like the target's, unit for unit."""
+        first = lineup.rank(self._own_scores("guesses")) == 1
+        weights, guesses = self._members(self.sizes[0])[SKETCH], self.groups("guesses")[SKETCH]
+        likeness = _likeness(guesses, weights)
+        return bool((first & (likeness[:, 0] > SAME_SEED * likeness[:, 1:].std())).any())
 
     @functools.cached_property
     def _replay(self) -> Replay:
-        members = self._members(self.sizes[0])[MAIN]
-        mean = members[1:].nanmean(0)
-        own, replayed = (members[0] - mean).flatten(), (self.groups("replay")[MAIN][0] - mean).flatten()
-        first = int(lineup.rank(self._own_scores("replay"))) == 1
-        return Replay(first, float(torch.cosine_similarity(own, replayed, 0).nan_to_num()))
+        first = bool((lineup.rank(self._own_scores("replay")) == 1).any())
+        likeness = _likeness(self.groups("replay")[MAIN], self._members(self.sizes[0])[MAIN])
+        return Replay(first, float(likeness[:, 0].max()))
 
     def _own_scores(self, group: str) -> Tensor:
         """The auditor's own models cost no queries, so they answer every probe in full."""
         answers = self.groups(group)
-        probes, sent = tuple(sorted(answers.keys() - {TASK, TRAINED})), self.groups("sent")
+        probes, sent = (
+            tuple(sorted(answers.keys() - {TASK, TRAINED, HIDDEN, NORMS, SKETCH})),
+            self.groups("sent"),
+        )
         whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
         return self._scorer(probes, self.sizes[0], whole).scores(answers)
 
@@ -235,7 +239,6 @@ class Judge:
         return {
             name: value[:, sent[name]] if name in sent and len(sent[name]) < value.shape[1] else value
             for name, value in answers.items()
-            if name != NORMS
         }
 
     def _consensus(self, name: str) -> Tensor:
@@ -247,3 +250,12 @@ class Judge:
             self._members(self.sizes[0])[name] if len(self.sizes) == 1 else self.groups("background")[name]
         )
         return twins[:, self.groups("sent")[name]].sort(0).values.nanmean(0)
+
+
+def _likeness(runs: Tensor, members: Tensor) -> Tensor:
+    """[runs, members] cosines between departures from the members' mean."""
+    mean = members.nanmean(0)
+    own, theirs = (
+        torch.nn.functional.normalize((side - mean).nan_to_num().flatten(1)) for side in (runs, members)
+    )
+    return own @ theirs.T

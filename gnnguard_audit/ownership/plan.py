@@ -8,6 +8,7 @@ import torch
 from gnnguard_audit.case import Case
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import derive_seed
+from gnnguard_audit.ownership.budget import fingerprint_share
 from gnnguard_audit.ownership.fingerprint import Shape
 from gnnguard_audit.ownership.guard import Learn, Measure
 from gnnguard_audit.ownership.joint import Schedule
@@ -37,7 +38,13 @@ PRESETS = {
     "paper": Preset(
         200,
         200,
-        Schedule(shape=Shape(start="uniform", nodes=32, graph_nodes=32, pairs=32), steps=1000, noise=0.0),
+        Schedule(
+            shape=Shape(start="uniform", nodes=32, graphs=64, graph_nodes=32, pairs=32),
+            steps=1000,
+            noise=0.0,
+            kept_out=0.0,
+            turns=1,
+        ),
         wide=False,
     ),
 }
@@ -48,7 +55,12 @@ class Plan:
         self.case, self.recipe = case, case.target.recipe
         preset = PRESETS[settings.preset]
         steps = preset.schedule.steps if settings.steps is None else settings.steps
-        self.schedule = replace(preset.schedule, steps=steps, update=settings.update)
+        shape = preset.schedule.shape
+        if settings.probe_data == "synthetic" and shape.start == "data":
+            shape = replace(shape, start="marginal")
+        if settings.queries:
+            shape = shape.within(fingerprint_share(settings.queries, self.recipe is not None))
+        self.schedule = replace(preset.schedule, shape=shape, steps=steps, update=settings.update)
         self.wide = preset.wide
         self.pirate_count = settings.pirates or preset.pirates
         self.independent_count = settings.independents or preset.independents
@@ -66,7 +78,9 @@ class Plan:
     def replay(self) -> list[ModelJob]:
         assert self.recipe is not None
         assert self.case.target.seed is not None
-        return [self.recipe.job(self.case.target.seed, seeding="keep")]
+        job = self.recipe.job(self.case.target.seed, seeding="keep")
+        # A built-in recipe may have been run by the harness, or by a plain loop with other dropout masks.
+        return [job, replace(job, plain=True)] if isinstance(job, Fit) else [job]
 
     @cached_property
     def victim(self) -> Given:

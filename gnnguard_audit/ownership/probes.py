@@ -23,12 +23,14 @@ from gnnguard_audit.tasks.base import Dataset, Labels, edgeless
 # Bounds that keep the line-up's memory the same for any size of data.
 MOST_ITEMS, MOST_VALUES, MOST_NODES, MOST_LABELLED = 4096, 40_000, 30_000, 1000
 LINEAR_ROWS, MOST_HIDDEN = 1024, 256
+ANCHORS, FRAGMENT, SKETCHED = 8, 5, 1024
 
-MAIN, LINEAR = "graph", "linear"
+# GRID is for pairs: many units, each against the same few.
+MAIN, LINEAR, GRID = "graph", "linear", "grid"
 # Held-out labelled items, to see that a suspect does the task; training items, which no suspect is sent.
 TASK, TRAINED = "task", "trained"
 # What else is recorded of a member.
-HIDDEN, NORMS = "hidden", "norms"
+HIDDEN, NORMS, SKETCH = "hidden", "norms", "sketch"
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,16 @@ class Probes:
         queries = {
             MAIN: whole.asking(whole.items[asked]) if self.real else ask(whole),
             "thinned": ask(_thinned(small, rng)),
-            "edgeless": ask(edgeless(small)),
+            "blended": ask(replace(small, x=_blended(small.x, torch.arange(small.nodes), rng))),
             LINEAR: _linear(dataset, small, rng),
             **{name: dataset.graph.asking(self.labels(dataset, name).items) for name in (TASK, TRAINED)},
         }
+        if task.arity == 2:
+            units = torch.randperm(whole.units, generator=rng)
+            anchors = units[torch.arange(-ANCHORS, 0) % len(units)]
+            queries[GRID] = whole.asking(torch.cartesian_prod(units[:LINEAR_ROWS], anchors))
+        elif small.batch is not None:
+            queries["fragments"] = ask(_fragments(small))
         return {name: query for name, query in queries.items() if name not in self.skip}
 
 
@@ -79,18 +87,31 @@ def _thinned(query: Query, rng: Generator) -> Query:
     return query.keep_edges((torch.rand(len(links), generator=rng) < 0.5)[link])
 
 
+def _blended(x: Tensor, nodes: Tensor, rng: Generator) -> Tensor:
+    """The nodes' features, with some of the columns taken from other nodes."""
+    others = x[torch.randint(len(x), nodes.shape, generator=rng)]
+    return torch.where(torch.rand(1, x.shape[1], generator=rng) < 0.3, others, x[nodes])
+
+
+def _fragments(query: Query) -> Query:
+    """The graphs cut into small ones. A pooled answer averages a model's quirks away; these keep them."""
+    assert query.batch is not None
+    place = torch.arange(query.nodes) - torch.searchsorted(query.batch, query.batch)
+    batch = (place % FRAGMENT == 0).cumsum(0) - 1
+    return replace(query.keep_edges(batch[query.edge_index[0]] == batch[query.edge_index[1]]), batch=batch)
+
+
 def _linear(dataset: Dataset, query: Query, rng: Generator) -> Query:
-    """Lone nodes, each a blend of two: enough of them to pin down a hidden layer, however small the data."""
-    first, second = (query.x[torch.randint(query.nodes, (LINEAR_ROWS,), generator=rng)] for _ in range(2))
-    x = torch.where(torch.rand(1, dataset.features, generator=rng) < 0.3, second, first)
+    """Lone nodes: enough of them to pin down a hidden layer, however small the data."""
+    x = _blended(query.x, torch.randint(query.nodes, (LINEAR_ROWS,), generator=rng), rng)
     lone = replace(edgeless(query), x=x, batch=None if query.batch is None else torch.arange(LINEAR_ROWS))
     return dataset.task.linear_probe(lone, rng)
 
 
 @dataclass(frozen=True)
 class Examine(Job):
-    """A model's logits on each probe and, with `inside`, its last hidden layer and the norms of its
-    weights."""
+    """A model's logits on each probe and, with `inside`, its last hidden layer and the norms and a sample
+    of its weights."""
 
     model: ModelJob
     probes: Probes
@@ -106,6 +127,8 @@ class Examine(Job):
         if self.inside:
             matrices = [weight for weight in model.module.parameters() if weight.dim() == 2]
             answers[NORMS] = torch.tensor([float(weight.norm()) for weight in matrices])
+            samples = [w.flatten()[:: 1 + w.numel() // SKETCHED].float().cpu() for w in matrices]
+            answers[SKETCH] = torch.cat([torch.zeros(1), *(F.normalize(s, dim=0) for s in samples)])
             if LINEAR in queries and (hidden := _last_hidden(model, queries[LINEAR])) is not None:
                 answers[HIDDEN] = hidden
         return Result(answers)

@@ -17,7 +17,7 @@ from gnnguard_audit.tasks.spaces import Space
 # To do the task is to cover this share of the way from chance to the members' score, and significantly.
 LEAST_SKILL, LEAST_AGREEMENT = 0.2, 0.2
 # A theft that keeps less than this share has failed: it is a poor model, and no longer the target's.
-THEFT_SKILL = 0.7
+THEFT_SKILL = 0.5
 
 
 def in_class_order(answers: Tensors, consensus: Tensors) -> Tensors:

@@ -121,7 +121,7 @@ class References:
         return answers
 
     def _guesses(self) -> Tensors:
-        return self._answers(self.plan.guesses(), inside=False, title="Guessable seeds")
+        return self._answers(self.plan.guesses(), inside=True, title="Guessable seeds")
 
     def _replay(self) -> Tensors:
         return self._answers(self.plan.replay(), inside=False, title="Replay")
@@ -186,7 +186,11 @@ class References:
 
     @cached_property
     def _stored(self) -> Tensors | None:
-        return load_guard(*self._file) if self._file and self._file[0].exists() else None
+        return (
+            load_guard(*self._file, self.settings.probe_data == "real")
+            if self._file and self._file[0].exists()
+            else None
+        )
 
     @cached_property
     def _whole_guard(self) -> Tensors:
@@ -195,7 +199,7 @@ class References:
         tensors = self.case.pool.results([self.plan.guard(self.sizes[0])], "Fingerprint")[0]
         if self._file:
             path, task, identity = self._file
-            save_guard(path, tensors, task, identity)
+            save_guard(path, tensors, task, identity, self.plan.schedule.shape.start == "data")
         return tensors
 
 

@@ -5,6 +5,7 @@ their answers, so that not even rounding depends on the order in which they were
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -12,12 +13,16 @@ from torch import Tensor
 
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, orthonormal
+from gnnguard_audit.ownership.probes import ANCHORS, GRID, HIDDEN, LINEAR, MAIN, orthonormal
 from gnnguard_audit.tasks.spaces import Space
 
-RIDGE = 0.2
-SPREAD_FLOOR = 0.1
-WHITENED = 48
+RIDGE = 0.3
+FLOOR = 0.1  # of an item's variance, as a share of the mean
+WHITENED = 48  # directions that are turned down
+# The real data counts double: it is what a student was trained to copy.
+WEIGHTS = {MAIN: 2.0, GRID: 2.0}
+# The readout catches fewer thefts than the behaviour does, so it has to be this much clearer.
+HANDICAP = 0.5
 
 
 def _scaled(logits: Tensor, scale: Tensor) -> Tensor:
@@ -25,26 +30,24 @@ def _scaled(logits: Tensor, scale: Tensor) -> Tensor:
     return logits * (scale / logits.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-12))
 
 
-def _direction(logits: Tensor, space: Space) -> Tensor:
+def _direction(logits: Tensor) -> Tensor:
     """Which classes an item leans to, apart from how sure the model is."""
     return F.normalize(logits, dim=-1) if logits.shape[-1] > 2 else logits
-
-
-def _root(logits: Tensor, space: Space) -> Tensor:
-    """Square-root probabilities, in which a student's errors are about equally large everywhere."""
-    return space.stabilised(logits)
 
 
 class _Deviations:
     """One probe in one form: how each model departs from the members' mean, with the departures that
     all models share turned down, and the rare ones that mark a single model turned up."""
 
-    def __init__(self, members: Tensor, background: Tensor, form: Callable[[Tensor], Tensor]) -> None:
-        self.form, self.scale = form, members.square().mean().sqrt()
-        formed = form(_scaled(members, self.scale))
+    def __init__(
+        self, members: Tensor, background: Tensor, form: Callable[[Tensor], Tensor], fold: int
+    ) -> None:
+        scale = members.square().mean().sqrt()
+        self.formed = lambda logits: form(_scaled(logits, scale)).unflatten(1, (-1, fold)).flatten(2)
+        formed = self.formed(members)
         self.mean = formed.mean(0)
         variance = (formed - self.mean).square().mean((0, 2))
-        self.weight = (variance + SPREAD_FLOOR * variance.mean() + 1e-20).rsqrt()[:, None]
+        self.weight = (variance + FLOOR * variance.mean() + 1e-20).rsqrt()[:, None]
         known = self._weighted(torch.cat([members, background]))
         self.common, self.damping = known.new_zeros(known.shape[1], 0), known.new_zeros(0, 1)
         if known.shape[2] > 2 and known.shape[1] > 4 * WHITENED:
@@ -62,7 +65,10 @@ class _Deviations:
         return (self.known @ self._whitened(self._weighted(logits)).T).double()
 
     def _weighted(self, logits: Tensor) -> Tensor:
-        deviation = (self.form(_scaled(logits, self.scale)) - self.mean) * self.weight
+        deviation = (self.formed(logits) - self.mean) * self.weight
+        # A few items that a model gets quite wrong must not outweigh the many that it copies.
+        size = deviation.square().mean(2, keepdim=True)
+        deviation = deviation * (size + 0.5 * size.median(1, keepdim=True).values + 1e-30).rsqrt()
         return deviation / deviation.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
 
     def _whitened(self, deviation: Tensor) -> Tensor:
@@ -83,27 +89,33 @@ class Scorer:
         # Identical members share one score, so they tie. One that gives NaN has none.
         self.place = torch.tensor([distinct.index(key) if key in distinct else -1 for key in keys])
         order = torch.tensor([keys.index(key) for key in distinct], dtype=torch.long)
-        self.count, self.space = len(distinct), space
+        self.count = len(distinct)
         self.members = {name: members[name][order] for name in names}
         self.background = {name: background[name][_finite(background, probes)] for name in probes}
-        self.probes = [name for name in probes if self.count > 1]
-        self.forms = [
-            {
-                name: _Deviations(self.members[name], self.background[name], lambda x, f=form: f(x, space))
-                for name in self.probes
-            }
-            for form in (_direction, _root)
-        ]
+        self.views = {
+            name: [
+                _Deviations(self.members[name], self.background[name], form, ANCHORS if name == GRID else 1)
+                for form in (_direction, space.stabilised)
+            ]
+            for name in probes
+            if self.count > 1
+        }
 
     def scores(self, answers: Tensors) -> Tensor:
-        """[suspects, members] from the suspects' logits."""
-        if not self.probes:
+        """[suspects, members] from the suspects' logits.
+
+        A theft may show in the behaviour alone, as a student does, or in the inside alone, as a model with a
+        new head does. So the score is a soft maximum of the two.
+        """
+        if not self.views:
             return self._placed(torch.zeros(len(next(iter(answers.values()))), self.count))
-        views = [self._regression(form, answers) for form in self.forms]
-        behaviour = _standardised(torch.stack(views).mean(0))
-        if HIDDEN not in self.members:
-            return self._placed(behaviour)
-        return self._placed(_either(behaviour, self._readout(answers[LINEAR])))
+        scores = [self._regression(names, answers)] if (names := sorted(self.views.keys() - {LINEAR})) else []
+        if LINEAR in self.views:
+            inside = self._regression([LINEAR], answers)
+            if HIDDEN in self.members:
+                inside = _standardised(inside + self._readout(answers[LINEAR]))
+            scores.append(inside - HANDICAP)
+        return self._placed((2 * torch.stack(scores)).logsumexp(0) / 2)
 
     def embedding_scores(self, embeddings: Sequence[Tensor]) -> Tensor:
         """[suspects, members] from [rows, any width] embeddings of the linear probe: how much of each
@@ -116,33 +128,36 @@ class Scorer:
         surprise = -(1 - explained / own.square().sum((1, 2))).clamp(min=1e-5).log()
         return self._placed(_standardised(surprise.double()))
 
-    def _regression(self, form: dict[str, _Deviations], answers: Tensors) -> Tensor:
+    def _regression(self, names: Sequence[str], answers: Tensors) -> Tensor:
         """Ridge coefficients of the suspect on all models at once, over their standard errors. The
         background takes up what all students, or all under-trained models, have in common."""
-        gram = torch.stack([probe.gram for probe in form.values()]).mean(0)
-        products = torch.stack([probe.products(answers[name]) for name, probe in form.items()]).mean(0)
+        views = [(name, view) for name in names for view in self.views[name]]
+        # A probe that a budget has cut short counts for less.
+        shares = [WEIGHTS.get(name, 1.0) * min(self.members[name].shape[1], 100) for name, _ in views]
+        weights = F.normalize(torch.tensor(shares, dtype=torch.float64), 1, 0)
+        gram = torch.stack([view.gram for _, view in views], -1) @ weights
+        products = torch.stack([view.products(answers[name]) for name, view in views], -1) @ weights
         inverse = torch.linalg.inv(gram + RIDGE * torch.eye(len(gram)))[: self.count]
         errors = ((inverse @ gram) * inverse).sum(1).clamp(min=1e-24).sqrt()
         return _standardised((inverse @ products).T / errors)
 
     def _readout(self, logits: Tensor) -> Tensor:
-        """How nearly the suspect is a linear reading of each member's last hidden layer, as a model with a
-        new head is. Some members' layers explain any model better; the background shows which."""
-        bases = self.members[HIDDEN]
-
-        def surprise(answers: Tensor) -> Tensor:
-            folded = answers.reshape(len(answers), bases.shape[1], -1)
-            folded = F.normalize(folded - folded.mean(1, keepdim=True), dim=(1, 2))
-            columns = folded.transpose(0, 1).flatten(1)
-            parts = [(basis.T @ columns).view(-1, len(answers), folded.shape[2]) for basis in bases]
-            unexplained = 1 - torch.stack([part.square().sum((0, 2)) for part in parts], 1).double()
-            values = -unexplained.clamp(min=1e-5).log()
-            return values - values.mean(1, keepdim=True)
-
-        if not hasattr(self, "_usual"):
-            self._usual = F.normalize(surprise(self.background[LINEAR]).median(0).values, dim=0)
-        values = surprise(logits)
+        """How nearly the suspect is a linear reading of each member's last hidden layer. Some members'
+        layers explain any model better; the background shows which, and that is taken out."""
+        values = self._explained(logits)
         return _standardised(values - (values @ self._usual)[:, None] * self._usual)
+
+    @cached_property
+    def _usual(self) -> Tensor:
+        return F.normalize(self._explained(self.background[LINEAR][::2]).median(0).values, dim=0)
+
+    def _explained(self, logits: Tensor) -> Tensor:
+        bases = self.members[HIDDEN]
+        folded = logits.reshape(len(logits), bases.shape[1], -1)
+        columns = F.normalize(folded - folded.mean(1, keepdim=True), dim=(1, 2)).transpose(0, 1).flatten(1)
+        shares = [(basis.T @ columns).square().sum(0).view(len(logits), -1).sum(1) for basis in bases]
+        values = -(1 - torch.stack(shares, 1).double()).clamp(min=1e-5).log()
+        return values - values.mean(1, keepdim=True)
 
     def _placed(self, scores: Tensor) -> Tensor:
         return F.pad(scores.double(), (0, 1), value=torch.nan)[:, self.place]
@@ -154,9 +169,3 @@ def _finite(answers: Tensors, probes: Sequence[str]) -> Tensor:
 
 def _standardised(scores: Tensor) -> Tensor:
     return (scores - scores.mean(1, keepdim=True)) / scores.std(1, keepdim=True).clamp(min=1e-12)
-
-
-def _either(behaviour: Tensor, readout: Tensor) -> Tensor:
-    """A soft maximum: a theft may show in either score alone. Few show in the readout only, and those
-    strongly."""
-    return torch.logaddexp(2 * behaviour, 2 * (readout - 1)) / 2

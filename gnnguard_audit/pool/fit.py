@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.blueprint import build, seeded
 from gnnguard_audit.models.module import ModuleModel, weights_of
@@ -40,33 +39,36 @@ class Fit(ModelJob):
     surgery: Surgery = field(default_factory=Surgery)
     teaching: Teaching | None = None
     smoothing: float = 0.0  # label smoothing
+    plain: bool = False  # train a built-in model by its `forward`, drawing dropout as PyG's own does
 
     def needs(self) -> Sequence[Job]:
         return [job for job in (self.start, self.teaching and self.teaching.teacher) if job]
 
     def stack_key(self) -> Hashable:
-        if not isinstance(self.blueprint, Architecture) or not self.training.epochs:
+        if not isinstance(self.blueprint, Architecture) or self.plain or not self.training.epochs:
             return None
         signal = self.teaching and self.teaching.signal
         own_validation = self.edit if self.training.keep == "best" else None
         return self.blueprint, self.training, self.surgery.tune, signal, own_validation
 
     def run(self, bench: Bench) -> Result:
-        if not self.training.epochs:
-            return Result(weights_of(self._module(bench)), 0)
-        if isinstance(self.blueprint, Architecture):
+        if isinstance(self.blueprint, Architecture) and self.training.epochs and not self.plain:
             return self.run_stack([self], bench)[0]
-        model = ModuleModel(self._module(bench), bench.dataset, str(self.blueprint), bench.device)
-        lesson = self._lesson(self._dataset(bench), bench)
-        return Result(train_module(model, lesson, self.training), self.training.epochs)
+        with seeded(self.seed):
+            module = self._module(bench)
+            if self.training.epochs:
+                called = _Plain(module) if self.plain else module
+                model = ModuleModel(called, bench.dataset, str(self.blueprint), bench.device)
+                train_module(model, self._lesson(self._dataset(bench), bench), self.training, bench.dataset)
+        return Result(weights_of(module), self.training.epochs)
 
     @classmethod
     def run_stack(cls, jobs: Sequence[Self], bench: Bench) -> list[Result]:
         datasets, training = [job._dataset(bench) for job in jobs], jobs[0].training
-        if training.keep == "best" and datasets[0].val is None:
-            cause = 'keep = "best" needs validation labels, and the data has none'
-            raise AuditError("training", cause, "Give a validation split, or keep the last epoch.")
-        networks: list[Any] = [job._module(bench) for job in jobs]
+        networks: list[Any] = []
+        for job in jobs:
+            with seeded(job.seed):
+                networks.append(job._module(bench))
         lessons = [job._lesson(dataset, bench) for job, dataset in zip(jobs, datasets, strict=True)]
         trained = train_stack(networks, lessons, training, datasets[0], bench.device)
         return [Result(weights, training.epochs) for weights in trained]
@@ -75,11 +77,8 @@ class Fit(ModelJob):
         return self.edit(bench.dataset) if self.edit else bench.dataset
 
     def _module(self, bench: Bench) -> nn.Module:
-        with seeded(self.seed):
-            module = (
-                bench.model(self.start).module.cpu() if self.start else build(self.blueprint, bench.dataset)
-            )
-            self.surgery(module)
+        module = bench.model(self.start).module.cpu() if self.start else build(self.blueprint, bench.dataset)
+        self.surgery(module)
         return module
 
     def _lesson(self, dataset: Dataset, bench: Bench) -> Lesson:
@@ -98,6 +97,17 @@ class Fit(ModelJob):
         if teaching.truth:
             targets[: len(train)].lerp_(space.targets(train.y), teaching.truth)
         return Lesson(query, targets, space.loss, self.seed)
+
+
+class _Plain(nn.Module):
+    """Hides that a network is built in, so that it is called like any module."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, *arguments: Tensor) -> Tensor:
+        return self.network(*arguments)
 
 
 def _squared_error(logits: Tensor, targets: Tensor) -> Tensor:

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.blueprint import seeded
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.models.builtin.matrix import SparseMatrix
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.models.builtin.run import Run, WindowNoise
 from gnnguard_audit.models.builtin.sparse import SparseGraph
-from gnnguard_audit.models.module import ModuleModel, weights_of
+from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.tasks.base import Dataset, Draw
@@ -108,17 +108,11 @@ def train_stack(
             graph.items = items
         return run(graph, noise)
 
-    validation = None
-    if training.keep == "best":
-        assert dataset.val is not None
-        val = dataset.task.scorable(dataset.val, dataset.graph)
-        asked = dataset.graph.asking(val.items)
-        val_graph = SparseGraph(asked if alone else [asked] * len(networks), depth, device)
-        val_targets = dataset.space.targets(val.y).to(device)
+    def on_query(query: Query) -> Callable[[], Tensor]:
+        prepared = SparseGraph(query if alone else [query] * len(networks), depth, device)
+        return lambda: run(prepared, None)
 
-        def validation() -> Tensor:
-            return dataset.space.loss(run(val_graph, None), val_targets).mean(-1)
-
+    validation = _validation(training, dataset, device, on_query)
     _descend(list(leaves.values()), forward, batches, lessons[0].loss, training, validation)
     final = {
         name: upright(name, leaf.detach()).cpu().reshape(-1, *tensors[name].shape)
@@ -130,20 +124,38 @@ def train_stack(
     ]
 
 
-def train_module(model: ModuleModel, lesson: Lesson, training: Training) -> Tensors:
-    """Train a module of the owner's by its own `forward`, as a thief with its weights would."""
+def train_module(model: ModuleModel, lesson: Lesson, training: Training, dataset: Dataset) -> None:
+    """Train a module in place by its own `forward`, as a thief with its weights would."""
     with torch.no_grad():
         model.logits(lesson.query)  # settles the kind of output, and any lazy layer, in evaluation mode
-    nn.Module.train(model.module)
+
+    def run(query: Query, learning: bool = False) -> Tensor:
+        nn.Module.train(model.module, learning)
+        return model.logits(query)
 
     def forward(items: Tensor) -> Tensor:
-        return model.logits(lesson.query.asking(items.cpu()) if lesson.draw else lesson.query)
+        return run(lesson.query.asking(items.cpu()) if lesson.draw else lesson.query, learning=True)
 
-    with seeded(lesson.seed):
-        _descend(
-            list(model.module.parameters()), forward, _Lessons([lesson], model.device), lesson.loss, training
-        )
-    return weights_of(model.module)
+    validation = _validation(training, dataset, model.device, lambda query: lambda: run(query))
+    batches = _Lessons([lesson], model.device)
+    _descend(list(model.module.parameters()), forward, batches, lesson.loss, training, validation)
+
+
+def _validation(
+    training: Training,
+    dataset: Dataset,
+    device: torch.device,
+    on_query: Callable[[Query], Callable[[], Tensor]],
+) -> Callable[[], Tensor] | None:
+    """Each model's present validation loss, where the best epoch is to be kept."""
+    if training.keep == "last":
+        return None
+    if dataset.val is None:
+        cause = 'keep = "best" needs validation labels, and the data has none'
+        raise AuditError("training", cause, "Give a validation split, or keep the last epoch.")
+    val = dataset.task.scorable(dataset.val, dataset.graph)
+    logits, targets = on_query(dataset.graph.asking(val.items)), dataset.space.targets(val.y).to(device)
+    return lambda: dataset.space.loss(logits(), targets).mean(-1)
 
 
 def _descend(

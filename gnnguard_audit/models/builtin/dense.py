@@ -1,4 +1,4 @@
-"""Small graphs of one size as a dense adjacency, so that every possible edge has an exact gradient."""
+"""Small graphs as a dense adjacency, so that every possible edge has an exact gradient."""
 
 import torch
 import torch.nn.functional as F
@@ -9,10 +9,15 @@ from gnnguard_audit.models.builtin.run import Noise
 
 
 class DenseGraph(Graph):
-    """`adjacency[g, u, v]` is the edge from u to v. Its diagonal is zero."""
+    """`adjacency[g, u, v]` is the edge from u to v. Its diagonal is zero.
 
-    def __init__(self, x: Tensor, adjacency: Tensor, items: Tensor) -> None:
+    `present[g, u]` is False for the isolated nodes that fill a smaller graph up.
+    """
+
+    def __init__(self, x: Tensor, adjacency: Tensor, present: Tensor, items: Tensor) -> None:
         self.x, self.items = x, items
+        self.present = present.unsqueeze(-1).float()
+        self.share = self.present / self.present.sum(1, keepdim=True)
         self.shape = adjacency.shape[:2]
         incoming = adjacency.mT
         self.looped = incoming + torch.eye(self.shape[1], device=x.device)
@@ -24,10 +29,10 @@ class DenseGraph(Graph):
         }
 
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
-        return (self.operators[norm] @ self.padded(h)).flatten(-3, -2)
+        return (self.operators[norm] @ self._by_graph(h)).flatten(-3, -2)
 
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: Noise | None) -> Tensor:
-        source, target = self.padded(source).mT, self.padded(target).mT  # [..., graphs, heads, nodes]
+        source, target = self._by_graph(source).mT, self._by_graph(target).mT  # [..., graphs, heads, nodes]
         scores = F.leaky_relu(target.unsqueeze(-1) + source.unsqueeze(-2), ATTENTION_SLOPE)
         looped = self.looped.unsqueeze(1)
         peak = scores.detach().masked_fill(looped == 0, -torch.inf).amax(-1, keepdim=True)
@@ -37,13 +42,16 @@ class DenseGraph(Graph):
         return out.transpose(-3, -2).flatten(-4, -3)
 
     def pool(self, h: Tensor) -> Tensor:
-        return self.padded(h).mean(-2)
+        return (self._by_graph(h) * self.share).sum(-2)
 
     def spread(self, values: Tensor) -> Tensor:
         return values.unsqueeze(-2).expand(*values.shape[:-1], self.shape[1], -1).flatten(-3, -2)
 
     def padded(self, h: Tensor) -> Tensor:
-        return h.unflatten(-2, self.shape)
+        return self._by_graph(h) * self.present
 
     def pool_clusters(self, shares: Tensor, h: Tensor) -> Tensor:
-        return self.padded(shares).mT @ self.padded(h) / self.shape[1]
+        return (self._by_graph(shares) * self.share).mT @ self._by_graph(h)
+
+    def _by_graph(self, h: Tensor) -> Tensor:
+        return h.unflatten(-2, self.shape)
