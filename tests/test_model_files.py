@@ -191,7 +191,7 @@ def test_a_program_is_refused_until_it_is_trusted(form, tmp_path):
         elif form == "TorchScript":
             torch.jit.script(model).save(str(path))
         else:
-            torch.export.save(torch.export.export(model, inputs), path)
+            torch.export.save(torch.export.export(model, inputs[:1], {"edge_index": inputs[1]}), path)
     with pytest.raises(AuditError, match=r"was not opened.*trust = true"):
         answers(path)
     torch.testing.assert_close(answers(path, trust=True), model(*inputs).detach())

@@ -10,6 +10,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch import nn
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.models.files.formats import Format
@@ -69,7 +70,7 @@ def _run(path: Path, kind: Format, folder: Path, script: Path | None) -> Any:
         if kind == "TorchScript":
             return torch.jit.load(file, map_location="cpu")
         if kind == "exported program":
-            return torch.export.load(file).module()
+            return _callable_by_name(torch.export.load(file))
         homes = [folder.resolve(), path.resolve().parent]
 
         class Unpickler(pickle.Unpickler):
@@ -83,3 +84,15 @@ def _run(path: Path, kind: Format, folder: Path, script: Path | None) -> Any:
 
         finder = SimpleNamespace(__name__="pickle", Unpickler=Unpickler, load=pickle.load)
         return torch.load(file, map_location="cpu", weights_only=False, pickle_module=finder)
+
+
+def _callable_by_name(program: Any) -> nn.Module:
+    """An exported program takes each argument only as its example was given: by position, or by name."""
+    module, named = program.module(), program.call_spec.in_spec.child(1).context
+
+    def rearranged(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        positional = [value for name, value in kwargs.items() if name not in named]
+        return (*args, *positional), {name: kwargs[name] for name in named}
+
+    module.register_forward_pre_hook(rearranged, prepend=True, with_kwargs=True)
+    return module
