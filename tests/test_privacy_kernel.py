@@ -108,7 +108,7 @@ def test_alignment_and_the_graph_kernels_follow_their_definitions():
 
 
 def train_another(model, data):
-    train(own := Net(), data)
+    train(own := Net().to(data.x.device), data)
     return own
 
 

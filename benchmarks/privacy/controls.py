@@ -1,7 +1,7 @@
 """Audits on Cora whose right answer is known."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +32,7 @@ from gnnguard_audit.privacy.audit import PrivacyAudit
 from gnnguard_audit.privacy.memorization import share
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.tasks import get_task
+from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.memory import MemoryCode
 
 PLANTED = 50
@@ -43,6 +44,14 @@ def train_on_every_label(model: nn.Module, data: Data) -> None:
         optimizer.zero_grad()
         F.cross_entropy(model(data.x, data.edge_index), data.y).backward()
         optimizer.step()
+
+
+@dataclass(frozen=True)
+class OnValidation:
+    """Trains on no member and no non-member."""
+
+    def __call__(self, dataset: Dataset) -> Dataset:
+        return replace(dataset, train=dataset.val)
 
 
 def _row(name: str, finding: PrivacyFinding, rate: Rate | None = None) -> Row:
@@ -83,7 +92,10 @@ def others() -> list[Row]:
         "early stopping on the public split": case_for(
             public, replace(AUTHORS, train=replace(AUTHORS.train, keep="best"))
         ),
-        "a target trained on scrambled features": case_for(pool, AUTHORS, AUTHORS.job(0, OtherDomain(0))),
+        "a target that saw none of these labels": case_for(pool, AUTHORS, AUTHORS.job(0, OnValidation())),
+        "a target that saw them on scrambled features": case_for(
+            pool, AUTHORS, AUTHORS.job(0, OtherDomain(0))
+        ),
         "a recipe of no epochs": case_for(pool, replace(AUTHORS, train=replace(AUTHORS.train, epochs=0))),
     }
     rows = [_row(name, audited(case, kernels=False)) for name, case in cases.items()]
