@@ -15,7 +15,7 @@ from tests.projects import TINY, report_of, run_pytest, run_python, verdicts_of
 ROOT = Path(__file__).parents[1]
 
 
-def test_init_then_pytest_gives_both_reports(tmp_path):
+def test_init_then_pytest_gives_both_reports_and_a_second_run_trains_nothing(tmp_path):
     assert main(["init", str(tmp_path)]) == 0
     spec = tmp_path / "example.audit.toml"
     spec.write_text(spec.read_text() + TINY)
@@ -27,6 +27,12 @@ def test_init_then_pytest_gives_both_reports(tmp_path):
         "ownership.html",
         "privacy.html",
     }
+
+    # In a process of its own, where PyG generates its modules anew.
+    first = report_of(tmp_path, "example")
+    run_python(tmp_path, "-m", "pytest", "--gnnguard-workers=1")
+    second = report_of(tmp_path, "example")
+    assert (second["hashes"], second["cost"]["models_trained"]) == (first["hashes"], 0)
 
 
 def test_init_overwrites_nothing(tmp_path, capsys):
