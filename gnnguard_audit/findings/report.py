@@ -125,9 +125,9 @@ def _filled(record: Any, other: Any) -> Any:
         return record
     if isinstance(record, tuple) and isinstance(record[0], Check | str):
         return tuple({getattr(item, "name", item): item for item in other + record}.values())
-    if isinstance(record, type) or not dataclasses.is_dataclass(record):
+    if not dataclasses.is_dataclass(other):
         return record
-    names = [f.name for f in dataclasses.fields(record)]
+    names = [f.name for f in dataclasses.fields(other)]
     return replace(record, **{n: _filled(getattr(record, n), getattr(other, n)) for n in names})
 
 
