@@ -57,6 +57,11 @@ def test_a_gap_names_the_suspects_that_it_applies_to():
     assert "Which of the two came first. (For b.)" in words(ownership_page(report))
 
 
+def test_a_key_is_set_as_code_and_stays_text():
+    page = ownership_page(made_up.report(made_up.finding(reason="Set `<seed>`.")))
+    assert "Set <code>&lt;seed&gt;</code>." in page
+
+
 def test_numbers_that_are_not_finite_are_null(tmp_path):
     lineup = LineUpResult(target_score=math.nan, twin_scores=(1.0, math.inf), rank=3)
     write_report(made_up.report(made_up.finding(lineup=lineup, p_value=math.nan)), tmp_path, tmp_path)

@@ -18,7 +18,7 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def prose(text: str) -> Markup:
     """A message, escaped, with its `keys` set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 TEMPLATES = jinja2.Environment(

@@ -1,6 +1,5 @@
 """Which folder each audit's reports go to, so that no audit overwrites another's."""
 
-import hashlib
 import itertools
 import os
 import re
@@ -42,7 +41,7 @@ class Folders:
     def claim(self, source: Path, name: str, hashes: Mapping[str, str]) -> Path:
         """The folder `name`, unless another file's audit has it, or an audit of another target."""
         claims = self._claims.setdefault((source, name), {})
-        identity = hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest() if hashes else ""
+        identity = "".join(hashes.get(part, "") for part in ("target", "data", "train", "settings"))
         # An audit that has not loaded its inputs has no hashes yet, and shares with the first that has.
         if claims and not identity:
             return next(iter(claims.values()))
