@@ -25,6 +25,9 @@ from gnnguard_audit.tasks.spaces import Space
 
 # In log-odds. The threshold is this far above every calibration model, and never below even odds.
 MARGIN = 1.0
+# A few dozen calibration models cannot place a threshold that one honest model in a hundred passes. So it is
+# also no lower than this share of the log-odds of a typical pirate that the Univerifier learned from.
+PIRATE_SHARE = 0.75
 
 
 def part(tensors: Tensors, prefix: str) -> Tensors:
@@ -74,8 +77,12 @@ class Learn(Job):
         pirate = torch.tensor(kept, device=bench.device) < len(self.pirates)
         answer = _ensemble([jobs[index] for index in kept], bench)
         fingerprint, verifier = learn(answer, pirate, bench.dataset, self.schedule, self.seed)
+        with torch.no_grad():
+            learned = {"learned_pirates": answer(fingerprint.to(bench.device))[pirate]}
         return Result(
-            prefixed(fingerprint.tensors(), FINGERPRINT) | prefixed(verifier.state_dict(), "univerifier")
+            prefixed(fingerprint.tensors(), FINGERPRINT)
+            | prefixed(verifier.state_dict(), "univerifier")
+            | learned
         )
 
 
@@ -151,7 +158,8 @@ class Guard:
     def threshold(self, output: Output) -> float:
         """In log-odds."""
         odds = self.odds(self.tensors["calibration"], output)
-        return max(0.0, float(odds.nan_to_num(-torch.inf).max()) + MARGIN)
+        typical = float(self.odds(self.tensors["learned_pirates"], output).nanmedian())
+        return max(0.0, float(odds.nan_to_num(-torch.inf).max()) + MARGIN, PIRATE_SHARE * typical)
 
     def result(self, logits: Tensor, output: Output) -> UniverifierResult:
         """For a suspect's [items, width] logits on the fingerprint."""

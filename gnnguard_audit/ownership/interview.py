@@ -22,7 +22,9 @@ def interview(suspect: Suspect, queries: Mapping[str, Query], health_items: int,
     replies = ask_all(suspect.model, asked)
     answers = {name: reply for name in queries if isinstance(reply := replies[name], Tensor)}
     health = [Check("model file", False, defect) for defect in suspect.defects]
-    if checks and first in answers:
+    if first not in answers:
+        health.append(Check("answers", False, str(replies[first])))
+    elif checks:
         health += judge_health(
             base, answers[first][:health_items], checks, {name: replies[name] for name in checks}
         )

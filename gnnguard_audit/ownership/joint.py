@@ -25,7 +25,7 @@ RIDGE = 0.1
 class Schedule:
     shape: Shape = field(default_factory=Shape)
     update: Literal["both", "edges", "attributes"] = "both"
-    steps: int = 60
+    steps: int = 50
     kept_out: float = 0.25  # the share of the models that only choose the best step
     patience: int = 20  # steps without a better one, before learning stops
     first_steps: int = 20  # of the Univerifier alone, on the start
@@ -37,27 +37,26 @@ class Schedule:
     stride: float = 0.01  # a typical attribute's step, as a share of its spread in the data
     # On the Univerifier's inputs: a fingerprint must separate the models by more than this.
     noise: float = 2.0
+    final_noise: float = 0.7
 
 
 class Trainer:
     """The Univerifier's half: equation 1, with both kinds of model weighted alike."""
 
     def __init__(self, verifier: Univerifier, pirate: Tensor, schedule: Schedule, rng: Generator) -> None:
-        self.verifier, self.schedule, self.rng = verifier, schedule, rng
+        self.verifier, self.rng = verifier, rng
         self.sign = pirate * 2.0 - 1
         self.weight = torch.where(pirate, 0.5 / pirate.sum(), 0.5 / (~pirate).sum())
         self.optimizer = torch.optim.Adam(verifier.parameters(), lr=schedule.lr, fused=True)
 
-    def objective(self, features: Tensor) -> Tensor:
-        noise = torch.randn(features.shape, generator=self.rng).to(features.device)
-        return (
-            F.logsigmoid(self.sign * self.verifier.odds(features + self.schedule.noise * noise)) @ self.weight
-        )
+    def objective(self, features: Tensor, noise: float) -> Tensor:
+        draws = torch.randn(features.shape, generator=self.rng).to(features.device)
+        return F.logsigmoid(self.sign * self.verifier.odds(features + noise * draws)) @ self.weight
 
-    def fit(self, features: Tensor, steps: int) -> None:
+    def fit(self, features: Tensor, steps: int, noise: float) -> None:
         for _ in range(steps):
             self.optimizer.zero_grad()
-            (-self.objective(features.detach())).backward()
+            (-self.objective(features.detach(), noise)).backward()
             self.optimizer.step()
 
 
@@ -102,14 +101,14 @@ def learn(
             best, highest, best_step = fingerprint, score, step
         if step == schedule.steps or step - best_step > schedule.patience:
             break
-        trainer.fit(features, schedule.verifier_steps if step else schedule.first_steps)
-        trainer.objective(features).backward()  # equation 2
+        trainer.fit(features, schedule.verifier_steps if step else schedule.first_steps, schedule.noise)
+        trainer.objective(features, schedule.noise).backward()  # equation 2
         fingerprint = mover.moved(variable)
 
     trainer = new_trainer(torch.ones_like(pirate))
     with torch.no_grad():
         features = trainer.verifier.features(answer(best), refit=True)
-    trainer.fit(features, schedule.final_steps)
+    trainer.fit(features, schedule.final_steps, schedule.final_noise)
     return best.to("cpu"), trainer.verifier.cpu().requires_grad_(False)
 
 

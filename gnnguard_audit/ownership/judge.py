@@ -62,8 +62,8 @@ class Judge:
         self.terms, self.groups = terms, groups
         self.space: spaces.Space = getattr(spaces, terms.space)(terms.width)
         self.sizes = lineup.stages(terms.alpha, terms.selected_from)
-        self._members = functools.cache(self._members_of)
-        self._scorer = functools.lru_cache(3)(self._scorer_of)
+        self.members = functools.cache(self._members_of)
+        self.scorer = functools.lru_cache(3)(self._scorer_of)
         self._power = functools.cache(self._power_of)
 
     def numbers(self, interview: Interview) -> Numbers:
@@ -159,7 +159,7 @@ class Judge:
     def _scores(
         self, answers: Tensors, probes: tuple[str, ...], size: int, embeddings: bool = False
     ) -> Tensor:
-        scorer = self._scorer(probes, size, True)
+        scorer = self.scorer(probes, size, True)
         return scorer.embedding_scores(list(answers[LINEAR])) if embeddings else scorer.scores(answers)
 
     def _power_of(self, probes: tuple[str, ...], output: Output) -> tuple[bool | None, tuple[Power, ...]]:
@@ -193,7 +193,7 @@ class Judge:
 
     @functools.cached_property
     def _oddity(self) -> typical.Oddity:
-        members = self._members(self.sizes[0])
+        members = self.members(self.sizes[0])
         return typical.oddest(typical.traits(members, self.groups("labels")[TRAINED], self.space))
 
     @functools.cached_property
@@ -201,14 +201,14 @@ class Judge:
         """Ranking the target first is not enough: of a dozen guesses, one would by chance in every eighth
         audit. A run from the same seed also has weights like the target's, unit for unit."""
         first = lineup.rank(self._own_scores("guesses")) == 1
-        weights, guesses = self._members(self.sizes[0])[SKETCH], self.groups("guesses")[SKETCH]
+        weights, guesses = self.members(self.sizes[0])[SKETCH], self.groups("guesses")[SKETCH]
         likeness = _likeness(guesses, weights)
         return bool((first & (likeness[:, 0] > SAME_SEED * likeness[:, 1:].std())).any())
 
     @functools.cached_property
     def _replay(self) -> Replay:
         first = bool((lineup.rank(self._own_scores("replay")) == 1).any())
-        likeness = _likeness(self.groups("replay")[MAIN], self._members(self.sizes[0])[MAIN])
+        likeness = _likeness(self.groups("replay")[MAIN], self.members(self.sizes[0])[MAIN])
         return Replay(first, float(likeness[:, 0].max()))
 
     def _own_scores(self, group: str) -> Tensor:
@@ -219,7 +219,7 @@ class Judge:
             self.groups("sent"),
         )
         whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
-        return self._scorer(probes, self.sizes[0], whole).scores(answers)
+        return self.scorer(probes, self.sizes[0], whole).scores(answers)
 
     def _members_of(self, size: int) -> Tensors:
         edges = [1, *(stage for stage in self.sizes if stage <= size)]
@@ -229,7 +229,7 @@ class Judge:
         }
 
     def _scorer_of(self, probes: tuple[str, ...], size: int, as_sent: bool) -> Scorer:
-        members, background = self._members(size), self.groups("background")
+        members, background = self.members(size), self.groups("background")
         if as_sent:
             members, background = self._as_sent(members), self._as_sent(background)
         return Scorer(members, background, probes, self.space)
@@ -246,9 +246,7 @@ class Judge:
         target and not the later twins, and would break the symmetry between them."""
         if not self.terms.has_recipe:
             return self.groups("target")[name][0, self.groups("sent")[name]]
-        twins = (
-            self._members(self.sizes[0])[name] if len(self.sizes) == 1 else self.groups("background")[name]
-        )
+        twins = self.members(self.sizes[0])[name] if len(self.sizes) == 1 else self.groups("background")[name]
         return twins[:, self.groups("sent")[name]].sort(0).values.nanmean(0)
 
 

@@ -19,6 +19,7 @@ from gnnguard_audit.pool.population import Population, Reference
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Output
+from gnnguard_audit.tasks.base import Task
 
 # The seeds of tutorials and of habit.
 GUESSABLE = (0, 1, 2, 3, 7, 42, 123, 1234, 1337, 12345, 123456, 1234567)
@@ -42,6 +43,7 @@ PRESETS = {
             shape=Shape(start="uniform", nodes=32, graphs=64, graph_nodes=32, pairs=32),
             steps=1000,
             noise=0.0,
+            final_noise=0.0,
             kept_out=0.0,
             turns=1,
         ),
@@ -50,17 +52,22 @@ PRESETS = {
 }
 
 
+def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -> Schedule:
+    schedule = PRESETS[settings.preset].schedule
+    shape = schedule.shape
+    if shape.start == "data" and (task.copies_anywhere or settings.probe_data == "synthetic"):
+        shape = replace(shape, start="marginal")
+    if settings.queries:
+        shape = shape.within(fingerprint_share(settings.queries, lineup))
+    steps = schedule.steps if settings.steps is None else settings.steps
+    return replace(schedule, shape=shape, steps=steps, update=settings.update)
+
+
 class Plan:
     def __init__(self, case: Case, settings: OwnershipSettings) -> None:
         self.case, self.recipe = case, case.target.recipe
         preset = PRESETS[settings.preset]
-        steps = preset.schedule.steps if settings.steps is None else settings.steps
-        shape = preset.schedule.shape
-        if settings.probe_data == "synthetic" and shape.start == "data":
-            shape = replace(shape, start="marginal")
-        if settings.queries:
-            shape = shape.within(fingerprint_share(settings.queries, self.recipe is not None))
-        self.schedule = replace(preset.schedule, shape=shape, steps=steps, update=settings.update)
+        self.schedule = schedule_for(case.dataset.task, settings, self.recipe is not None)
         self.wide = preset.wide
         self.pirate_count = settings.pirates or preset.pirates
         self.independent_count = settings.independents or preset.independents
@@ -143,8 +150,12 @@ class Plan:
         jobs = {role: tuple(model.job for model in group) for role, group in self.independents.items()}
         given = self.case.target.given
         pirates = (*([given] if given else []), *(model.job for model in self.pirates["train"]))
-        learned = Learn(pirates, jobs["train"], self.schedule, derive_seed("guard", self.case.seed))
-        calibration = (*jobs["calibration"], *(self.twins(1, members) if self.recipe else ()))
+        # Twins are the hardest independents, and are trained already.
+        twins = self.twins(1, members) if self.recipe else []
+        taught = len(twins) * 2 // 5 if self.wide else 0
+        seed = derive_seed("guard", self.case.seed, self.victim.digest)
+        learned = Learn(pirates, (*jobs["train"], *twins[:taught]), self.schedule, seed)
+        calibration = (*jobs["calibration"], *twins[taught:])
         return Measure(learned, calibration, tuple(self.pirates["test"]), tuple(self.independents["test"]))
 
     def _spare(self, seed: int) -> ModelJob:

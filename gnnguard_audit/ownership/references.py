@@ -96,7 +96,7 @@ class References:
 
     def _target(self) -> Tensors:
         if self.case.target.given:
-            answers = self._answers([self.plan.victim], inside=True)
+            answers = self.answers([self.plan.victim], inside=True)
         else:
             probes = queries_of(self._probes, self.case.dataset)
             answers = {name: self.plan.target_logits(probes[name])[None] for name in (TASK, MAIN)}
@@ -107,24 +107,24 @@ class References:
         return answers
 
     def _twins(self, start: int, stop: int) -> Tensors:
-        return self._answers(self.plan.twins(start, stop), inside=True)
+        return self.answers(self.plan.twins(start, stop), inside=True)
 
     def _background(self) -> Tensors:
-        return self._answers([model.job for model in self.plan.background], inside=False)
+        return self.answers([model.job for model in self.plan.background], inside=False)
 
     def _trials(self) -> Tensors:
         jobs = [model.job for model in self.plan.trials]
-        answers = self._answers(jobs, inside=True)
+        answers = self.answers(jobs, inside=True)
         if self._takes_fingerprint and not self.plan.recipe:
             recital = Recite(tuple(jobs), self.fingerprint)
             answers |= self.case.pool.results([recital], "Measuring power")[0]
         return answers
 
     def _guesses(self) -> Tensors:
-        return self._answers(self.plan.guesses(), inside=True, title="Guessable seeds")
+        return self.answers(self.plan.guesses(), inside=True, title="Guessable seeds")
 
     def _replay(self) -> Tensors:
-        return self._answers(self.plan.replay(), inside=False, title="Replay")
+        return self.answers(self.plan.replay(), inside=False, title="Replay")
 
     def _labels(self) -> Tensors:
         return {name: self._probes.labels(self.case.dataset, name).y for name in (TASK, TRAINED)}
@@ -139,7 +139,9 @@ class References:
             spare = torch.tensor([model.kind == SPARE for model in self.plan.background])
             space, answers = self.case.dataset.space, self("background")
             for name in (name for name in self.queries if name in answers):
-                spread[name] = space.stabilised(answers[name][spare]).var(0, correction=0).sum(1)
+                values = space.stabilised(answers[name])
+                signal, noise = (values[group].var(0, correction=0).sum(1) for group in (spare, ~spare))
+                spread[name] = signal / (noise + 0.3 * noise.mean())
         return allocate(
             {name: len(q.items) for name, q in self.queries.items()}, self.settings.queries, spread
         )
@@ -147,7 +149,7 @@ class References:
     def _examinations(self, models: Sequence[ModelJob], inside: bool) -> list[Job]:
         return [Examine(model, self._probes, inside) for model in models]
 
-    def _answers(self, models: Sequence[ModelJob], inside: bool, title: str = "More twins") -> Tensors:
+    def answers(self, models: Sequence[ModelJob], inside: bool, title: str = "More twins") -> Tensors:
         return stacked(self.case.pool.results(self._examinations(models, inside), title))
 
     @cached_property

@@ -25,6 +25,9 @@ WEIGHTS = {MAIN: 2.0, GRID: 2.0}
 HANDICAP = 0.5
 
 
+Form = Callable[[Tensor], Tensor]
+
+
 def _scaled(logits: Tensor, scale: Tensor) -> Tensor:
     """Each model at one temperature."""
     return logits * (scale / logits.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-12))
@@ -39,9 +42,7 @@ class _Deviations:
     """One probe in one form: how each model departs from the members' mean, with the departures that
     all models share turned down, and the rare ones that mark a single model turned up."""
 
-    def __init__(
-        self, members: Tensor, background: Tensor, form: Callable[[Tensor], Tensor], fold: int
-    ) -> None:
+    def __init__(self, members: Tensor, background: Tensor, form: Form, fold: int) -> None:
         scale = members.square().mean().sqrt()
         self.formed = lambda logits: form(_scaled(logits, scale)).unflatten(1, (-1, fold)).flatten(2)
         formed = self.formed(members)
@@ -92,10 +93,11 @@ class Scorer:
         self.count = len(distinct)
         self.members = {name: members[name][order] for name in names}
         self.background = {name: background[name][_finite(background, probes)] for name in probes}
+        forms: list[Form] = [_direction, space.stabilised]
         self.views = {
             name: [
                 _Deviations(self.members[name], self.background[name], form, ANCHORS if name == GRID else 1)
-                for form in (_direction, space.stabilised)
+                for form in forms
             ]
             for name in probes
             if self.count > 1
@@ -118,15 +120,19 @@ class Scorer:
         return self._placed((2 * torch.stack(scores)).logsumexp(0) / 2)
 
     def embedding_scores(self, embeddings: Sequence[Tensor]) -> Tensor:
-        """[suspects, members] from [rows, any width] embeddings of the linear probe: how much of each
-        member's own departure from the mean they explain, which no rotation changes."""
-        logits = self.members[LINEAR]
-        rows = len(embeddings[0])
-        own = F.normalize((logits - logits.mean(0)).reshape(self.count, rows, -1), dim=(1, 2))
-        own = own - own.mean(1, keepdim=True)
-        explained = torch.stack([(orthonormal(e).T @ own).square().sum((1, 2)) for e in embeddings])
-        surprise = -(1 - explained / own.square().sum((1, 2))).clamp(min=1e-5).log()
-        return self._placed(_standardised(surprise.double()))
+        """[suspects, members] from [rows, any width] embeddings of the linear probe: how nearly each member's
+        logits, and their departure from the mean, are a linear reading of them. No rotation changes that.
+        The members' own hidden layers show which members any embedding explains well."""
+        logits, bases = self.members[LINEAR], [orthonormal(embedding) for embedding in embeddings]
+        total = torch.zeros(len(bases), self.count, dtype=torch.float64)
+        for answers in (logits, logits - logits.mean(0)):
+            usual = (
+                _usual(_explained(list(self.members[HIDDEN][::4]), answers))
+                if HIDDEN in self.members
+                else None
+            )
+            total += _beyond(_explained(bases, answers), usual)
+        return self._placed(_standardised(total))
 
     def _regression(self, names: Sequence[str], answers: Tensors) -> Tensor:
         """Ridge coefficients of the suspect on all models at once, over their standard errors. The
@@ -144,23 +150,33 @@ class Scorer:
     def _readout(self, logits: Tensor) -> Tensor:
         """How nearly the suspect is a linear reading of each member's last hidden layer. Some members'
         layers explain any model better; the background shows which, and that is taken out."""
-        values = self._explained(logits)
-        return _standardised(values - (values @ self._usual)[:, None] * self._usual)
+        return _beyond(_explained(list(self.members[HIDDEN]), logits).T, self._usual_readout)
 
     @cached_property
-    def _usual(self) -> Tensor:
-        return F.normalize(self._explained(self.background[LINEAR][::2]).median(0).values, dim=0)
-
-    def _explained(self, logits: Tensor) -> Tensor:
-        bases = self.members[HIDDEN]
-        folded = logits.reshape(len(logits), bases.shape[1], -1)
-        columns = F.normalize(folded - folded.mean(1, keepdim=True), dim=(1, 2)).transpose(0, 1).flatten(1)
-        shares = [(basis.T @ columns).square().sum(0).view(len(logits), -1).sum(1) for basis in bases]
-        values = -(1 - torch.stack(shares, 1).double()).clamp(min=1e-5).log()
-        return values - values.mean(1, keepdim=True)
+    def _usual_readout(self) -> Tensor:
+        return _usual(_explained(list(self.members[HIDDEN]), self.background[LINEAR][::2]).T)
 
     def _placed(self, scores: Tensor) -> Tensor:
         return F.pad(scores.double(), (0, 1), value=torch.nan)[:, self.place]
+
+
+def _explained(bases: Sequence[Tensor], logits: Tensor) -> Tensor:
+    """[bases, models]: minus the logarithm of the share of each model's logits that lies outside each
+    basis."""
+    folded = logits.reshape(len(logits), len(bases[0]), -1)
+    columns = F.normalize(folded - folded.mean(1, keepdim=True), dim=(1, 2)).transpose(0, 1).flatten(1)
+    shares = [(basis.T @ columns).square().sum(0).view(len(logits), -1).sum(1) for basis in bases]
+    return -(1 - torch.stack(shares).double()).clamp(min=1e-5).log()
+
+
+def _usual(scores: Tensor) -> Tensor:
+    """The pattern over the members that [models, members] scores of unrelated models share."""
+    return F.normalize((scores - scores.mean(1, keepdim=True)).median(0).values, dim=0)
+
+
+def _beyond(scores: Tensor, usual: Tensor | None) -> Tensor:
+    scores = scores - scores.mean(1, keepdim=True)
+    return _standardised(scores if usual is None else scores - (scores @ usual)[:, None] * usual)
 
 
 def _finite(answers: Tensors, probes: Sequence[str]) -> Tensor:

@@ -12,7 +12,7 @@ SAME_RUN = 0.8
 
 
 def decide(terms: Terms, statement: Statement, numbers: Numbers) -> OwnershipFinding:
-    health = (*statement.health, *_answer_checks(statement, numbers))
+    health = (*statement.health, *_answer_checks(numbers))
     recipe, origin, sensitivity = (
         _recipe_checks(numbers),
         _origin_checks(terms, numbers),
@@ -74,10 +74,8 @@ def _verdict(terms: Terms, numbers: Numbers) -> tuple[Verdict, str]:
     return "no-evidence", standing + (" The Univerifier does not flag it." if numbers.univerifier else "")
 
 
-def _answer_checks(statement: Statement, numbers: Numbers) -> list[Check]:
+def _answer_checks(numbers: Numbers) -> list[Check]:
     checks = []
-    if numbers.competence is None and statement.failures:
-        checks.append(Check("answers", False, statement.failures[0][1]))
     if numbers.unreadable:
         detail = (
             f"{min(numbers.unreadable.values())} Check the model, and `output` and `preprocess` in the spec."

@@ -82,6 +82,8 @@ class Task(ABC):
     # What an ordinary model of this task is like: the sizes and the training of independents and students.
     shapes: ClassVar[tuple[Architecture, ...]]
     training: ClassVar[Training]
+    # Whether a student copies its teacher on random graphs too. If not, a fingerprint starts from the data.
+    copies_anywhere: ClassVar[bool] = False
 
     @property
     def poolings(self) -> tuple[Pooling, ...]:

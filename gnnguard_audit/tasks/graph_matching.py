@@ -86,9 +86,9 @@ class GraphMatching(Task):
     shapes = (
         Architecture(kind="gcn", hidden=32, layers=3),
         Architecture(kind="gcn", hidden=32, layers=2, pooling="diff"),
-        Architecture(kind="gcn", hidden=16, layers=3, pooling="simgnn"),
+        Architecture(kind="gcn", hidden=32, layers=2, pooling="simgnn"),
     )
-    training = Training(epochs=100)
+    training = Training(epochs=160)
 
     def prepare(self, source: Any, where: str = "data") -> Dataset:
         graphs: list[Any] = []

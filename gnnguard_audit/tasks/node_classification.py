@@ -32,6 +32,7 @@ class NodeClassification(Task):
         Architecture(kind="gcn", hidden=32, layers=3, dropout=0.2),
     )
     training = Training(epochs=80, weight_decay=5e-4)
+    copies_anywhere = True
 
     def prepare(self, source: Any, where: str = "data") -> Dataset:
         data = checked_graph(source, where)

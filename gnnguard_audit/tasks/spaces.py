@@ -213,5 +213,7 @@ def auc(scores: Tensor, positive: Tensor) -> float:
 def _binary_output(raw: Tensor) -> Output:
     if ((raw == 0) | (raw == 1)).all():
         return "labels"
-    # Noise takes probabilities a little past their range; logits that tell items apart go far past it.
-    return "probs" if raw.min() > -0.25 and raw.max() < 1.25 else "logits"
+    # Noise takes probabilities a little past their range. Logits go far past it or, early in training,
+    # stay near zero.
+    slack = 0.25 if raw.max() > 0.9 else 0
+    return "probs" if raw.min() >= -slack and raw.max() <= 1 + slack else "logits"

@@ -1,0 +1,1 @@
+"""The panel: power and false accusations over many thefts and honest models, for all four tasks."""

@@ -1,0 +1,143 @@
+"""The panel's results, as the tables of docs/figures.md."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
+from benchmarks.harness import share, table
+from benchmarks.panel.calibration import TRUTHS
+from benchmarks.panel.trial import BUDGETS, DISGUISES, THEFTS
+from gnnguard_audit.ownership.typical import ALLOWED
+from gnnguard_audit.pool.kinds import UNSEEN_THEFTS
+
+TASKS = (NODE, LINK, GRAPH, MATCH)
+Rows = list[dict[str, Any]]
+
+
+def _flatten(results: dict[str, Any]) -> tuple[Rows, Rows]:
+    thefts, honest = [], []
+    for name, result in results.items():
+        _, task, data, _ = name.split()
+        # The Univerifier alone gets the threshold that flags 1% of this target's honest models.
+        threshold = np.quantile([row["score"] for row in result["honest"]], 0.99)
+        where = {"task": task, "data": data}
+        thefts += [row | where | {"alone": row["score"] > threshold} for row in result["thefts"]]
+        honest += [row | where for row in result["honest"]]
+    return thefts, honest
+
+
+def _where(rows: Rows, **wanted: Any) -> Rows:
+    return [row for row in rows if all(row[key] == value for key, value in wanted.items())]
+
+
+def _verdicts(rows: Rows, *verdicts: str) -> str:
+    return share(row["verdict"] in verdicts for row in rows)
+
+
+def _unseen(rows: Rows) -> Rows:
+    return [row for row in rows if row["kind"] in UNSEEN_THEFTS]
+
+
+def of_panel(results: dict[str, Any]) -> str:
+    attempts, honest = _flatten(results)
+    thefts = _where(attempts, worked=True)
+    groups = [{"task": task} for task in TASKS]
+    sets = [
+        {"task": task, "data": data}
+        for task in TASKS
+        for data in dict.fromkeys(r["data"] for r in _where(thefts, task=task))
+    ]
+
+    def name(group: dict[str, str]) -> str:
+        return ", ".join(group.values()) or "all"
+
+    def pair(rows: Rows) -> str:
+        return (
+            f"{sum(r['verdict'] == 'derived' for r in rows)} / {sum(r['alone'] for r in rows)} / {len(rows)}"
+        )
+
+    power = [
+        (
+            name(group),
+            _verdicts(rows := _where(thefts, **group), "derived"),
+            _verdicts(_unseen(rows), "derived"),
+            _verdicts(_where(attempts, **group), "derived"),
+            share(row["alone"] for row in rows),
+        )
+        for group in (*groups, *sets)
+    ]
+    kinds = [
+        (
+            kind + " (unseen)" * (kind in UNSEEN_THEFTS),
+            *(pair(_where(thefts, kind=kind, task=task)) for task in TASKS),
+        )
+        for kind in THEFTS
+    ]
+    false = [
+        (
+            name(group),
+            _verdicts(rows := _where(honest, **group), "derived"),
+            _verdicts(rows, "derived", "suspected"),
+            _verdicts(_unseen(rows), "derived", "suspected"),
+            _verdicts(rows, "inconclusive"),
+        )
+        for group in (*groups, {})
+    ]
+    budgets = [
+        (
+            f"{budget or 'no limit'}, {output}",
+            *(share(r[f"{budget} {output}"] for r in _where(thefts, **g)) for g in groups),
+        )
+        for output in ("logits", "labels")
+        for budget in BUDGETS
+    ]
+    disguised = [row for row in thefts if "disguised" in row]
+    disguises = [
+        (
+            kind,
+            *(share(row["disguised"][kind] == "derived" for row in _where(disguised, **g)) for g in groups),
+        )
+        for kind in DISGUISES
+    ]
+    disguises.append(
+        (
+            "embeddings",
+            *(share(r["embeddings"] for r in _where(thefts, **g) if "embeddings" in r) for g in groups),
+        )
+    )
+    levels = [
+        (f"p <= {level}", share(row["p"] <= level for row in honest))
+        for level in (0.01, 0.05, 0.1, 0.25, 0.5)
+    ]
+    # A data set's five line-ups share their twins, so each member is counted once.
+    excesses = [
+        e for key, result in results.items() for e in result["excess"][: None if key.endswith(" 0") else 1]
+    ]
+    return "\n".join(
+        [
+            table(("Thefts", "`derived`", "Unseen kinds", "With failed thefts", "Univerifier alone"), power),
+            table(("`derived` / Univerifier alone / thefts", *TASKS), kinds),
+            table(
+                ("Honest pairs", "`derived`", "or `suspected`", "The same, unseen kinds", "`inconclusive`"),
+                false,
+            ),
+            table(("Honest pairs", "Share"), levels),
+            table(("Queries, output", *TASKS), budgets),
+            table(("Disguise", *TASKS), disguises),
+            "Refused as outliers, of true runs of the recipe:"
+            f" {share(excess > ALLOWED for excess in excesses)}\n",
+        ]
+    )
+
+
+def of_calibration(results: dict[str, Any]) -> str:
+    rows = []
+    for truth in TRUTHS:
+        targets = [row for name, chunk in results.items() if f" {truth} " in name for row in chunk]
+        pairs = [(row["refused"], rank) for row in targets for rank in row["ranks"]]
+        levels = [share(not refused and rank <= most for refused, rank in pairs) for most in (1, 5, 25, 50)]
+        rows.append((truth, share(row["refused"] for row in targets), *levels))
+    return table(
+        ("The true recipe", "Targets refused", "`derived`", "p <= 0.05", "p <= 0.25", "p <= 0.5"), rows
+    )

@@ -1,0 +1,174 @@
+"""One data set's targets, their thefts and the honest models, each put through the product's judge."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.datasets import load
+from benchmarks.harness import runtime
+from benchmarks.paper.rows import recipe_of
+from gnnguard_audit.case import Case, Target
+from gnnguard_audit.hashing import derive_seed, generator
+from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.ownership import typical
+from gnnguard_audit.ownership.guard import Recite
+from gnnguard_audit.ownership.judge import Judge
+from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, TASK, TRAINED
+from gnnguard_audit.ownership.reading import THEFT_SKILL, competent
+from gnnguard_audit.ownership.record import FINGERPRINT, Interview, Statement
+from gnnguard_audit.ownership.references import References
+from gnnguard_audit.ownership.verdict import decide
+from gnnguard_audit.pool.job import Given, ModelJob
+from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
+from gnnguard_audit.pool.pool import Pool
+from gnnguard_audit.pool.population import Population, Reference
+from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.tasks.spaces import Space
+
+THEFTS = KNOWN_THEFTS | UNSEEN_THEFTS
+TARGETS, COPIES, INDEPENDENTS = 5, 2, 36
+BUDGETS = (10, 100, 1000, None)
+
+
+def _noisy(logits: Tensor, space: Space) -> Tensor:
+    return space.soft(logits) + 0.02 * torch.randn(logits.shape, generator=generator("noise"))
+
+
+# What a thief may put between the model and the auditor, as raw outputs.
+DISGUISES: dict[str, Callable[[Tensor, Space], Tensor]] = {
+    "labels only": lambda logits, space: space.hard(logits).float()[:, None],
+    "rounded to two decimals": lambda logits, space: space.soft(logits).round(decimals=2),
+    "noise of 0.02": _noisy,
+    "temperature 3": lambda logits, space: space.soft(logits / 3),
+    "classes in another order": lambda logits, space: logits.roll(1, 1) if space.width > 1 else -logits,
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    task: str
+    data: str
+    model: str
+    seed: int
+    device: str
+    settings: OwnershipSettings = OwnershipSettings()  # noqa: RUF009
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(load(self.task, self.data), runtime(self.device))
+
+    @cached_property
+    def population(self) -> Population:
+        recipe = recipe_of(self.task, self.model)
+        return Population(self.pool.dataset.task, derive_seed("panel", self.seed), recipe.job)
+
+    def target(self, index: int) -> ModelJob:
+        return self.population.spare(derive_seed("target", self.seed, index))
+
+    def thefts(self, index: int) -> list[Reference]:
+        return self.population.pirates(self.target(index), THEFTS, COPIES * len(THEFTS), f"target {index}")
+
+    def honest(self, index: int) -> list[Reference]:
+        """Independents of every kind, and the other targets with all their thefts."""
+        others = [other for other in range(TARGETS) if other != index]
+        scratch = self.population.wide_independents(3 * INDEPENDENTS, "honest")
+        return [
+            *(model for model in scratch if "another model" not in model.kind),
+            *(Reference("another target", self.target(other)) for other in others),
+            *(theft for other in others for theft in self.thefts(other)),
+        ]
+
+    def references(self, weights: Tensors, **changes: Any) -> References:
+        recipe, dataset = recipe_of(self.task, self.model), self.pool.dataset
+        model = Weighted(recipe.blueprint, weights).load(dataset)
+        target = Target(model=model, digest="", given=Given(recipe.blueprint, weights), recipe=recipe)
+        return References(Case(dataset, target, self.pool, self.seed), replace(self.settings, **changes))
+
+    def train(self) -> int:
+        """All the models in one go, which makes the largest stacks on a GPU."""
+        jobs = [model.job for model in (*self.honest(0), *self.thefts(0))]
+        for weights in self.pool.results([self.target(index) for index in range(TARGETS)]):
+            plan = self.references(weights).plan
+            jobs += [*plan.twins(1, 100), *plan.guesses(), *(m.job for m in (*plan.background, *plan.trials))]
+        self.pool.ensure(jobs)
+        return len({job.digest for job in jobs})
+
+    def judge(self, index: int) -> dict[str, Any]:
+        weights = self.pool.results([self.target(index)])[0]
+        references = self.references(weights)
+        references.prepare()
+        judge, space = Judge(references.terms, references), self.pool.dataset.space
+        thefts, honest = self.thefts(index), self.honest(index)
+        stolen, clean = answers_of(thefts, references, inside=True), answers_of(honest, references)
+        labels = references("labels")
+        members = judge.members(judge.sizes[0])
+        worked = competent(
+            torch.cat([stolen[TASK], members[TASK]]), labels[TASK], space, THEFT_SKILL
+        ).tolist()
+        rows = [
+            {"kind": model.kind, "worked": worked[i], **outcome(judge, references, stolen, i)}
+            for i, model in enumerate(thefts)
+        ]
+        for i, row in enumerate(rows[: len(THEFTS)]):
+            row["disguised"] = {
+                name: outcome(judge, references, stolen, i, lambda logits, f=disguise: f(logits, space))[
+                    "verdict"
+                ]
+                for name, disguise in DISGUISES.items()
+            }
+        if HIDDEN in stolen:
+            for row, hit in zip(rows, judge.caught(stolen, (LINEAR,), "embeddings").tolist(), strict=True):
+                row["embeddings"] = hit
+        for budget in BUDGETS:
+            limited = self.references(weights, queries=budget, steps=0) if budget else references
+            limited.made |= {
+                name: made for name, made in references.made.items() if name not in ("sent", "guard")
+            }
+            asked = tuple(sorted(limited("sent").keys() & stolen.keys() - {TASK, FINGERPRINT}))
+            thrifty = Judge(limited.terms, limited) if budget else judge
+            for output in ("logits", "labels"):
+                for row, hit in zip(rows, thrifty.caught(stolen, asked, output).tolist(), strict=True):
+                    row[f"{budget} {output}"] = hit
+        traits = typical.traits(members, labels[TRAINED], space)
+        rotations = [
+            {name: value.roll(-i) for name, value in traits.items()} for i in range(len(members[TASK]))
+        ]
+        return {
+            "thefts": rows,
+            "honest": [
+                {"kind": m.kind, **outcome(judge, references, clean, i)} for i, m in enumerate(honest)
+            ],
+            "excess": [typical.oddest(rotation).excess for rotation in rotations],
+        }
+
+
+def answers_of(models: Sequence[Reference], references: References, inside: bool = False) -> Tensors:
+    jobs = tuple(model.job for model in models)
+    recital = references.case.pool.results([Recite(jobs, references.fingerprint)])[0]
+    return references.answers(jobs, inside) | recital
+
+
+def outcome(
+    judge: Judge,
+    references: References,
+    answers: Tensors,
+    index: int,
+    disguise: Callable[[Tensor], Tensor] = Tensor.clone,
+) -> dict[str, Any]:
+    """The product's verdict, from the answers that an interview would have recorded."""
+    statement = Statement(name="")
+    heard = Interview(statement, {name: disguise(answers[name][index]) for name in references.queries})
+    finding = decide(judge.terms, statement, judge.numbers(heard))
+    found = finding.univerifier
+    return {
+        "verdict": finding.verdict,
+        "p": finding.p_value,
+        "score": found and found.score,
+        "threshold": found and found.threshold,
+        "failed": [check.name for check in (*finding.health, *finding.conditions) if check.passed is False],
+    }
