@@ -44,7 +44,7 @@ def _ensemble(jobs: Sequence[ModelJob], bench: Bench) -> Ensemble:
     return Ensemble([Weighted(job.blueprint, bench.result(job)) for job in jobs], bench.dataset, bench.device)
 
 
-def _competent(jobs: Sequence[ModelJob], pirates: int, bench: Bench) -> Tensor:
+def working(jobs: Sequence[ModelJob], pirates: int, bench: Bench) -> Tensor:
     """Whether each model, the pirates first, does the task about as well as the others. A student that
     learned nothing holds nothing of its teacher, and would flatter or spoil any figure that it was counted
     in."""
@@ -73,7 +73,7 @@ class Learn(Job):
 
     def run(self, bench: Bench) -> Result:
         jobs = [*self.pirates, *self.independents]
-        kept = _competent(jobs, len(self.pirates), bench).nonzero()[:, 0].tolist()
+        kept = working(jobs, len(self.pirates), bench).nonzero()[:, 0].tolist()
         pirate = torch.tensor(kept, device=bench.device) < len(self.pirates)
         answer = _ensemble([jobs[index] for index in kept], bench)
         fingerprint, verifier = learn(answer, pirate, bench.dataset, self.schedule, self.seed)
@@ -116,7 +116,7 @@ class Measure(Job):
                 "held_out": answers[: len(jobs)],
                 "pirate": torch.arange(len(jobs)) < len(self.pirates),
                 "in_paper": torch.tensor([model.in_paper for model in held_out]),
-                "competent": _competent(jobs, len(self.pirates), bench),
+                "competent": working(jobs, len(self.pirates), bench),
             }
         )
 

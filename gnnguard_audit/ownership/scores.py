@@ -164,7 +164,12 @@ def _explained(bases: Sequence[Tensor], logits: Tensor) -> Tensor:
     """[bases, models]: minus the logarithm of the share of each model's logits that lies outside each
     basis."""
     folded = logits.reshape(len(logits), len(bases[0]), -1)
-    columns = F.normalize(folded - folded.mean(1, keepdim=True), dim=(1, 2)).transpose(0, 1).flatten(1)
+    columns = (
+        F.normalize((folded - folded.mean(1, keepdim=True)).flatten(1))
+        .view_as(folded)
+        .transpose(0, 1)
+        .flatten(1)
+    )
     shares = [(basis.T @ columns).square().sum(0).view(len(logits), -1).sum(1) for basis in bases]
     return -(1 - torch.stack(shares).double()).clamp(min=1e-5).log()
 
