@@ -2,7 +2,8 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -48,7 +49,9 @@ def _hash(value: Any, seen: dict[int, tuple[Any, bytes]]) -> bytes:
     # Holding the value keeps its id from being reused; the empty hash ends a cycle.
     seen[id(value)] = (value, b"")
     hasher = hashlib.sha256()
-    if isinstance(value, torch.Tensor):
+    if torch.nn.parameter.is_lazy(value):
+        hasher.update(b"lazy")
+    elif isinstance(value, torch.Tensor):
         tensor = value.detach().cpu().to_dense().contiguous()
         hasher.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
         hasher.update(tensor.flatten().view(torch.uint8).numpy().data if tensor.numel() else b"")
@@ -78,4 +81,11 @@ def _parts(value: Any, seen: dict[int, tuple[Any, bytes]]) -> list[Any]:
         return ["record", value.to_dict()]
     if isinstance(value, torch.utils.data.Dataset) and hasattr(value, "__len__"):
         return ["sequence", *(value[index] for index in range(len(value)))]
-    return [type(value).__qualname__, vars(value) if hasattr(value, "__dict__") else repr(value)]
+    try:
+        # What a pickle would hold. A `repr` may leave state out, or hold an address.
+        recipe = value.__reduce_ex__(4)
+    except Exception:
+        return [type(value).__qualname__, re.sub(r"0x[0-9a-f]+", "", repr(value))]
+    return (
+        [recipe] if isinstance(recipe, str) else [list(p) if isinstance(p, Iterator) else p for p in recipe]
+    )

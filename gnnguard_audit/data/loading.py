@@ -22,7 +22,7 @@ from gnnguard_audit.usercode.files import FileCode
 def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
     task = get_task(task_name)
     if source.load:
-        where, loaded = source.load, FileCode.load(source.load, folder)()
+        where, loaded = source.load, FileCode.load(source.load, folder).as_script()
         if source.split is None:
             return task.prepare(loaded, where)
     elif source.dataset:

@@ -10,6 +10,7 @@ from torch import nn
 from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.pool.seeding import with_present_seed
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
@@ -25,7 +26,8 @@ def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
             cause = f"pooling '{blueprint.pooling}' does not apply to {task.name}"
             raise AuditError("architecture", cause, "Remove that key, or choose another pooling.")
         return task.network(blueprint, dataset.features, dataset.space.width)
-    module = blueprint()
+    with blueprint.reporting(), blueprint.active() as function:
+        module = with_present_seed(function)
     if not isinstance(module, nn.Module):
         cause = f"it returned {type(module).__name__}"
         raise AuditError(blueprint, cause, "`build` must return a new, untrained torch.nn.Module.")

@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from gnnguard_audit.errors import AuditError
+from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Bench, Edit, ModelJob, Result
@@ -33,29 +34,36 @@ class OwnerRun(ModelJob):
     def run(self, bench: Bench, watch: Watch | None = None) -> Result:
         dataset = self.edit(bench.dataset) if self.edit else bench.dataset
         source = dataset.source_on(bench.device)
-        steps = 0
+        steps, elsewhere = 0, True
 
         def count(optimizer: Optimizer, *_: Any) -> None:
-            nonlocal steps
+            nonlocal steps, elsewhere
+            if elsewhere:
+                own = set(module.parameters())
+                elsewhere = not any(p in own for group in optimizer.param_groups for p in group["params"])
             if watch:
                 watch(module, optimizer, steps)
             steps += 1
 
-        # The code is imported before the seed is set, so a job is the same whether or not it came first.
+        # The code is imported before the seed is set, so what its import draws is the same in every job.
         with (
             self.train.reporting(),
-            self.train.active() as train,
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
+            self.train.in_scratch(),
+            self.train.anew(),
+            self.train.active() as train,
         ):
             if isinstance(self.blueprint, Code):
-                with self.blueprint.active():
+                with self.blueprint.reporting(), self.blueprint.active():
                     pass
             with all_seeded(self.seed, self.seeding), register_optimizer_step_pre_hook(count):
                 module = build(self.blueprint, dataset).to(bench.device)
+                start = digest(module.state_dict(keep_vars=True))
                 returned = train(module, source)
-        trained = _trained(returned, module)
-        if any(nn.parameter.is_lazy(tensor) for tensor in trained.parameters()):
+                trained = _trained(returned, module)
+        state = trained.state_dict(keep_vars=True)
+        if any(map(nn.parameter.is_lazy, state.values())) or (steps and elsewhere and digest(state) == start):
             cause = "it left the model untrained"
             raise AuditError(
                 self.train, cause, "`train` must train the model that it is given, or return one."
@@ -65,9 +73,15 @@ class OwnerRun(ModelJob):
 
 def _trained(returned: Any, module: nn.Module) -> nn.Module:
     """`train` works in place or returns a model or a state dict, perhaps beside its metrics."""
-    for value in returned if isinstance(returned, tuple | list) else [returned]:
+    names = module.state_dict(keep_vars=True).keys()
+    parts = list(returned) if isinstance(returned, tuple | list) else [returned]
+    for value in [*parts, *(v for part in parts if isinstance(part, Mapping) for v in part.values())]:
         if isinstance(value, nn.Module):
-            return value
-        if isinstance(value, Mapping) and value and value.keys() == module.state_dict().keys():
+            # It may be wrapped, as by `torch.compile`, or be something else, such as the loss.
+            for inner in value.modules():
+                if inner.state_dict(keep_vars=True).keys() == names:
+                    return inner
+        elif isinstance(value, Mapping) and value and value.keys() == names:
             module.load_state_dict({name: torch.as_tensor(tensor) for name, tensor in value.items()})
+            break
     return module

@@ -1,5 +1,6 @@
 """A user's function, wherever it comes from."""
 
+import re
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -9,7 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.usercode.sources import is_local
+from gnnguard_audit.usercode.scratch import scratch
+from gnnguard_audit.usercode.sources import SETTINGS, read, source_of
+
+# How far above its folder code may read, if it shows any sign of that.
+LEVELS, UPWARDS = 3, re.compile(rb"""[/"'\s]\.\.[/"'\\]|\.parent|pardir""")
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Code(ABC):
     digest: str
     label: str = field(compare=False)
     files: tuple[Path, ...] = field(compare=False)  # all that it is known to read
+    folder: Path = field(compare=False)  # what its relative paths start from
 
     def __str__(self) -> str:
         return self.label
@@ -27,9 +33,22 @@ class Code(ABC):
     def active(self) -> AbstractContextManager[Callable[..., Any]]:
         """The function, for as long as its surroundings are in place."""
 
+    @abstractmethod
+    def anew(self) -> AbstractContextManager[None]:
+        """For this long, what an earlier call did to the code's globals is gone."""
+
+    @abstractmethod
+    def moved(self, place: Callable[[Path], Path]) -> "Code":
+        """The same code, where `place` says that its files and its folder have been copied to."""
+
     def __call__(self, *arguments: Any) -> Any:
         with self.reporting(), self.active() as function:
             return function(*arguments)
+
+    def in_scratch(self) -> AbstractContextManager[None]:
+        """For this long, what the code writes is its own, and is dropped at the end."""
+        texts = (read(file) for file in self.files if file.suffix in (".py", *SETTINGS))
+        return scratch(self.folder, LEVELS if any(map(UPWARDS.search, texts)) else 0)
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -38,6 +57,10 @@ class Code(ABC):
         except AuditError:
             raise
         except (Exception, SystemExit) as error:
-            frames = [f for f in traceback.extract_tb(error.__traceback__) if is_local(f.filename)]
-            at = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-            raise AuditError(self, f"it raised {describe(error)}{at}", "Mend that code.") from error
+            places = [
+                f" at {Path(frame.f_code.co_filename).name}, line {line}"
+                for frame, line in traceback.walk_tb(error.__traceback__)
+                if source_of(frame.f_globals)
+            ]
+            cause = f"it raised {describe(error)}{''.join(places[-1:])}"
+            raise AuditError(self, cause, "Mend that code.") from error

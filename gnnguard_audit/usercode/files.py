@@ -1,22 +1,27 @@
 """A function that a spec names as `file.py:name`."""
 
 import importlib
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.usercode.base import Code
-from gnnguard_audit.usercode.sources import files_under, is_local_module, local_sources, version_of
+from gnnguard_audit.usercode.imports import Imports
+from gnnguard_audit.usercode.process import generators_at
+from gnnguard_audit.usercode.scratch import view_of
+from gnnguard_audit.usercode.sources import file_of, files_under, local_sources, named_settings, version_of
 
-# The modules that each version of each file has imported. Two specs may each have their own `model.py`.
-_IMPORTED: dict[tuple[Path, str], dict[str, ModuleType]] = {}
-_PROJECT_PATHS: dict[tuple[Path, str], list[str]] = {}
+Key = tuple[Path, Path, str]  # a file, the folder that it runs in, and a version of its sources
+
+_IMPORTS: dict[Key, Imports] = {}
+# By the version of the sources that can be seen without an import: the code as its import showed it.
+_LOADED: dict[Key, "FileCode"] = {}
+# While a job runs: its `train`, and the modules that are imported for that job alone.
+_FRESH: list[tuple["FileCode", Imports]] = []
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,6 @@ class FileCode(Code):
 
     path: Path = field(compare=False)
     name: str = field(compare=False)
-    folder: Path = field(compare=False)
     version: str = field(compare=False)  # of the files, without the function's name
 
     @staticmethod
@@ -35,66 +39,75 @@ class FileCode(Code):
         path = (folder / file).resolve()
         extra = [p for d in depends for p in files_under((folder / d).resolve())]
 
-        def with_sources(roots: Iterable[Path]) -> FileCode:
-            files = tuple(sorted({*local_sources(roots, [path.parent, folder]), *extra}))
-            version = version_of(files)
-            return FileCode(digest(version, path.name, name), reference, files, path, name, folder, version)
+        def of(files: Iterable[Path]) -> FileCode:
+            ordered = tuple(sorted(files))
+            version = version_of(ordered)
+            return FileCode(digest(version, path.name, name), reference, ordered, folder, path, name, version)
 
-        # Only an import shows the modules that are found through a changed `sys.path`.
-        code = with_sources([path])
+        def with_sources(roots: Iterable[Path], homes: Iterable[Path | str] = ()) -> FileCode:
+            sources = local_sources(roots, [path.parent, folder, *(folder / home for home in homes)])
+            return of({*sources, *named_settings(sources, folder), *extra})
+
+        seen = with_sources([path])
+        known = _LOADED.get(seen._key)
+        if known and all(file.exists() for file in known.files) and version_of(known.files) == known.version:
+            code = of(known.files)
+        else:
+            # Only an import shows the modules that are found through a changed `sys.path`.
+            imports = _IMPORTS[seen._key] = seen._new_imports()
+            with seen.reporting(), seen.active():
+                pass
+            modules = filter(None, map(file_of, imports.modules.values()))
+            code = _LOADED[seen._key] = with_sources([path, *modules], imports.roots)
+            _IMPORTS[code._key] = _IMPORTS.pop(seen._key)
         with code.reporting(), code.active():
-            pass
-        modules = _IMPORTED[path, code.version]
-        complete = with_sources([path, *(Path(m.__file__) for m in modules.values() if m.__file__)])
-        if complete.version != code.version:
-            del _IMPORTED[path, code.version]
-        return complete
+            return code
+
+    def as_script(self) -> Any:
+        """Calls it as its file's last line would: with the generators as the lines above left them."""
+        with self.reporting(), self.active() as function, generators_at(self._imports.left.get(self.path, 0)):
+            return function()
 
     @contextmanager
     def active(self) -> Iterator[Callable[..., Any]]:
-        key = (self.path, self.version)
-        own = _IMPORTED.setdefault(key, {})
-        roots = [str(self.path.parent), str(self.folder)]
-        mine = {
-            *own,
-            *(p.stem for p in self.files),
-            *(p.parent.name for p in self.files if p.stem == "__init__"),
-        }
-        hidden = {
-            name: sys.modules.pop(name)
-            for name in list(sys.modules)
-            if name.partition(".")[0] in mine and name != "__main__" and is_local_module(sys.modules[name])
-        }
-        before, path, bytecode = set(sys.modules), sys.path[:], sys.dont_write_bytecode
-        sys.modules.update(own)
-        sys.path[:] = _PROJECT_PATHS.get(key) or [*roots, *path]
-        # Bytecode is trusted by its second and its size, so it could outlive a quick edit.
-        sys.dont_write_bytecode = True
-        try:
-            with chdir(self.folder):
-                yield self._function(own)
-        finally:
-            _PROJECT_PATHS[key] = sys.path[:]
-            for name in set(sys.modules) - before:
-                if is_local_module(sys.modules[name]):
-                    own[name] = sys.modules.pop(name)
-            sys.modules.update(hidden)
-            sys.path[:], sys.dont_write_bytecode = path, bytecode
+        imports = self._imports
+        with chdir(view_of(self.folder)), imports.entered():
+            function = getattr(imports.script(self.path, self.version), self.name, None)
+            if not callable(function):
+                raise AuditError(self, f"{self.path.name} has no function `{self.name}`", "Check the name.")
+            yield function
 
-    def _function(self, own: dict[str, ModuleType]) -> Callable[..., Any]:
-        # A file named like a library must not replace it.
-        stem = self.path.stem
-        name = stem if stem in own or stem not in sys.modules else f"{stem}_{self.version[:8]}"
-        if name not in sys.modules:
-            importlib.invalidate_caches()
-            module = sys.modules[name] = ModuleType(name)
-            module.__file__ = str(self.path)
-            try:
-                exec(compile(self.path.read_bytes(), self.path, "exec"), vars(module))
-            except BaseException:
-                del sys.modules[name]
-                raise
-        function = getattr(sys.modules[name], self.name, None)
-        if not callable(function):
-            raise AuditError(self, f"{self.path.name} has no function `{self.name}`", "Check the name.")
-        return function
+    @contextmanager
+    def anew(self) -> Iterator[None]:
+        imports = self._new_imports()
+        imports.generated = self._imports.generated  # the same for the same source, and slow to make
+        _FRESH.append((self, imports))
+        try:
+            yield
+        finally:
+            _FRESH.pop()
+
+    def moved(self, place: Callable[[Path], Path]) -> "FileCode":
+        files = tuple(map(place, self.files))
+        return replace(self, files=files, folder=place(self.folder), path=place(self.path))
+
+    @property
+    def _key(self) -> Key:
+        return self.path, self.folder, self.version
+
+    @property
+    def _imports(self) -> Imports:
+        # `build` shares the modules of `train`, so that both mean the same class by one name.
+        for code, imports in _FRESH[-1:]:
+            if code.folder == self.folder and self.path in code.files:
+                return imports
+        if self._key not in _IMPORTS:
+            _IMPORTS[self._key] = self._new_imports()
+        return _IMPORTS[self._key]
+
+    def _new_imports(self) -> Imports:
+        if version_of(self.files) != self.version:
+            cause = "its source, or a file that it depends on, changed while the audit was running"
+            raise AuditError(self, cause, "Run again.")
+        importlib.invalidate_caches()
+        return Imports([self.path.parent, self.folder], self.files)

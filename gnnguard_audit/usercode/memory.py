@@ -1,20 +1,24 @@
 """A function that the Python API is handed."""
 
 import functools
-import inspect
+import io
+import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.usercode.base import Code
-from gnnguard_audit.usercode.sources import file_of, files_under, local_sources, version_of
+from gnnguard_audit.usercode.imports import Imports
+from gnnguard_audit.usercode.process import SEEDERS, contained
+from gnnguard_audit.usercode.reach import Reach
+from gnnguard_audit.usercode.sources import file_of, files_under, is_generated, local_sources, version_of
 
 
 @dataclass(frozen=True)
@@ -22,88 +26,151 @@ class MemoryCode(Code):
     """A function object. It travels by value, with the globals that it has now."""
 
     function: Callable[..., Any] = field(compare=False)
+    reach: Reach = field(compare=False, repr=False)
 
     @staticmethod
     def of(function: Callable[..., Any], depends: Sequence[Path] = ()) -> "MemoryCode":
-        roots: set[Path] = set()
-        state = _state(function, roots, {})
+        reach = Reach(function)
         extra = [p for d in depends for p in files_under(Path(d).resolve())]
-        files = tuple(sorted({*local_sources(roots, [root.parent for root in roots]), *extra}))
+        files = tuple(sorted({*local_sources(reach.files, [file.parent for file in reach.files]), *extra}))
         label = getattr(function, "__qualname__", type(function).__name__)
-        return MemoryCode(digest(version_of(files), state), label, files, function)
+        return MemoryCode(digest(version_of(files), reach.digest), label, files, Path.cwd(), function, reach)
 
     @contextmanager
     def active(self) -> Iterator[Callable[..., Any]]:
-        yield self.function
+        with contained():
+            yield self.function
+
+    @contextmanager
+    def anew(self) -> Iterator[None]:
+        before = [(vars(module), dict(vars(module))) for module in self._modules]
+        try:
+            yield
+        finally:
+            for namespace, values in before:
+                namespace.update(values)
+
+    def moved(self, place: Callable[[Path], Path]) -> Code:
+        return self._packed.moved(place)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.digest, self.label, self.files, *self._pickled)
+        return self._packed.__reduce__()
 
     @functools.cached_property
-    def _pickled(self) -> tuple[dict[str, Any], bytes]:
-        modules = [
-            m for m in list(sys.modules.values()) if file_of(m) in self.files and m.__name__ in sys.modules
+    def _modules(self) -> list[ModuleType]:
+        return [
+            module
+            for name, module in list(sys.modules.items())
+            if (name == "__main__" or file_of(module) in self.reach.files) and module.__name__ in sys.modules
         ]
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            with self.reporting():
-                pickled = cloudpickle.dumps(self.function)
-        finally:
-            for module in set(modules):
-                cloudpickle.unregister_pickle_by_value(module)
-        return {m.__name__: m.__file__ for m in modules}, pickled
+
+    @functools.cached_property
+    def _packed(self) -> "PackedCode":
+        # What PyG and pickle look up by name in a module: its classes, and the types in their annotations.
+        shown = {
+            module.__name__: {
+                name: value
+                for name, value in vars(module).items()
+                if any(value is cls for cls in self.reach.classes) or _is_library_type(value)
+            }
+            for module in self._modules
+        }
+        generated = [m for m in list(sys.modules.values()) if is_generated(getattr(m, "__dict__", {}))]
+        content = io.BytesIO()
+        with self.reporting(), ExitStack() as stack:
+            for module in {*self._modules, *generated}:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            _Pickler(content).dump((self.function, shown))
+        sources = {m.__name__: file for m in self._modules if (file := file_of(m)) in self.files and file}
+        roots = tuple(
+            root
+            for root in map(Path.resolve, map(Path, sys.path))
+            if any(root in f.parents for f in self.files)
+        )
+        return PackedCode(
+            self.digest, self.label, self.files, self.folder, sources, roots, content.getvalue()
+        )
 
 
-def _unpickle(
-    hashed: str, label: str, files: tuple[Path, ...], modules: dict[str, Any], pickled: bytes
-) -> MemoryCode:
-    # PyG looks up the module of every message-passing class. Importing it would rerun the user's script.
-    for name in modules.keys() - sys.modules.keys():
-        sys.modules[name] = ModuleType(name)
-        sys.modules[name].__file__ = modules[name]
-    return MemoryCode(hashed, label, files, cloudpickle.loads(pickled))
+@dataclass(frozen=True)
+class PackedCode(Code):
+    """A `MemoryCode` in a worker. Each job is sent its own."""
+
+    sources: dict[str, Path] = field(compare=False)  # of the modules that it was made in
+    roots: tuple[Path, ...] = field(compare=False)  # where its other imports are found
+    content: bytes = field(compare=False, repr=False)
+
+    @contextmanager
+    def active(self) -> Iterator[Callable[..., Any]]:
+        with self._imports.entered():
+            yield self._function
+
+    @contextmanager
+    def anew(self) -> Iterator[None]:
+        yield
+
+    def moved(self, place: Callable[[Path], Path]) -> "PackedCode":
+        return replace(
+            self,
+            files=tuple(map(place, self.files)),
+            folder=place(self.folder),
+            sources={name: place(file) for name, file in self.sources.items()},
+            roots=tuple(map(place, self.roots)),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedCode, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+    @functools.cached_property
+    def _imports(self) -> Imports:
+        imports = Imports(self.roots, self.files)
+        imports.modules |= {name: _Unrun(name, file) for name, file in self.sources.items()}
+        return imports
+
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        function, shown = pickle.loads(self.content)
+        for name, values in shown.items():
+            vars(sys.modules[name]).update(values)
+        return function
 
 
-def _state(value: Any, files: set[Path], seen: dict[int, Any]) -> Any:
-    """What decides a callable's result, for hashing: its code, and the values that it can reach."""
-    if id(value) in seen:
-        return None
+class _Unrun(ModuleType):
+    """Stands in for a user's module, since importing that could rerun their script. It is run only if the
+    function imports it and reads from it."""
 
-    def of(*parts: Any) -> list[Any]:
-        seen[id(value)] = value
-        return [_state(part, files, seen) for part in parts]
+    def __init__(self, name: str, file: Path) -> None:
+        super().__init__(name)
+        self.__file__ = str(file)
+        if file.stem == "__init__":
+            self.__path__ = [str(file.parent)]
+        self.__package__ = name if file.stem == "__init__" else name.rpartition(".")[0]
 
-    if isinstance(value, functools.partial):
-        return of(value.func, value.args, value.keywords)
-    if isinstance(value, MethodType):
-        return of(value.__func__, value.__self__)
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, of(*value.co_consts)]
-    if isinstance(value, list | tuple):
-        return of(*value)
-    if isinstance(value, dict):
-        return dict(zip(map(str, value), of(*value.values()), strict=True))
-    owner = value if isinstance(value, ModuleType | FunctionType | type) else type(value)
-    module = inspect.getmodule(owner)
-    file = file_of(module)
-    if file:
-        files.add(file)
-    elif module is not None and module.__name__ != "__main__":
-        return value.__name__ if isinstance(value, ModuleType) else value
-    if isinstance(value, FunctionType):
-        names = _names(value.__code__)
-        reached = {name: value.__globals__[name] for name in sorted(names) if name in value.__globals__}
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return of(value.__code__, value.__defaults__, value.__kwdefaults__, cells, reached)
-    members = {
-        k: v
-        for k, v in getattr(value, "__dict__", {}).items()
-        if k in ("__init__", "__call__") or k[:2] != "__"
-    }
-    return of(members, getattr(value, "__bases__", None if owner is value else owner))
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.__class__, shown = ModuleType, dict(vars(self))  # type: ignore[assignment]
+        exec(compile(Path(shown["__file__"]).read_bytes(), shown["__file__"], "exec"), vars(self))
+        vars(self).update(shown)
+        return getattr(self, name)
 
 
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # A seeding function that the code holds by name must become the one that a job has put in its place.
+        for index, (module, name) in enumerate(SEEDERS):
+            if value is getattr(module, name):
+                return functools.partial, (_seed, index)
+        return super().reducer_override(value)
+
+
+def _seed(index: int, *positional: Any, **named: Any) -> Any:
+    return getattr(*SEEDERS[index])(*positional, **named)
+
+
+def _is_library_type(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return value.__name__ in ("torch", "torch.nn", "torch_geometric", "typing")
+    home = str(getattr(value, "__module__", "")).partition(".")[0]
+    return home == "typing" or (isinstance(value, type) and home in ("torch", "torch_geometric"))

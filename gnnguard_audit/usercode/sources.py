@@ -3,14 +3,20 @@
 import ast
 import functools
 import hashlib
+import importlib.util
+import os
+import re
 import site
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+import torch_geometric
+
 from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.hashing import digest, file_digest
 
 _LIBRARIES = tuple(
     Path(path).resolve()
@@ -19,8 +25,12 @@ _LIBRARIES = tuple(
         *site.getsitepackages(),
         site.getusersitepackages(),
         str(Path(__file__).parents[1]),
+        *torch.__path__,
+        *torch_geometric.__path__,
     }
 )
+SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
+LARGE = 1 << 20
 
 
 @functools.cache
@@ -30,9 +40,24 @@ def is_local(file: str) -> bool:
     return path.suffix == ".py" and path.is_file() and not any(path.is_relative_to(p) for p in _LIBRARIES)
 
 
+def is_generated(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of code that a library wrote to a temporary file, under a new name in
+    each process: PyG for each kind of layer, and torch when it compiles."""
+    name, file = str(namespace.get("__name__")), os.path.basename(str(namespace.get("__file__")))
+    if name.startswith(("torch.", "_remote_module_")):
+        return True
+    return file.startswith(name) and bool(re.fullmatch(r"_\w{8}\.py", file[len(name) :]))
+
+
+def source_of(namespace: Mapping[str, Any]) -> Path | None:
+    """The user's file that these are the globals of."""
+    file = namespace.get("__file__")
+    local = isinstance(file, str) and is_local(file) and not is_generated(namespace)
+    return Path(str(file)).resolve() if local else None
+
+
 def file_of(module: Any) -> Path | None:
-    file = getattr(module, "__dict__", {}).get("__file__")
-    return Path(file).resolve() if isinstance(file, str) and is_local(file) else None
+    return source_of(getattr(module, "__dict__", {}))
 
 
 def is_local_module(module: Any) -> bool:
@@ -48,7 +73,7 @@ def files_under(path: Path) -> list[Path]:
     return sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]
 
 
-def _read(path: Path) -> bytes:
+def read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
@@ -56,7 +81,18 @@ def _read(path: Path) -> bytes:
 
 
 def version_of(files: Iterable[Path]) -> str:
-    return digest(sorted((path.name, hashlib.sha256(_read(path)).hexdigest()) for path in files))
+    return digest(sorted((path.name, _content_hash(path)) for path in files))
+
+
+def _content_hash(path: Path) -> str:
+    if path.is_file() and (status := path.stat()).st_size > LARGE:
+        return _large_hash(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return hashlib.sha256(read(path)).hexdigest()
+
+
+@functools.cache
+def _large_hash(path: Path, *_stamps: int) -> str:
+    return file_digest(path)
 
 
 def local_sources(roots: Iterable[Path], folders: Sequence[Path]) -> set[Path]:
@@ -68,22 +104,79 @@ def local_sources(roots: Iterable[Path], folders: Sequence[Path]) -> set[Path]:
         if path in found:
             continue
         found.add(path)
-        try:
-            tree = ast.parse(_read(path), str(path))
-        except (SyntaxError, ValueError) as error:
-            raise AuditError(path, f"it is not valid Python ({error})", "Mend that code.") from error
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                level = getattr(node, "level", 0)
-                prefix = (getattr(node, "module", None) or "").split(".")
-                for folder in path.parents[level - 1 : level] if level else [path.parent, *folders]:
-                    for alias in node.names:
-                        waiting += _modules_along(folder, [*filter(None, prefix), *alias.name.split(".")])
+        nodes = _nodes(path)
+        homes = [path.parent, *folders]
+        added = [
+            text for node in nodes if _calls(node, "path.insert", "path.append") for text in _texts(node)
+        ]
+        homes += [home / text.strip("/") for home in homes for text in added]
+        for level, parts in _imports(nodes):
+            within = path.parents[level - 1 : level] if level else homes
+            files = [file for folder in within for file in _modules_along(folder, parts)]
+            if not files and not level:
+                files = [
+                    file for folder in _installed_from(parts[0]) for file in _modules_along(folder, parts)
+                ]
+            waiting += files
     return found
+
+
+def named_settings(sources: Iterable[Path], folder: Path) -> set[Path]:
+    """The configuration files that the sources name, so that `depends` need not list them."""
+    return {
+        file.resolve()
+        for path in sources
+        for node in _nodes(path)
+        if (text := _text(node)).endswith(SETTINGS)
+        for file in (folder / text, path.parent / text)
+        if os.path.isfile(file)
+    }
+
+
+def _nodes(path: Path) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(read(path), str(path))))
+    except (SyntaxError, ValueError) as error:
+        raise AuditError(path, f"it is not valid Python ({error})", "Mend that code.") from error
+
+
+def _imports(nodes: Iterable[ast.AST]) -> Iterator[tuple[int, list[str]]]:
+    """The leading dots and the parts of each name that is imported."""
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = (getattr(node, "module", None) or "").split(".")
+            for alias in node.names:
+                yield getattr(node, "level", 0), [*filter(None, prefix), *alias.name.split(".")]
+        elif _calls(node, "import_module", "__import__"):
+            names = (text.split(".") for text in _texts(node))
+            yield from ((0, parts) for parts in names if all(part.isidentifier() for part in parts))
+
+
+def _calls(node: ast.AST, *endings: str) -> bool:
+    named = isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute)
+    return named and ast.unparse(getattr(node, "func", node)).endswith(endings)
+
+
+def _text(node: ast.AST) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _texts(node: ast.AST) -> Iterator[str]:
+    return filter(None, map(_text, ast.walk(node)))
+
+
+def _installed_from(name: str) -> list[Path]:
+    """The folder of a project of the user's that is on the path, as an editable install is."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return []
+    if spec is None or not spec.origin or not is_local(spec.origin):
+        return []
+    return [Path(spec.origin).parents[1 if spec.submodule_search_locations else 0]]
 
 
 def _modules_along(folder: Path, parts: list[str]) -> list[Path]:
     steps = [folder.joinpath(*parts[: end + 1]) for end in range(len(parts))]
-    return [
-        p for step in steps for p in (step.with_name(f"{step.name}.py"), step / "__init__.py") if p.is_file()
-    ]
+    files = (p for step in steps for p in (step.with_name(f"{step.name}.py"), step / "__init__.py"))
+    return [file for file in files if os.path.isfile(file)]
