@@ -13,7 +13,7 @@ from gnnguard_audit.models.blueprint import Weighted, seeded
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership.ensemble import Ensemble
 from gnnguard_audit.ownership.fingerprint import Fingerprint
-from gnnguard_audit.ownership.joint import Schedule, learn
+from gnnguard_audit.ownership.joint import Schedule, fit_univerifier, learn
 from gnnguard_audit.ownership.probes import TASK, Probes
 from gnnguard_audit.ownership.reading import LEAST_SKILL, THEFT_SKILL, as_output, competent
 from gnnguard_audit.ownership.record import FINGERPRINT
@@ -28,6 +28,7 @@ MARGIN = 1.0
 # A few dozen calibration models cannot place a threshold that one honest model in a hundred passes. So it is
 # also no lower than this share of the log-odds of a typical pirate that the Univerifier learned from.
 PIRATE_SHARE = 0.75
+VERIFIER = "univerifier"
 
 
 def part(tensors: Tensors, prefix: str) -> Tensors:
@@ -78,12 +79,33 @@ class Learn(Job):
         answer = _ensemble([jobs[index] for index in kept], bench)
         fingerprint, verifier = learn(answer, pirate, bench.dataset, self.schedule, self.seed)
         with torch.no_grad():
-            learned = {"learned_pirates": answer(fingerprint.to(bench.device))[pirate]}
+            answers = answer(fingerprint.to(bench.device))
+        learned = {"learned_pirates": answers[pirate], "learned_independents": answers[~pirate]}
         return Result(
-            prefixed(fingerprint.tensors(), FINGERPRINT)
-            | prefixed(verifier.state_dict(), "univerifier")
-            | learned
+            prefixed(fingerprint.tensors(), FINGERPRINT) | prefixed(verifier.state_dict(), VERIFIER) | learned
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Reteach(Job):
+    """For a target that can only be queried, whose pirates are all students: the Univerifier again, now
+    that the target's own answers are known. Those, a little changed, stand for copies of its weights."""
+
+    guard: "Measure"
+    target: Tensor  # [items, width] logits on the fingerprint
+
+    def needs(self) -> Sequence[Job]:
+        return [self.guard]
+
+    def run(self, bench: Bench) -> Result:
+        tensors, learned = dict(bench.result(self.guard)), self.guard.learned
+        students, independents = tensors["learned_pirates"], tensors["learned_independents"]
+        others = independents[torch.arange(len(students)) % len(independents)]
+        copies = self.target.lerp(others, torch.linspace(0, 0.4, len(others))[:, None, None])
+        answers = torch.cat([students, copies, independents])
+        pirate = torch.arange(len(answers)) < 2 * len(students)
+        verifier = fit_univerifier(answers, pirate, learned.schedule, learned.seed)
+        return Result(tensors | prefixed(verifier.state_dict(), VERIFIER))
 
 
 @dataclass(frozen=True)
@@ -146,7 +168,7 @@ class Guard:
 
     @cached_property
     def verifier(self) -> Univerifier:
-        state = part(self.tensors, "univerifier")
+        state = part(self.tensors, VERIFIER)
         with seeded(0):
             verifier = Univerifier(len(state["centre"]))
         verifier.load_state_dict(state)

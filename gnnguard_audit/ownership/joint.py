@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Tensor
 
 from gnnguard_audit.data.domains import Domain
 from gnnguard_audit.hashing import derive_seed, generator
@@ -40,11 +40,18 @@ class Schedule:
     final_noise: float = 0.7
 
 
+VerifierOf = Callable[[int], Univerifier]  # from the number of inputs
+
+
 class Trainer:
     """The Univerifier's half: equation 1, with both kinds of model weighted alike."""
 
-    def __init__(self, verifier: Univerifier, pirate: Tensor, schedule: Schedule, rng: Generator) -> None:
-        self.verifier, self.rng = verifier, rng
+    def __init__(
+        self, answers: Tensor, pirate: Tensor, schedule: Schedule, seed: int, verifier_of: VerifierOf
+    ) -> None:
+        with seeded(derive_seed("univerifier", seed)):
+            self.verifier = verifier = verifier_of(answers[0].numel()).to(answers.device)
+        self.rng = generator("noise", seed)
         self.sign = pirate * 2.0 - 1
         self.weight = torch.where(pirate, 0.5 / pirate.sum(), 0.5 / (~pirate).sum())
         self.optimizer = torch.optim.Adam(verifier.parameters(), lr=schedule.lr, fused=True)
@@ -66,7 +73,7 @@ def learn(
     dataset: Dataset,
     schedule: Schedule,
     seed: int,
-    verifier_of: Callable[[int], Univerifier] = Univerifier,
+    verifier_of: VerifierOf = Univerifier,
 ) -> tuple[Fingerprint, Univerifier]:
     """`answer` gives the training models' logits, and `pirate` says which of them are the target's.
 
@@ -85,16 +92,12 @@ def learn(
         ] = True
     validated = min(int(kept_out[pirate].sum()), int(kept_out[~pirate].sum())) > 2
 
-    def new_trainer(models: Tensor) -> Trainer:
-        with seeded(derive_seed("univerifier", seed)):
-            verifier = verifier_of(len(fingerprint.items) * dataset.space.width).to(device)
-        return Trainer(verifier, pirate[models], schedule, rng)
-
     used = ~kept_out if validated else torch.ones_like(pirate)
-    trainer, highest, best_step = new_trainer(used), -math.inf, 0
+    trainer, highest, best_step = None, -math.inf, 0
     for step in range(schedule.steps + 1 if schedule.steps and (mover.edges or mover.attributes) else 0):
         variable = mover.variable(fingerprint)
         answers = answer(variable)
+        trainer = trainer or Trainer(answers, pirate[used], schedule, seed, verifier_of)
         features = trainer.verifier.features(answers[used], refit=True)
         score = _contrast(trainer.verifier.features(answers.detach()), pirate, used) if validated else step
         if score > highest:
@@ -105,11 +108,18 @@ def learn(
         trainer.objective(features, schedule.noise).backward()  # equation 2
         fingerprint = mover.moved(variable)
 
-    trainer = new_trainer(torch.ones_like(pirate))
     with torch.no_grad():
-        features = trainer.verifier.features(answer(best), refit=True)
-    trainer.fit(features, schedule.final_steps, schedule.final_noise)
-    return best.to("cpu"), trainer.verifier.cpu().requires_grad_(False)
+        answers = answer(best)
+    return best.to("cpu"), fit_univerifier(answers, pirate, schedule, seed, verifier_of)
+
+
+def fit_univerifier(
+    answers: Tensor, pirate: Tensor, schedule: Schedule, seed: int, verifier_of: VerifierOf = Univerifier
+) -> Univerifier:
+    """On a finished fingerprint."""
+    trainer = Trainer(answers, pirate, schedule, seed, verifier_of)
+    trainer.fit(trainer.verifier.features(answers, refit=True), schedule.final_steps, schedule.final_noise)
+    return trainer.verifier.cpu().requires_grad_(False)
 
 
 def _contrast(features: Tensor, pirate: Tensor, used: Tensor) -> float:

@@ -13,7 +13,7 @@ from gnnguard_audit.hashing import digest, generator
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership.budget import allocate
 from gnnguard_audit.ownership.fingerprint import Fingerprint, first_fingerprint
-from gnnguard_audit.ownership.guard import Recite, part
+from gnnguard_audit.ownership.guard import Recite, Reteach, part
 from gnnguard_audit.ownership.guard_file import load_guard, save_guard
 from gnnguard_audit.ownership.lineup import stages
 from gnnguard_audit.ownership.plan import Plan
@@ -198,7 +198,11 @@ class References:
     def _whole_guard(self) -> Tensors:
         if self._stored is not None:
             return self._stored
-        tensors = self.case.pool.results([self.plan.guard(self.sizes[0])], "Fingerprint")[0]
+        pool, job = self.case.pool, self.plan.guard(self.sizes[0])
+        tensors = pool.results([job], "Fingerprint")[0]
+        if self.case.target.given is None:
+            query = Fingerprint(**part(tensors, FINGERPRINT)).query(self.case.dataset)
+            tensors = pool.results([Reteach(job, self.plan.target_logits(query))], "Fingerprint")[0]
         if self._file:
             path, task, identity = self._file
             save_guard(path, tensors, task, identity, self.plan.schedule.shape.start == "data")

@@ -1,0 +1,158 @@
+"""The cases that would break the line-up's guarantee, and what the audit does in each."""
+
+from dataclasses import dataclass, replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch_geometric.nn import GCN
+
+from gnnguard_audit.findings.common import Rate
+from gnnguard_audit.models.blueprint import seeded
+from gnnguard_audit.models.module import weights_of
+from gnnguard_audit.pool.edits import Resplit, Subset
+from gnnguard_audit.pool.fit import Fit, Teaching
+from gnnguard_audit.pool.job import Given
+from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.usercode.memory import MemoryCode
+from tests.ownership.support import RECIPE, SEED, audit, check, maker, pool_for, suspect, usual_audit
+from tests.support import NODE, dataset_for
+
+TARGET = RECIPE.job(SEED)
+
+
+def build():
+    return GCN(100, 32, 2, 5, dropout=0.3)
+
+
+def build_from(seed):
+    def seeded_build():
+        torch.manual_seed(seed)
+        return build()
+
+    return seeded_build
+
+
+def train(model, data):
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.02, weight_decay=5e-4)
+    for _ in range(30):
+        optimizer.zero_grad()
+        F.cross_entropy(model(data.x, data.edge_index)[data.train_mask], data.y[data.train_mask]).backward()
+        optimizer.step()
+
+
+def in_plain_pyg(seed):
+    with seeded(seed):
+        train(model := build(), dataset_for(NODE).source)
+    return Given(RECIPE.blueprint, weights_of(model))
+
+
+@pytest.mark.parametrize(
+    "true",
+    [
+        lambda seed: RECIPE.job(seed, Resplit(1)),
+        lambda seed: RECIPE.job(seed, Subset(0.95, 1)),
+        lambda seed: replace(RECIPE, train=replace(RECIPE.train, epochs=60)).job(seed),
+        lambda seed: replace(RECIPE, train=replace(RECIPE.train, weight_decay=2e-3)).job(seed),
+    ],
+    ids=["split", "5% of the labels", "epochs", "weight decay"],
+)
+def test_a_false_recipe_or_split_is_refused_and_accuses_nobody(true):
+    finding = audit(true(SEED)).judge(suspect(true(100)))
+    assert finding.verdict == "inconclusive"
+    assert "declared recipe, data or split" in finding.reason
+
+
+def test_a_target_from_plain_pyg_is_an_ordinary_twin_and_its_seed_replays():
+    finding = audit(target := in_plain_pyg(SEED), target={"seed": SEED}).judge(suspect(target))
+    assert finding.verdict == "derived"
+    assert check(finding, "the owner can remake the target").passed
+    assert not any("Direction" in item for item in finding.not_checked)
+
+
+@pytest.mark.parametrize(("seed", "verdict"), [(SEED, "derived"), (12345, "inconclusive")])
+def test_code_that_sets_its_own_seed_is_audited_as_it_is(seed, verdict):
+    recipe = Recipe(MemoryCode.of(build_from(seed)), MemoryCode.of(train))
+    target = recipe.job(0, seeding="keep")
+    finding = audit(target, recipe).judge(suspect(target))
+    assert (finding.verdict, finding.lineup.rank) == (verdict, 1)
+    assert len(set(finding.lineup.twin_scores)) == 19
+
+
+def test_a_stranger_with_the_same_guessable_seed_is_not_accused():
+    target = in_plain_pyg(42)
+    finding = audit(target).judge(suspect(target))
+    assert finding.verdict == "inconclusive"
+    assert "guessable seed" in finding.reason
+    assert "identical" in finding.reason
+    assert audit(target).judge(suspect(RECIPE.job(100))).verdict == "no-evidence"
+
+
+def test_a_private_recipe_lifts_that_and_is_printed_as_an_assumption():
+    finding = audit(target := in_plain_pyg(42), target={"private_recipe": True}).judge(suspect(target))
+    assert finding.verdict == "derived"
+    assert any("private" in assumption for assumption in finding.assumptions)
+
+
+def test_a_target_picked_from_several_runs_needs_as_many_times_the_twins():
+    finding = audit(target={"selected_from": 2}).judge(suspect(TARGET))
+    assert (finding.verdict, finding.p_value, len(finding.lineup.twin_scores)) == ("derived", 0.05, 39)
+
+
+def test_every_finding_names_the_assumption_that_no_test_can_show():
+    assert any(
+        "dated record" in assumption for assumption in usual_audit().judge(suspect(TARGET)).assumptions
+    )
+
+
+def test_a_convex_recipe_has_no_power_and_clears_nobody():
+    convex = Recipe(Architecture(kind="gcn", layers=1), Training(epochs=300, lr=0.05, weight_decay=1e-2))
+    finding = audit(recipe=convex, alpha=0.02, pirates=16).judge(
+        suspect(maker(5).student(convex.job(SEED), "sage"))
+    )
+    power = Rate.of(*(sum(getattr(p.caught, part) for p in finding.power) for part in ("count", "total")))
+    assert finding.verdict == "inconclusive"
+    assert power.rate < 0.2
+
+
+@dataclass(frozen=True)
+class Pretrained(Recipe):
+    def job(self, seed, edit=None, seeding="redirect"):
+        return Fit(self.blueprint, self.train, seed, start=RECIPE.job(77))
+
+
+def test_a_shared_ancestor_that_the_recipe_starts_from_accuses_no_sibling():
+    recipe = Pretrained(RECIPE.blueprint, replace(RECIPE.train, epochs=15))
+    shared = audit(recipe=recipe, target={"private_recipe": False})
+    assert shared.judge(suspect(recipe.job(SEED))).verdict == "derived"
+    assert shared.judge(suspect(RECIPE.job(77))).verdict == "no-evidence"
+    assert (
+        sum(shared.judge(suspect(recipe.job(seed))).verdict != "no-evidence" for seed in range(100, 110)) <= 2
+    )
+
+
+def test_an_accuser_who_distilled_the_target_from_the_suspect_gets_no_accusation():
+    victim = RECIPE.job(100)
+    forged = Fit(RECIPE.blueprint, RECIPE.train, SEED, teaching=Teaching(victim))
+    assert audit(forged, target={"seed": SEED}).judge(suspect(victim)).verdict == "inconclusive"
+
+
+def test_a_replay_that_does_not_give_the_target_stops_the_accusation():
+    finding = audit(target={"seed": SEED + 1}).judge(suspect(TARGET))
+    assert finding.verdict == "inconclusive"
+    assert "replay" in finding.reason
+
+
+def test_without_a_replay_the_direction_is_said_not_to_be_shown():
+    assert any("Direction" in item for item in usual_audit().judge(suspect(TARGET)).not_checked)
+
+
+def test_a_smaller_alpha_adds_twins_only_while_the_target_ranks_first():
+    strict, cost = audit(alpha=0.008), pool_for(NODE).cost
+    honest = strict.judge(suspect(RECIPE.job(100)))
+    before = cost.models_trained
+    copy = strict.judge(suspect(TARGET))
+    assert (honest.verdict, len(honest.lineup.twin_scores)) == ("no-evidence", 99)
+    assert (copy.verdict, copy.p_value) == ("derived", 0.008)
+    assert cost.models_trained - before >= 25

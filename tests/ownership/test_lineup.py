@@ -1,0 +1,108 @@
+"""The line-up's one rule, symmetry, and the p-value that follows from it."""
+
+import functools
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.ownership.budget import HEALTH, HEALTH_PROBES, allocate
+from gnnguard_audit.ownership.lineup import p_value, rank, stages
+from gnnguard_audit.ownership.probes import GRID, HIDDEN, LINEAR, MAIN, TASK, orthonormal
+from gnnguard_audit.ownership.scores import Scorer
+from gnnguard_audit.tasks.spaces import Binary, Classes
+
+MEMBERS = 8
+seeded = settings(max_examples=20, derandomize=True, deadline=None, database=None)
+SPACES = {Classes(4): {MAIN: 250, LINEAR: 40}, Binary(): {MAIN: 60, GRID: 80, LINEAR: 80}}
+
+
+@functools.cache
+def answers(space, count, seed):
+    rng = generator(seed)
+    made = {
+        name: torch.randn(items, space.width, generator=generator(name))
+        + torch.randn(count, items, space.width, generator=rng)
+        for name, items in SPACES[space].items()
+    }
+    return made | {
+        HIDDEN: torch.stack([orthonormal(torch.randn(40, 6, generator=rng)) for _ in range(count)])
+    }
+
+
+def scorer(members, space):
+    return Scorer(members, answers(space, 6, "background"), sorted(SPACES[space]), space)
+
+
+@seeded
+@given(st.permutations(range(MEMBERS)), st.sampled_from(list(SPACES)), st.integers(0, 5))
+def test_permuting_the_members_permutes_the_scores_exactly(order, space, seed):
+    members, suspects = answers(space, MEMBERS, seed), answers(space, 2, "suspects")
+    before, after = (
+        scorer(members, space),
+        scorer({name: value[order] for name, value in members.items()}, space),
+    )
+    assert torch.equal(after.scores(suspects), before.scores(suspects)[:, order])
+    embeddings = list(suspects[HIDDEN])
+    assert torch.equal(after.embedding_scores(embeddings), before.embedding_scores(embeddings)[:, order])
+
+
+@pytest.mark.parametrize("space", SPACES)
+def test_each_member_is_picked_out_by_its_own_copy(space):
+    members = answers(space, MEMBERS, 0)
+    assert scorer(members, space).scores(members).argmax(1).tolist() == list(range(MEMBERS))
+
+
+@pytest.mark.parametrize("copies", [1, MEMBERS - 1])
+def test_twins_identical_to_the_target_tie_with_it(copies):
+    order = [0] * copies + list(range(MEMBERS - copies))
+    members = {name: value[order] for name, value in answers(Classes(4), MEMBERS, 0).items()}
+    assert rank(scorer(members, Classes(4)).scores(members)[0]) == copies + 1
+
+
+def test_a_twin_that_gives_nan_counts_against_the_target_and_spoils_no_other_score():
+    members = {name: value.clone() for name, value in answers(Classes(4), MEMBERS, 0).items()}
+    members[MAIN][3, 0, 0] = torch.nan
+    scores = scorer(members, Classes(4)).scores({name: value[:1] for name, value in members.items()})[0]
+    assert scores.isnan().tolist() == [index == 3 for index in range(MEMBERS)]
+    assert rank(scores) == 2
+
+
+@settings(seeded, max_examples=100)
+@given(st.lists(st.one_of(st.integers(0, 3).map(float), st.floats()), min_size=2, max_size=30))
+def test_whatever_the_scores_at_most_k_members_rank_k_or_better(values):
+    scores = torch.tensor(values, dtype=torch.float64)
+    ranks = torch.stack([rank(scores.roll(-member)) for member in range(len(values))])
+    assert all((ranks <= k).sum() <= k for k in range(1, len(values) + 1))
+
+
+@pytest.mark.parametrize(
+    ("alpha", "selected_from", "sizes"),
+    [
+        (0.01, 1, [100]),
+        (0.05, 1, [20]),
+        (0.03, 1, [34]),
+        (0.001, 1, [100, 400, 1000]),
+        (0.01, 3, [100, 300]),
+        (0.07, 7, [100]),
+    ],
+)
+def test_the_last_stage_is_the_smallest_that_can_reach_alpha(alpha, selected_from, sizes):
+    assert stages(alpha, selected_from) == sizes
+    assert p_value(1, sizes[-1], selected_from) <= alpha < p_value(1, sizes[-1] - 1, selected_from)
+
+
+@settings(seeded, max_examples=100)
+@given(st.integers(10, 9000), st.booleans(), st.booleans(), st.integers(2, 3000))
+def test_a_budget_is_never_passed(budget, real, lineup, fingerprint):
+    sizes = {TASK if real else MAIN: 300} | (
+        {MAIN: 700, "thinned": 700, LINEAR: 1024, GRID: 800} if lineup else {}
+    )
+    spread = {name: torch.rand(size, generator=generator(name)) for name, size in sizes.items() if lineup}
+    sent = allocate(sizes | {"fingerprint": fingerprint}, budget, spread)
+    health = len(sent.pop(HEALTH, ()))
+    assert sum(map(len, sent.values())) + HEALTH_PROBES * health <= budget
+    assert all(len(items.unique()) == len(items) for items in sent.values())
+    assert len(sent[next(iter(sizes))]) >= max(1, health)

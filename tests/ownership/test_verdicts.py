@@ -1,0 +1,103 @@
+"""Whole audits of thefts and honest models: plain, disguised, and on a budget."""
+
+import pytest
+import torch
+
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
+from tests.ownership.support import RECIPE, SEED, Behind, audit, check, disguised, maker, suspect, usual_audit
+from tests.support import NODE, dataset_for
+
+TARGET = RECIPE.job(SEED)
+STUDENT = maker(5).student(TARGET, "sage")
+DISGUISES = {
+    "labels": lambda logits: logits.argmax(1, keepdim=True),
+    "probs": lambda logits: logits.softmax(1).round(decimals=2),
+    "log_probs": lambda logits: (logits / 4).log_softmax(1),
+    "logits": lambda logits: (
+        logits[:, [2, 4, 1, 0, 3]] + 0.3 * torch.randn(logits.shape, generator=generator(0))
+    ),
+    "embeddings": lambda logits: logits @ torch.randn(5, 12, generator=generator(1)),
+}
+
+
+def test_a_copy_is_derived_and_its_identical_weights_are_reported():
+    finding = usual_audit().judge(suspect(TARGET))
+    assert (finding.verdict, finding.p_value, finding.identical_weights) == ("derived", 0.05, True)
+    assert finding.univerifier.flagged
+    assert "identical" in finding.reason
+
+
+@pytest.mark.parametrize("kind", [*KNOWN_THEFTS, *UNSEEN_THEFTS])
+def test_every_kind_of_theft_makes_a_new_model_that_does_the_task(kind):
+    finding = usual_audit().judge(suspect((KNOWN_THEFTS | UNSEEN_THEFTS)[kind](maker(3), TARGET)))
+    assert finding.performance.suspect > finding.performance.chance + 0.15
+    assert finding.identical_weights is False
+    assert "student" in kind or finding.verdict == "derived"
+
+
+def test_honest_models_are_seldom_accused_and_their_p_values_are_spread_out():
+    honest = [RECIPE.job(seed) for seed in range(100, 130)] + [
+        maker(seed).student(RECIPE.job(seed)) for seed in range(100, 110)
+    ]
+    findings = [usual_audit().judge(suspect(job)) for job in honest]
+    # 2 of 40 are expected at this alpha; more than 6 has a chance of 0.3%.
+    assert sum(finding.verdict != "no-evidence" for finding in findings) <= 6
+    assert 0.3 < sum(finding.p_value for finding in findings) / len(findings) < 0.8
+
+
+@pytest.mark.parametrize("output", DISGUISES)
+def test_a_disguise_is_seen_through(output):
+    finding = usual_audit().judge(disguised(TARGET, DISGUISES[output]))
+    assert (finding.verdict, finding.output) == ("derived", output)
+    assert check(finding, "better than chance").passed
+
+
+@pytest.mark.parametrize(
+    ("disguise", "cause"),
+    [
+        (lambda logits: logits * torch.nan, "not all finite"),
+        (lambda logits: torch.ones_like(logits) * torch.arange(5), "does the task"),
+        (lambda logits: logits[:, :1] * 0 + 7.5, "not a class number"),
+    ],
+)
+def test_a_suspect_that_does_not_work_is_never_cleared(disguise, cause):
+    finding = usual_audit().judge(disguised(RECIPE.job(100), disguise))
+    assert finding.verdict == "inconclusive"
+    assert cause in finding.reason
+
+
+@pytest.mark.parametrize("budget", [10, 100, 1000])
+def test_a_budget_is_kept_and_reported(budget):
+    service = Behind(suspect(TARGET).model)
+    finding = audit(queries=budget).judge(Suspect("service", service))
+    assert finding.verdict == "derived"
+    assert finding.queries == sum(len(query.items) for query in service.asked) <= budget
+    assert finding.calls == len(service.asked)
+
+
+def test_synthetic_probes_hold_no_node_of_the_data():
+    service = Behind(suspect(TARGET).model)
+    assert audit(probe_data="synthetic").judge(Suspect("service", service)).verdict == "derived"
+    real = dataset_for(NODE).graph.x
+    assert all(torch.cdist(query.x, real[real.sum(1) > 3]).min() > 0.5 for query in service.asked)
+
+
+def test_power_is_measured_for_the_output_that_the_suspect_gave():
+    def caught(finding):
+        return sum(power.caught.count for power in finding.power)
+
+    thrifty = audit(queries=10)
+    full, poor = usual_audit().judge(suspect(STUDENT)), thrifty.judge(disguised(STUDENT, DISGUISES["labels"]))
+    assert caught(poor) < caught(full)
+    assert {"GCN student", "fine-tuned, all layers", "int8"} <= {power.theft for power in full.power}
+
+
+@pytest.mark.parametrize("weights", [True, False], ids=["weights", "answers only"])
+def test_without_a_recipe_the_strongest_verdict_is_suspected(weights):
+    target = {"recipe": None} | ({} if weights else {"given": None})
+    limited = audit(target=target, pirates=32, independents=48, steps=10)
+    copy, twin = limited.judge(suspect(TARGET)), limited.judge(suspect(RECIPE.job(100)))
+    assert (copy.verdict, copy.p_value, twin.verdict) == ("suspected", None, "no-evidence")
+    assert any("could reach `derived`" in item for item in twin.not_checked)
