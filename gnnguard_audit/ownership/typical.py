@@ -14,9 +14,6 @@ from gnnguard_audit.tasks.spaces import Space
 
 # The target may lie this many times as far from the twins' median as the farthest twin does.
 ALLOWED = 1.8
-# A few twins may lie close together by chance, so the farthest is taken to be at least this many deviations
-# out.
-LEAST_REACH = 2.5
 
 
 @dataclass(frozen=True)
