@@ -53,7 +53,9 @@ def oddest(values: dict[str, Tensor]) -> Oddity:
         twins = value[1:][value[1:].isfinite()]
         if len(twins) > 1:
             middle = twins.median()
+            # A few twins may lie close together by chance, so the farthest counts as some way out.
+            least = (2.3 + 20 / len(twins)) * float(twins.std())
             # The last term is for a convex recipe, whose runs differ by rounding alone.
-            reach = max(float((twins - middle).abs().max()), LEAST_REACH * float(twins.std()), 1e-3)
+            reach = max(float((twins - middle).abs().max()), least, 1e-3)
             found.append(Oddity(name, float(torch.nan_to_num((value[0] - middle).abs(), torch.inf)) / reach))
     return max(found, key=lambda oddity: oddity.excess, default=Oddity("answers", torch.inf))
