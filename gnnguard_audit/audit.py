@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from gnnguard_audit.case import Case, Target
+    from gnnguard_audit.evidence.store import Store
     from gnnguard_audit.models.boundary import Suspect
     from gnnguard_audit.ownership.audit import OwnershipAudit
     from gnnguard_audit.pool.pool import Progress
@@ -61,8 +62,14 @@ class Request:
 class Audit:
     """`report` holds all that has been found so far, failures of the audit itself included."""
 
-    def __init__(self, request: Request, runtime: Runtime, progress: "Progress | None" = None) -> None:
-        self.request, self.runtime, self.progress = request, runtime, progress
+    def __init__(
+        self,
+        request: Request,
+        runtime: Runtime,
+        progress: "Progress | None" = None,
+        store: "Store | None" = None,
+    ) -> None:
+        self.request, self.runtime, self.progress, self.store = request, runtime, progress, store
         privacy = request.settings.privacy
         self.report = Report(
             name=request.name,
@@ -77,20 +84,24 @@ class Audit:
         # What stopped one suspect would stop the next, perhaps after the same long work.
         self._ownership_error: AuditError | None = None
 
-    def open(self) -> None:
+    def open(self) -> "Case":
         """Reads the data and the target now, and not when they are first needed."""
         try:
-            with self._working():
-                pass
+            with self._working() as case:
+                return case
         except Exception as error:
             self.add(problem=_why(error))
             raise
 
     def judge_file(self, source: SuspectSource) -> OwnershipFinding:
-        def opened(dataset: "Dataset", runtime: Runtime) -> AbstractContextManager["Suspect"]:
+        @contextmanager
+        def opened(dataset: "Dataset", runtime: Runtime) -> Iterator["Suspect"]:
             from gnnguard_audit.opening import open_suspect
+            from gnnguard_audit.provenance import suspect_code
 
-            return open_suspect(source, dataset, self.request.folder, runtime)
+            with open_suspect(source, dataset, self.request.folder, runtime) as suspect:
+                self.add(suspect_code={source.name: suspect_code(source, self.request.folder)})
+                yield suspect
 
         return self.judge(source.name, opened, source.expect)
 
@@ -132,6 +143,7 @@ class Audit:
         self._case = self._ownership = self._privacy = None
 
     def _judge(self, case: "Case", name: str, opened: OpenSuspect) -> OwnershipFinding:
+        from gnnguard_audit.evidence.recorder import record
         from gnnguard_audit.ownership.audit import OwnershipAudit
 
         if self._ownership_error:
@@ -143,7 +155,10 @@ class Audit:
                 return OwnershipFinding(suspect=name, verdict="inconclusive", reason=str(error))
             try:
                 self._ownership = self._ownership or OwnershipAudit(case, self.request.settings.ownership)
-                return self._ownership.judge(suspect)
+                finding = self._ownership.judge(suspect)
+                if self.store:
+                    self.add(recording=record(self._ownership, name, self.store, self.report.recording))
+                return finding
             except AuditError as error:
                 self._ownership_error = error
                 raise
@@ -188,7 +203,8 @@ class Audit:
         pool = Pool(dataset, self.runtime, self.progress)
         case = Case(dataset, target, pool, request.settings.seed, request.folder)
         settings = provenance.settings(case, request.settings)
-        self.add(settings=settings, hashes=provenance.hashes(case, settings), versions=provenance.versions())
+        versions = provenance.versions(self.runtime.device)
+        self.add(settings=settings, hashes=provenance.hashes(case, settings), versions=versions)
         return case
 
 

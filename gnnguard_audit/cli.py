@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from gnnguard_audit.errors import AuditError
+from gnnguard_audit.settings.evidence import Verification
 from gnnguard_audit.settings.runtime import Runtime
 
 Parser = argparse.ArgumentParser
@@ -55,7 +56,57 @@ def cache(parser: Parser) -> Command:
     return run
 
 
-COMMANDS = (init, inspect, cache)
+def keygen(parser: Parser) -> Command:
+    """Make a key to sign reports with."""
+    parser.add_argument("file", type=Path, help="for the private key; the public one goes to FILE.pub")
+
+    def run(arguments: Arguments) -> None:
+        from gnnguard_audit.evidence.keys import generate, public_text
+
+        path = arguments.file.expanduser().absolute()
+        key, public = generate(path)
+        print(f"wrote {path}: keep it secret and out of git, and give it to pytest as --gnnguard-key")
+        print(f"wrote {public}: give it to those who verify your reports")
+        print(f"public key: {public_text(key)}")
+
+    return run
+
+
+def verify(parser: Parser) -> Command:
+    """Check a report's files and signature, and recompute its verdicts from its bundle."""
+    add = parser.add_argument
+    add("report", nargs="?", type=Path, default=Path("reports"), help="its folder, or a folder of reports")
+    add("--key", help="the auditor's public key: its file, or its 64 digits")
+    add("--bundle", type=Path, help="the confidential bundle, or the folder that has it")
+    add("--retrain", type=Path, metavar="SPEC", help="also retrain some twins; this runs the owner's code")
+    add("--twins", type=int, metavar="N", help=f"how many to retrain (default: {Verification.twins})")
+    add("--device", default=Verification.device, help="the torch device to retrain on")
+
+    def run(arguments: Arguments) -> int:
+        from gnnguard_audit.evidence import keys, verify
+
+        if arguments.twins is not None and not (arguments.retrain and arguments.twins > 0):
+            parser.error("--twins needs --retrain, and a number of 1 or more")
+        asked = Verification(
+            public_key=None if arguments.key is None else keys.load_public(arguments.key),
+            bundle=arguments.bundle,
+            retrain=arguments.retrain,
+            twins=arguments.twins or Verification.twins,
+            device=arguments.device,
+        )
+        folders, failed = verify.report_folders(arguments.report), False
+        for folder in folders:
+            results = verify.verify(folder, asked)
+            print(results.text(str(folder)))
+            failed = failed or bool(results.failures)
+        if arguments.report not in folders and arguments.report.parent not in folders:
+            print("No manifest covers index.html, or any other file outside these folders.")
+        return int(failed)
+
+    return run
+
+
+COMMANDS = (init, inspect, cache, keygen, verify)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,16 +1,19 @@
 """What a report records of its inputs, so that another party can tell exactly what was audited."""
 
+import hashlib
 import platform
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib import metadata
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from gnnguard_audit.case import Case
 from gnnguard_audit.hashing import digest
+from gnnguard_audit.settings.sources import SuspectSource
 from gnnguard_audit.spec import Settings
 from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.files import FileCode
 
 LIBRARIES = ("gnnguard-audit", "torch", "torch_geometric", "onnxruntime", "numpy", "scipy")
 
@@ -21,7 +24,7 @@ def settings(case: Case, asked: Settings) -> dict[str, Any]:
     parts = _recipe_parts(case)
     return {
         "task": asked.task,
-        "seed": asked.seed,
+        "seed_hash": seed_hash(asked.seed),
         "target": {
             **{name: _described(part) for name, part in parts.items()},
             "seed_given": target.seed is not None,
@@ -38,9 +41,21 @@ def hashes(case: Case, settings: Mapping[str, Any]) -> dict[str, str]:
     return {"target": case.target.digest, "data": case.dataset.digest, **code, "settings": digest(settings)}
 
 
-def versions() -> dict[str, str]:
+def seed_hash(seed: int) -> str:
+    """The probes and the fingerprint follow from the audit's seed, so a report only commits to it."""
+    return hashlib.sha256(f"gnnguard seed {seed}".encode()).hexdigest()
+
+
+def suspect_code(source: SuspectSource, folder: Path) -> dict[str, str]:
+    """The hashes of the functions that stand between a suspect and its answers."""
+    depends = [Path(file) for file in source.depends]
+    named = {name: getattr(source, name) for name in ("build", "preprocess", "service")}
+    return {name: FileCode.load(code, folder, depends).digest for name, code in named.items() if code}
+
+
+def versions(device: str) -> dict[str, str]:
     found = {name: metadata.version(name) for name in LIBRARIES}
-    return {**found, "python": platform.python_version()}
+    return {**found, "python": platform.python_version(), "device": device.partition(":")[0]}
 
 
 def _recipe_parts(case: Case) -> dict[str, Any]:

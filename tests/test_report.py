@@ -62,6 +62,13 @@ def test_a_key_is_set_as_code_and_stays_text():
     assert "Set <code>&lt;seed&gt;</code>." in page
 
 
+def test_the_page_shows_what_was_asked_the_power_and_the_bound():
+    page = words(ownership_page(made_up.report(made_up.finding())))
+    assert "9,000 answers in 12 calls" in page
+    assert "theft of kind 15 75.0% (3 of 4;" in page
+    assert "It holds. (bound 3; largest change seen 1; chance of a change under 0.1: 40.0%)" in page
+
+
 def test_numbers_that_are_not_finite_are_null(tmp_path):
     lineup = LineUpResult(target_score=math.nan, twin_scores=(1.0, math.inf), rank=3)
     write_report(made_up.report(made_up.finding(lineup=lineup, p_value=math.nan)), tmp_path, tmp_path)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.evidence import Recording, Seal
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.privacy import PrivacyFinding
 
@@ -40,7 +41,10 @@ class Report:
     hashes: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
+    suspect_code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # hashes, for each suspect
     cost: Cost = Cost()
+    recording: Recording | None = None
+    seal: Seal = field(default_factory=Seal)
 
     @property
     def suspects_not_run(self) -> list[str]:
@@ -74,6 +78,9 @@ class Report:
                 not_checked=tuple(sorted(privacy.not_checked)),
             )
         findings = {(f.suspect, f.digest): f for f in self.ownership + later.ownership}
+        recording = self.recording or later.recording
+        if self.recording and later.recording:
+            recording = self.recording.merged(later.recording)
         return replace(
             self,
             expected=expected,
@@ -85,7 +92,9 @@ class Report:
             hashes=self.hashes or later.hashes,
             settings=self.settings or later.settings,
             versions=self.versions or later.versions,
+            suspect_code={**self.suspect_code, **later.suspect_code},
             cost=self.cost + later.cost,
+            recording=recording,
         )
 
     def to_json(self) -> str:
@@ -98,7 +107,11 @@ class Report:
             "problem": self.problem,
             "not_run": {"ownership": self.suspects_not_run, "privacy": self.checks_not_run},
             "ownership": [
-                {**dataclasses.asdict(finding), "expect": self.expected[finding.suspect]}
+                {
+                    **dataclasses.asdict(finding),
+                    "expect": self.expected[finding.suspect],
+                    "code": self.suspect_code.get(finding.suspect, {}),
+                }
                 for finding in self.ownership
             ],
             "expected_false_accusations": self.false_accusations,
@@ -108,8 +121,27 @@ class Report:
             "hashes": self.hashes,
             "settings": self.settings,
             "versions": self.versions,
+            "evidence": self.seal,
         }
-        return json.dumps(_plain(record), indent=2, allow_nan=False) + "\n"
+        return json.dumps(plain(record), indent=2, allow_nan=False) + "\n"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claims:
+    """The part of report.json that a verification reads."""
+
+    complete: bool
+    ownership: list[dict[str, Any]]
+    privacy_checks: list[Any]
+    hashes: dict[str, str]
+    settings: dict[str, Any]
+    versions: dict[str, str]
+
+    def __post_init__(self) -> None:
+        for entry in self.ownership:
+            names = (entry.get("suspect"), entry.get("verdict"), entry.get("digest") or "")
+            if not all(isinstance(name, str) for name in names):
+                raise ValueError("a finding has no suspect or no verdict")
 
 
 def _in_order(checks: tuple[Check, ...], names: tuple[str, ...]) -> tuple[Check, ...]:
@@ -131,13 +163,13 @@ def _filled(record: Any, other: Any) -> Any:
     return replace(record, **{n: _filled(getattr(record, n), getattr(other, n)) for n in names})
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they are null, like anything else that was not computed."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     value = value.item() if hasattr(value, "item") else value  # a NumPy scalar
     return None if isinstance(value, float) and not math.isfinite(value) else value

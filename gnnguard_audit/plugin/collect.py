@@ -27,7 +27,10 @@ class SpecFile(pytest.File):
             # Not the message itself, which may quote the owner's seed.
             run.refuse(self.path, name, f"{self.path.name} is not valid. pytest's output lists its mistakes.")
             raise self.CollectError(str(error)) from None
-        self.audit = audit = run.begin(self.path, Request.of(spec, name, self.path.parent))
+        try:
+            self.audit = audit = run.begin(self.path, Request.of(spec, name, self.path.parent))
+        except AuditError as error:
+            raise self.CollectError(str(error)) from None
         outcomes = Outcomes(run, self.path, audit)
         for suspect in spec.suspects:
             judge = partial(audit.judge_file, suspect)

@@ -4,12 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.settings.evidence import FOLDER
 from gnnguard_audit.settings.runtime import Runtime
 
 REPORTS = Path("reports")
 _OPTIONS = {
     "reports": ("DIR", f"where reports are written (default: {REPORTS})"),
     "cache": ("DIR", f"where trained reference models are kept (default: {Runtime.cache})"),
+    "evidence": ("DIR", f"where confidential bundles are kept, or `none` (default: {FOLDER})"),
+    "key": ("FILE", "the private key that signs the reports (default: they are not signed)"),
     "workers": ("N", "processes that train them (default: the usable cores)"),
     "device": ("DEVICE", "the torch device, such as cuda (default: cpu)"),
     "scheduler": ("ADDRESS", "a Dask scheduler to train them on"),
@@ -27,6 +31,14 @@ def reports_folder(config: pytest.Config) -> Path:
     return _folder(config, "reports", REPORTS)
 
 
+def evidence_folder(config: pytest.Config) -> Path | None:
+    return None if _value(config, "evidence").lower() == "none" else _confidential(config, "evidence", FOLDER)
+
+
+def key_file(config: pytest.Config) -> Path | None:
+    return _confidential(config, "key", Path()) if _value(config, "key") else None
+
+
 def runtime(config: pytest.Config) -> Runtime:
     workers = _value(config, "workers")
     if workers and not (workers.isdecimal() and int(workers) > 0):
@@ -42,6 +54,15 @@ def runtime(config: pytest.Config) -> Runtime:
 def _value(config: pytest.Config, name: str) -> str:
     key = f"gnnguard_{name}"
     return str(config.getoption(key) or config.getini(key)).strip()
+
+
+def _confidential(config: pytest.Config, name: str, default: Path) -> Path:
+    """People zip the reports' folder and mail it, unless that folder is the project itself."""
+    path, reports = _folder(config, name, default), reports_folder(config)
+    if path.is_relative_to(reports) and not config.invocation_params.dir.resolve().is_relative_to(reports):
+        cause = "it is confidential, and lies among the reports, which are for handing on"
+        raise AuditError(path, cause, f"Name a place outside {reports} with --gnnguard-{name}.")
+    return path
 
 
 def _folder(config: pytest.Config, name: str, default: Path) -> Path:

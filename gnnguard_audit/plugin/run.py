@@ -21,6 +21,8 @@ from gnnguard_audit.report.folders import Folders
 
 if TYPE_CHECKING:
     from gnnguard_audit.audit import Audit, Request
+    from gnnguard_audit.evidence.keys import Key
+    from gnnguard_audit.evidence.store import Store
     from gnnguard_audit.findings.report import Report
 
 NAME = "gnnguard-run"
@@ -37,6 +39,7 @@ class Run:
     def __init__(self, config: pytest.Config) -> None:
         self.config, self.runtime = config, options.runtime(config)
         self.is_worker = hasattr(config, "workerinput")
+        self._id = vars(config)["workerinput"][NAME] if self.is_worker else os.urandom(8).hex()
         self._audits: dict[Path, list[Audit]] = {}
         self._refused: list[Part] = []
         self._selected: set[Path] = set()
@@ -50,11 +53,25 @@ class Run:
     def _folders(self) -> Folders:
         return Folders(options.reports_folder(self.config))
 
+    @cached_property
+    def _store(self) -> "Store | None":
+        from gnnguard_audit.evidence.store import Store
+
+        folder = options.evidence_folder(self.config)
+        return Store(folder, self._id) if folder else None
+
+    @cached_property
+    def _key(self) -> "Key | None":
+        from gnnguard_audit.evidence.keys import load_private
+
+        path = options.key_file(self.config)
+        return load_private(path) if path else None
+
     def begin(self, source: Path, request: "Request") -> "Audit":
         from gnnguard_audit.audit import Audit
         from gnnguard_audit.plugin.progress import TerminalProgress
 
-        audit = Audit(request, self.runtime, TerminalProgress(self.config, request.name))
+        audit = Audit(request, self.runtime, TerminalProgress(self.config, request.name), self._store)
         self._audits.setdefault(source, []).append(audit)
         if self._item:  # begun by a test, which may have fetched the fixture by name
             self._selected.add(source)
@@ -89,6 +106,8 @@ class Run:
             ]
             self._selected = refused | {item.path for item in items if not item.get_closest_marker("skip")}
             try:
+                if self._selected:
+                    _ = self._key  # a wrong one is named before the work, and not after it
                 self._folders.clear(refused | {item.path for item in items})
                 for source, report in self._parts():
                     self.folder(source, report)
@@ -118,6 +137,10 @@ class Run:
             self._receive(report.gnnguard)
 
     @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[NAME] = self._id
+
+    @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         for packed in getattr(node, "workeroutput", {}).get("gnnguard", ()):
             self._receive(packed)
@@ -128,7 +151,11 @@ class Run:
                 self._packed(source) for source in self._selected
             ]
         elif parts := self._parts():
-            self._write(parts, interrupted=exitstatus == pytest.ExitCode.INTERRUPTED)
+            try:
+                self._write(parts, interrupted=exitstatus == pytest.ExitCode.INTERRUPTED)
+            finally:
+                if store := vars(self).get("_store"):
+                    store.close()
             if self._errors and exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -137,7 +164,10 @@ class Run:
             from gnnguard_audit.plugin.summary import summarize
 
             written = {self.shown(folder): report for folder, report in self._written.items()}
-            summarize(terminalreporter, written, self._index and self.shown(self._index), self._errors)
+            index, store = self._index and self.shown(self._index), vars(self).get("_store")
+            summarize(
+                terminalreporter, written, index, self.shown(store.folder) if store else Path(), self._errors
+            )
 
     def _parts(self) -> list[Part]:
         own = [(source, audit.report) for source, audits in self._audits.items() for audit in audits]
@@ -166,7 +196,7 @@ class Run:
             if interrupted and not report.complete and not report.problem:
                 report = replace(report, problem="The run was stopped before it had finished.")
             with self._noting_errors(report.name):
-                self._written[folder] = write_report(report, folder, source.parent)
+                self._written[folder] = write_report(report, folder, source.parent, self._store, self._key)
         with self._noting_errors("the index"):
             self._index = write_index(self._written, self._folders.root)
 

@@ -13,7 +13,7 @@ _OUTCOMES = {True: "passed", False: "failed", None: "skipped"}
 
 
 def summarize(
-    terminal: Any, reports: Mapping[Path, Report], index: Path | None, errors: Sequence[str]
+    terminal: Any, reports: Mapping[Path, Report], index: Path | None, evidence: Path, errors: Sequence[str]
 ) -> None:
     terminal.section("audits")
     for folder, report in reports.items():
@@ -30,6 +30,8 @@ def summarize(
             terminal.write(f"{outcome:12}", **{_COLOURS.get(outcome, "yellow"): True})
             lines = textwrap.wrap(detail, room, max_lines=2, placeholder=" ...")
             terminal.write("  " + f"\n{' ' * (width + 18)}".join(lines) + "\n")
+        if bundle := report.seal.bundle:
+            terminal.line(f"  Keep its confidential bundle, {evidence / bundle.name}")
     if index:
         terminal.line(f"Open {index}")
     for error in errors:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from gnnguard_audit.errors import AuditError
 
+MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
 # All that a run may write to a report's folder, and so all that the next may remove.
-FILES = ("report.json", "ownership.html", "privacy.html")
+FILES = ("report.json", "ownership.html", "privacy.html", MANIFEST, SIGNATURE)
 SOURCE = ".source"  # the file that asked for a folder's audit, relative to that folder
 SIGN = '<meta name="generator" content="gnnguard-audit">'
 
@@ -76,11 +77,11 @@ def writing(folder: Path) -> Iterator[None]:
         raise AuditError(folder, cause, "Name another folder with --gnnguard-reports.") from error
 
 
-def write_file(path: Path, text: str) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     """A reader never sees a part of it."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(text, encoding="utf-8", errors="replace", newline="\n")
+        partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,9 +1,14 @@
 """A report as its files."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from gnnguard_audit.evidence.keys import Key, public_text
+from gnnguard_audit.evidence.manifest import write_manifest
+from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.evidence import Seal
 from gnnguard_audit.findings.report import Report
 from gnnguard_audit.report.environment import TEMPLATES
 from gnnguard_audit.report.folders import Folders, write_file, writing
@@ -12,15 +17,22 @@ from gnnguard_audit.report.paths import without_paths
 NOT_RUN = "It was not run this time."
 
 
-def write_report(report: Report, folder: Path, origin: Path) -> Report:
+def write_report(
+    report: Report, folder: Path, origin: Path, store: Store | None = None, key: Key | None = None
+) -> Report:
     """Returns the report as it was written: with paths relative to `origin`, or cut to a file's name."""
-    report = without_paths(report, origin)
-    with writing(folder):
-        write_file(folder / "report.json", report.to_json())
-        if report.expected:
-            write_file(folder / "ownership.html", ownership_page(report))
-        if report.asked_checks:
-            write_file(folder / "privacy.html", privacy_page(report))
+    report, bundle = without_paths(report, origin), None
+    try:
+        bundle = store.bundle(report) if store and report.recording else None
+    finally:  # a bundle that cannot be written does not cost the report
+        report = replace(report, seal=Seal(bundle=bundle, public_key=public_text(key) if key else None))
+        with writing(folder):
+            write_file(folder / "report.json", report.to_json())
+            if report.expected:
+                write_file(folder / "ownership.html", ownership_page(report))
+            if report.asked_checks:
+                write_file(folder / "privacy.html", privacy_page(report))
+            write_manifest(folder, report.seal, key)
     return report
 
 

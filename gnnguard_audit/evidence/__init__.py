@@ -1,0 +1,1 @@
+"""Signed reports, the confidential bundle of recorded answers, and checking both."""

@@ -1,0 +1,27 @@
+"""Setting down all that a verdict was worked out from."""
+
+from dataclasses import asdict
+
+from gnnguard_audit.evidence.pieces import packed
+from gnnguard_audit.evidence.store import Store
+from gnnguard_audit.findings.evidence import Recording, Testimony
+from gnnguard_audit.ownership.audit import OwnershipAudit
+
+
+def record(audit: OwnershipAudit, suspect: str, store: Store, earlier: Recording | None) -> Recording:
+    """What judging that suspect has added to `earlier`."""
+    heard, references = audit.interviews[suspect], audit.references
+    known = earlier.groups if earlier else {}
+    # The cache gives a group's tensors in another order each time, which would make another bundle.
+    groups = {
+        name: store.put(packed(dict(sorted(made.items()))))
+        for name, made in references.made.items()
+        if name not in known
+    }
+    testimony = Testimony(asdict(heard.statement), store.put(packed(heard.answers)))
+    return Recording(
+        seed=audit.case.seed,
+        terms=asdict(references.terms),
+        groups=groups,
+        testimonies={(suspect, heard.statement.digest): testimony},
+    )

@@ -1,0 +1,77 @@
+"""The auditor's folder of bundles.
+
+Each group of tensors is set down once, as a piece, by whichever process first has it. At the end of the run
+one process joins the pieces of each report into its bundle.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.evidence.bundle import write_bundle
+from gnnguard_audit.evidence.parsing import sha256_of
+from gnnguard_audit.findings.evidence import BundleFile
+from gnnguard_audit.findings.report import Report
+
+SUFFIX, UNFINISHED = ".bundle", "unfinished-"
+
+
+class Store:
+    def __init__(self, folder: Path, run: str) -> None:
+        """All the processes of a run give the same `run`."""
+        self.folder, self.pieces = folder, folder / f"{UNFINISHED}{run}"
+
+    def put(self, content: bytes) -> str:
+        name = hashlib.sha256(content).hexdigest()
+        with self._writing():
+            if not (self.pieces / name).exists():
+                self._draft(lambda file: file.write(content)).replace(self.pieces / name)
+        return name
+
+    def bundle(self, report: Report) -> BundleFile:
+        """Named by its hash: no later run can take its place, and the same findings add no other."""
+        with self._writing():
+            draft = self._draft(lambda file: write_bundle(file, report, self.pieces))
+            sha256, label = sha256_of(draft), re.sub(r"[^A-Za-z0-9_-]", "_", report.name)[:60]
+            name = f"{label}-{sha256[:32]}{SUFFIX}"
+            with draft.open("r+b") as file:  # it may replace the only copy of itself
+                os.fsync(file.fileno())
+            draft.replace(self.folder / name)
+        return BundleFile(name, sha256)
+
+    def close(self) -> None:
+        shutil.rmtree(self.pieces, ignore_errors=True)
+
+    def _draft(self, write: Callable[[IO[bytes]], object]) -> Path:
+        """A file that only its owner can read."""
+        with tempfile.NamedTemporaryFile(dir=self.pieces, delete=False) as file:
+            write(file)
+        return Path(file.name)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            if not self.pieces.exists():
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._keep_out_of_git()
+                self.pieces.mkdir(mode=0o700, exist_ok=True)
+            yield
+        except OSError as error:
+            cause = f"the evidence cannot be written there ({error.strerror})"
+            remedy = "Free some space, or name another folder with --gnnguard-evidence."
+            raise AuditError(self.folder, cause, remedy) from error
+
+    def _keep_out_of_git(self) -> None:
+        """The folder may be one that the user keeps other things in."""
+        with (self.folder / ".gitignore").open("a+b") as file:
+            file.seek(0)
+            present = file.read().splitlines()
+            if f"*{SUFFIX}".encode() not in present:
+                file.write((("\n" if present else "/.gitignore\n") + f"*{SUFFIX}\n{UNFINISHED}*/\n").encode())

@@ -1,0 +1,43 @@
+"""What an audit keeps so that another party can check it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """One suspect's interview."""
+
+    statement: Mapping[str, Any]
+    answers: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording:
+    """What goes into the bundle, and into no report. Tensors stand here as the names of their pieces in the
+    store, so that this is small enough to pass between processes, and needs no torch."""
+
+    seed: int = field(repr=False)
+    terms: Mapping[str, Any]
+    groups: Mapping[str, str]
+    testimonies: Mapping[tuple[str, str | None], Testimony]  # by a finding's suspect and digest
+
+    def merged(self, later: "Recording") -> "Recording":
+        return replace(
+            self,
+            groups={**later.groups, **self.groups},
+            testimonies={**self.testimonies, **later.testimonies},
+        )
+
+
+@dataclass(frozen=True)
+class BundleFile:
+    name: str
+    sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seal:
+    bundle: BundleFile | None = None
+    public_key: str | None = None  # of the auditor who signs the manifest, in hexadecimal

@@ -1,0 +1,361 @@
+"""A real audit's report and bundle, checked as the other side would check them."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from gnnguard_audit.cli import main
+from gnnguard_audit.evidence import keys
+from gnnguard_audit.evidence.manifest import parse_manifest, write_manifest
+from gnnguard_audit.evidence.pieces import packed, unpacked
+from gnnguard_audit.evidence.store import Store
+from gnnguard_audit.findings.evidence import BundleFile, Seal
+from gnnguard_audit.starter.models import make_models
+from tests.projects import ARGUMENTS, TINY, Ran, report_of, run_pytest, run_python, verdicts_of
+from tests.test_plugin import LOST, OWNER, SEED, SPEC
+
+AUDIT_SEED = "215739084462903817745120398476651209"
+SIGN = "--gnnguard-key=auditor.key"
+REPORT = Path("reports/case")
+PINNED = (REPORT, "--key", "auditor.key.pub")
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("evidence")
+    (folder / "owner.py").write_text(OWNER + "\ndef same(data):\n    return data\n")
+    (folder / "case.audit.toml").write_text(SPEC)
+    make_models(folder / "case.audit.toml")
+    spec = f'seed = {AUDIT_SEED}\n{SPEC}preprocess = "owner.py:same"\n{LOST}{TINY}'
+    (folder / "case.audit.toml").write_text(spec)
+    keys.generate(folder / "auditor.key")
+    ran = run_pytest(folder, SIGN)
+    assert verdicts_of(folder, "case").keys() == {"thief", "rival", "lost"}, ran.output
+    return folder
+
+
+@pytest.fixture
+def project(first, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(first, tmp_path / "project"))
+    return Path.cwd()
+
+
+@pytest.fixture
+def verify(capsys):
+    def run(*arguments):
+        status = main(["verify", *map(str, arguments)])
+        return Ran(status, "".join(capsys.readouterr()))
+
+    return run
+
+
+def lines(ran, word):
+    """The details of the checks with that outcome, by name."""
+    return dict(re.findall(rf"(?m)^  {word} +(.+?): (.*)", ran.output))
+
+
+def bundles():
+    return sorted(Path("gnnguard-evidence").glob("*.bundle"))
+
+
+def reseal(key="auditor.key"):
+    """What a dishonest auditor could do after an edit or, with another key or none, anyone."""
+    (bundle,), signer = bundles(), key and keys.load_private(Path(key))
+    (REPORT / "manifest.sig").unlink()
+    listed = BundleFile(bundle.name, hashlib.sha256(bundle.read_bytes()).hexdigest())
+    write_manifest(REPORT, Seal(bundle=listed, public_key=signer and keys.public_text(signer)), signer)
+
+
+def edit_report(change):
+    report = report_of(".", "case")
+    change(report)
+    (REPORT / "report.json").write_text(json.dumps(report))
+    reseal()
+
+
+def edit_bundle(member, change):
+    with zipfile.ZipFile(bundles()[0]) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    read, write = (json.loads, json.dumps) if member == "bundle.json" else (unpacked, packed)
+    change(content := read(members[member]))
+    with zipfile.ZipFile(bundles()[0], "w") as archive:
+        for name, value in (members | {member: write(content)}).items():
+            archive.writestr(name, value)
+    reseal()
+
+
+def test_verdicts_are_recomputed_with_no_model_data_or_code(project):
+    kept = {"reports", "gnnguard-evidence", "auditor.key.pub"}
+    for path in (path for path in project.iterdir() if path.name not in kept):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    (project / "owner.py").write_text("open('imported', 'w')")
+    # Other kernels than the audit's, and so another machine's rounding.
+    environment = {**os.environ, "ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE"}
+    command = [sys.executable, "-m", "gnnguard_audit", "verify", *PINNED]
+    done = subprocess.run(command, env=environment, text=True, capture_output=True)
+    ran = Ran(done.returncode, done.stdout + done.stderr)
+    assert ran.status == 0, ran.output
+    passed = lines(ran, "ok")
+    assert passed["suspect thief"] == "derived (p = 0.1), recomputed from the bundle."
+    assert passed["suspect rival"].startswith(verdicts_of(project, "case")["rival"])
+    assert "pinned key" in passed["signature"]
+    assert lines(ran, "not checked").keys() == {"suspect lost", "twins"}
+    assert not (project / "imported").exists()
+
+
+def test_the_bundle_is_private_and_the_reports_hold_no_secret(project):
+    (bundle,) = bundles()
+    assert {path.name for path in bundle.parent.iterdir()} == {bundle.name, ".gitignore"}
+    assert (bundle.stat().st_mode & 0o777, bundle.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert b"gnnguard-evidence" not in subprocess.check_output(["git", "status", "--short", "-uall"])
+    shared = b"".join(path.read_bytes() for path in Path("reports").rglob("*") if path.is_file())
+    assert AUDIT_SEED.encode() not in shared
+    assert AUDIT_SEED.encode() in bundle.read_bytes()
+    assert SEED.encode() not in shared + bundle.read_bytes()
+    report = report_of(project, "case")
+    assert (
+        report["settings"]["seed_hash"] == hashlib.sha256(f"gnnguard seed {AUDIT_SEED}".encode()).hexdigest()
+    )
+    assert [list(entry["code"]) for entry in report["ownership"]] == [[], ["preprocess"], []]
+    page = (REPORT / "ownership.html").read_text()
+    for text in (bundle.name, keys.load_public("auditor.key.pub"), "May the other side have them?"):
+        assert text in page
+
+
+def test_one_altered_byte_of_any_file_is_named(project, verify):
+    files = [*REPORT.iterdir(), *bundles()]
+    assert len(files) == 6
+    for path in files:
+        whole = path.read_bytes()
+        place = len(whole) // 2
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        ran = verify(*PINNED)
+        failed = {name for name in lines(ran, "FAILED") if not name.startswith("suspect")}
+        assert (ran.status, failed) == (1, {path.name}), ran.output
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("name", ["report.json", "ownership.html", "manifest.json", "manifest.sig"])
+def test_a_missing_file_is_named(project, verify, name):
+    (REPORT / name).unlink()
+    ran = verify(REPORT)
+    assert (ran.status, list(lines(ran, "FAILED"))) == (1, [name])
+    assert "missing" in lines(ran, "FAILED")[name]
+
+
+def test_an_added_file_is_named_and_cannot_write_to_the_terminal(project, verify):
+    for name in ("privacy.html", "x\x1b[2J\n  ok  y", ".DS_Store"):
+        (REPORT / name).touch()
+    ran = verify()
+    assert (ran.status, lines(ran, "FAILED").keys()) == (1, {"privacy.html", r"x\x1b[2J\n  ok  y"})
+    assert "No manifest covers index.html" in ran.output
+
+
+def test_a_mailed_copy_is_checked_as_far_as_it_goes(project, verify, tmp_path, monkeypatch):
+    bundle, pin = bundles()[0].resolve(), keys.load_public("auditor.key.pub").upper()
+    shutil.copytree(REPORT, tmp_path / "mail/received", ignore=shutil.ignore_patterns(".*"))
+    monkeypatch.chdir(tmp_path / "mail")
+    ran = verify("received/report.json", "--key", pin)
+    assert ran.status == 0
+    assert "Without the bundle it cannot be recomputed" in lines(ran, "not checked")["suspect thief"]
+    assert "not all could be checked" in ran.output
+    assert verify("received", "--bundle", "absent").status == 1
+    shutil.copyfile(bundle, "renamed.zip")
+    assert "suspect thief" in lines(verify("received", "--bundle", "renamed.zip"), "ok")
+    Path("renamed.zip").write_bytes(bundle.read_bytes()[:-1000])
+    assert "cut short" in lines(verify("received", "--bundle", "renamed.zip"), "FAILED")["renamed.zip"]
+
+
+@pytest.mark.parametrize(
+    ("key", "unpinned", "pinned"),
+    [(None, "NOT SIGNED", "stripped"), ("other.key", "NOT PINNED", "another key")],
+)
+def test_a_pinned_key_exposes_a_stripped_or_replaced_signature(project, verify, key, unpinned, pinned):
+    keys.generate(Path("other.key"))
+    reseal(key)
+    ran = verify(REPORT)
+    assert ran.status == 0
+    assert unpinned in lines(ran, "not checked")["signature"]
+    ran = verify(*PINNED)
+    assert ran.status == 1
+    assert pinned in lines(ran, "FAILED")["signature"]
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "detail"),
+    [
+        (lambda r: r["ownership"][0].update(verdict="no-evidence"), "suspect thief", "verdict is"),
+        (lambda r: r["ownership"][0].update(p_value=0.1 - 1e-9), "suspect thief", "p_value is"),
+        (lambda r: r["ownership"][1].update(reason="It was stolen."), "suspect rival", "reason is"),
+        (lambda r: r["ownership"][1]["lineup"].update(target_score=9.0), "suspect rival", "target_score"),
+        (lambda r: r["ownership"][1].update(digest="0" * 64), "suspect rival", "leaves it out"),
+        (lambda r: r["ownership"].pop(1), "suspect rival", "leaves it out"),
+        (lambda r: r["ownership"][2].update(verdict="no-evidence"), "suspect lost", "none of its answers"),
+        (lambda r: r["hashes"].update(target="0" * 64), "record", "hashes.target"),
+        (lambda r: r["ownership"].append({"suspect": []}), "report.json", "not valid"),
+    ],
+)
+def test_a_signed_report_that_its_bundle_does_not_bear_out_fails(project, verify, change, name, detail):
+    edit_report(change)
+    ran = verify(*PINNED)
+    assert ran.status == 1
+    assert detail in lines(ran, "FAILED")[name]
+
+
+def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project, verify):
+    edit_report(lambda report: report["ownership"][0]["lineup"].update(target_score=-99.0))
+    bundles()[0].unlink()
+    assert "do not bear that out" in lines(verify(*PINNED), "FAILED")["suspect thief"]
+
+
+@pytest.mark.parametrize(
+    ("member", "change", "detail"),
+    [
+        ("bundle.json", lambda index: index.update(seed=1), "seed is not the one"),
+        ("bundle.json", lambda index: index["terms"].update(private_recipe=True), "another private_recipe"),
+        ("bundle.json", lambda index: index["terms"].update(space="Tensor"), "not those of any audit"),
+        ("bundle.json", lambda index: index["terms"].update(width=10**12), "not those of any audit"),
+        ("bundle.json", lambda index: index["terms"].pop("alpha"), "Use the release"),
+        ("groups/target.safetensors", lambda group: group.clear(), "No verdict can be worked out"),
+        ("answers/0.safetensors", lambda group: group.update(a=torch.empty(10**12, 0)), "absurd shape"),
+    ],
+)
+def test_a_signed_bundle_that_is_not_sound_fails(project, verify, member, change, detail):
+    edit_bundle(member, change)
+    ran = verify(*PINNED)
+    assert ran.status == 1
+    assert detail in " ".join(lines(ran, "FAILED").values())
+
+
+def test_retraining_confirms_true_twins_from_no_cache_and_needs_no_seed(project, verify):
+    shutil.rmtree(".gnnguard-cache")
+    spec = Path("case.audit.toml")
+    spec.write_text(spec.read_text().replace(f"seed = {AUDIT_SEED}", "").replace(SEED, "1"))
+    ran = verify(*PINNED, "--retrain", spec, "--twins", 2)
+    assert ran.status == 0, ran.output
+    assert len([name for name in lines(ran, "ok") if name.startswith(("twin ", "target"))]) == 3
+    assert not Path(".gnnguard-cache").exists()
+    spec.write_text(spec.read_text().replace("epochs = 20", "epochs = 21"))
+    assert "other hashes for settings" in lines(verify(REPORT, "--retrain", spec), "FAILED")[spec.name]
+
+
+def test_retraining_exposes_forged_answers(project, verify):
+    def forge(group):
+        for values in group.values():
+            values[2] = 0.8 * values[2] + 0.2 * values[3]
+
+    edit_bundle("groups/twins-1-10.safetensors", forge)
+    edit_bundle("groups/target.safetensors", lambda group: group["graph"].neg_())
+    failed = lines(verify(*PINNED, "--retrain", "case.audit.toml", "--twins", 99), "FAILED")
+    assert [name for name in failed if not name.startswith("suspect")] == ["target", "twin 3"]
+
+
+def test_a_later_run_keeps_the_evidence_of_an_earlier_one(project, verify):
+    (before,) = bundles()
+    run_pytest(project, SIGN)
+    assert bundles() == [before]
+    shutil.copytree(REPORT, "sent")
+    ran = run_pytest(project, "-k", "rival")
+    (later,) = set(bundles()) - {before}
+    assert str(later) in ran.output
+    assert "suspect thief" in lines(verify("sent", "--key", "auditor.key.pub"), "ok")
+    ran = verify(REPORT)
+    assert (ran.status, [name for name in lines(ran, "ok") if "suspect" in name]) == (0, ["suspect rival"])
+    assert "not signed" in (REPORT / "ownership.html").read_text()
+
+
+def test_xdist_writes_the_same_bundle(project, verify):
+    (before,) = bundles()
+    shutil.rmtree(before.parent)
+    ran = run_python(project, "-m", "pytest", *ARGUMENTS, SIGN, "-n", "2")
+    assert {path.name for path in before.parent.iterdir()} == {before.name, ".gitignore"}, ran.output
+    assert verify(*PINNED).status == 0
+
+
+def test_audits_in_memory_that_share_a_report_share_its_bundle(tmp_path, verify):
+    (tmp_path / "test_two.py").write_text(f"""
+import pytest, torch
+from torch_geometric.nn.models import GCN
+from gnnguard_audit.data.generated import node_graph
+
+TARGET, DATA = GCN(100, 8, 2, 5), node_graph(300, features=100)
+
+def broken(*arguments):
+    raise OSError("no {tmp_path}/deep/token.txt")
+
+@pytest.mark.parametrize(("name", "suspect"), [("copy", TARGET), ("service", broken)])
+def test_one(gnnguard, name, suspect):
+    small = dict(pirates=8, independents=8, steps=1)
+    audit = gnnguard.audit("two", task="node-classification", data=DATA, target=TARGET, ownership=small)
+    audit.judge(name, suspect)
+""")
+    ran = run_pytest(tmp_path)
+    assert ran.status == 0, ran.output
+    (bundle,) = tmp_path.glob("gnnguard-evidence/*.bundle")
+    assert str(tmp_path).encode() not in bundle.read_bytes()
+    ran = verify(tmp_path / "reports")
+    assert {"suspect copy", "suspect service"} <= lines(ran, "ok").keys(), ran.output
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--gnnguard-key=auditor.key.pub", "not a private key"),
+        ("--gnnguard-key=absent.key", "it is missing"),
+        ("--gnnguard-key=reports/auditor.key", "it is confidential"),
+        ("--gnnguard-evidence=reports/case/secret", "it is confidential"),
+    ],
+)
+def test_a_bad_flag_stops_the_run_before_it_loses_a_report(project, verify, flag, message):
+    ran = run_pytest(project, flag)
+    assert ran.status != 0
+    assert message in ran.output
+    assert verify(*PINNED).status == 0
+
+
+def test_evidence_that_cannot_be_kept_fails_the_run(project, monkeypatch):
+    ran = run_pytest(project, "-k", "rival", "--gnnguard-evidence=owner.py")
+    assert ran.status != 0
+    assert "the evidence cannot be written" in ran.output
+
+    bundle = Store.bundle
+    monkeypatch.setattr(Store, "bundle", lambda store, report: store.close() or bundle(store, report))
+    ran = run_pytest(project, "-k", "thief")
+    assert "Not written in full" in ran.output
+    assert verdicts_of(project, "case") == {"thief": "derived"}
+    assert report_of(project, "case")["evidence"]["bundle"] is None
+
+
+def test_no_bundle_is_kept_on_request(project, verify):
+    shutil.rmtree("gnnguard-evidence")
+    run_pytest(project, "-k", "thief", "--gnnguard-evidence=None")
+    assert not [*project.rglob("*.bundle"), *project.glob("gnnguard-evidence"), *project.glob("None")]
+    assert "No bundle of recorded answers was kept" in (REPORT / "ownership.html").read_text()
+    assert verify(REPORT).status == 0
+    assert verify(REPORT, "--retrain", "case.audit.toml").status == 1
+
+
+def test_a_link_is_not_followed_out_of_the_folder(project, verify):
+    (REPORT / "ownership.html").rename("outside.html")
+    (REPORT / "ownership.html").symlink_to(project / "outside.html")
+    assert list(lines(verify(*PINNED), "FAILED")) == ["ownership.html"]
+
+
+def test_a_manifest_may_not_lead_out_of_the_folder(project):
+    manifest = parse_manifest((REPORT / "manifest.json").read_bytes())
+    for name in ("../owner.py", "/owner.py", "a\\b", "C:a", "..", ""):
+        with pytest.raises(ValueError, match="not the name of a file"):
+            replace(manifest, files={**manifest.files, name: ""})
+        with pytest.raises(ValueError, match="not the name of a file"):
+            replace(manifest, bundle=BundleFile(name, ""))
