@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from gnnguard_audit.errors import AuditError
@@ -16,25 +17,41 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
-            if not folder.exists():
-                # It holds copies of the target and the fingerprint, so other users and git are kept out.
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (folder / ".gitignore").write_text("*\n")
+            self.made()
         except OSError as error:
             raise self.unwritable(error) from error
 
+    def made(self) -> Path:
+        if not self.folder.exists():
+            # It holds copies of the target and the fingerprint, so other users and git are kept out.
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.folder / ".gitignore").write_text("*\n")
+        return self.folder
+
+    def has(self, key: str) -> bool:
+        """Only `read` finds out whether it is whole."""
+        return os.path.isfile(self._path(key))
+
     def read(self, key: str) -> bytes | None:
-        try:
-            entry = (self.folder / f"{key}{SUFFIX}").read_bytes()
-        except OSError:
-            return None
-        return entry[CHECK:] if entry[:CHECK] == digest(key, entry[CHECK:]).encode() else None
+        """An entry that is damaged is deleted."""
+        with suppress(OSError):
+            with self._path(key).open("rb") as file:
+                check, content = file.read(CHECK), file.read()
+            if check == digest(key, content).encode():
+                return content
+        with suppress(OSError):
+            self._path(key).unlink()
+        return None
 
     def write(self, key: str, content: bytes) -> None:
         try:
-            write_atomically(self.folder / f"{key}{SUFFIX}", digest(key, content).encode() + content)
+            self.made()
+            write_atomically(self._path(key), digest(key, content).encode() + content)
         except OSError as error:
             raise self.unwritable(error) from error
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}{SUFFIX}"
 
     def unwritable(self, error: OSError) -> AuditError:
         cause = f"the cache cannot be written ({error.strerror})"

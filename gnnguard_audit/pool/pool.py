@@ -1,14 +1,14 @@
 """Running jobs, and the jobs that they need, once each."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 import safetensors.torch
-import torch
-import torch_geometric
 from filelock import FileLock
 
 from gnnguard_audit.errors import AuditError
@@ -17,11 +17,10 @@ from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.pool import workers
 from gnnguard_audit.pool.cache import Cache
 from gnnguard_audit.pool.job import Given, Job
+from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks.base import Dataset
 
-# Raise this with any change to what a job computes, so that older results in a cache are not used.
-NUMERICS = 1
 RESTARTS = 3
 STACKED_NODES, LARGEST_STACK = 1_000_000, 128
 
@@ -42,6 +41,10 @@ class Cost:
     seconds: float = 0.0  # spent waiting for jobs
 
 
+class _Lost(Exception):
+    """An entry of the cache was damaged or deleted, and is now missing."""
+
+
 class Pool:
     """Results are written as they arrive, so an interrupted run loses only the jobs in hand."""
 
@@ -49,8 +52,8 @@ class Pool:
         self.dataset, self.runtime, self.progress = dataset, runtime, progress
         self.cost = Cost()
         self.cache = Cache(runtime.cache.resolve())
-        libraries = (str(torch.__version__), torch_geometric.__version__)
-        self._scope = digest(dataset.digest, runtime.device.partition(":")[0], libraries, NUMERICS)
+        self._scope = digest(dataset.digest, runtime.device.partition(":")[0], versions())
+        self._lost: Counter[str] = Counter()
         self._workers: workers.Workers | None = None
 
     def __enter__(self) -> "Pool":
@@ -70,29 +73,30 @@ class Pool:
     def stream(self, jobs: Sequence[Job], title: str = "Training") -> Iterator[Tensors]:
         """`results`, read one at a time."""
         self.ensure(jobs, title)
-        return (safetensors.torch.load(self._read(job)) for job in jobs)
+        return (safetensors.torch.load(self._read_or_remake(job, title)) for job in jobs)
 
     def ensure(self, jobs: Sequence[Job], title: str = "Training") -> None:
         """Run what is not in the cache. Earlier jobs, and all that they need, go first."""
-        if not (missing := self.missing(jobs)):
-            return
-        began = time.perf_counter()
-        try:
-            # Another process on the same data is waited for, and what it made is not made again.
-            lock = FileLock(self.cache.folder / f"{self._scope}.lock")
-            lock.acquire()
-        except OSError as error:
-            raise self.cache.unwritable(error) from error
-        try:
-            todo = {job.digest: job for job in missing if self.cache.read(self._key(job)) is None}
-            if todo and self.progress:
-                self.progress.begin(title, len(todo), sum(job.trains for job in todo.values()))
-            self._run_with_restarts(todo)
-        finally:
-            lock.release()
-            self.cost.seconds += time.perf_counter() - began
-            if self.progress:
-                self.progress.end()
+        while self.missing(jobs):
+            began = time.perf_counter()
+            try:
+                # Another process on the same data is waited for, and what it made is not made again.
+                lock = FileLock(self.cache.made() / f"{self._scope}.lock")
+                lock.acquire()
+            except OSError as error:
+                raise self.cache.unwritable(error) from error
+            try:
+                todo = {job.digest: job for job in self.missing(jobs)}
+                if todo and self.progress:
+                    self.progress.begin(title, len(todo), sum(job.trains for job in todo.values()))
+                with suppress(_Lost):
+                    self._run_with_restarts(todo)
+                    return
+            finally:
+                lock.release()
+                self.cost.seconds += time.perf_counter() - began
+                if self.progress:
+                    self.progress.end()
 
     def missing(self, jobs: Iterable[Job]) -> list[Job]:
         """What `ensure` would run, each job after those that it needs."""
@@ -102,7 +106,7 @@ class Pool:
         def visit(job: Job) -> None:
             if job.digest not in seen:
                 seen.add(job.digest)
-                if not isinstance(job, Given) and self.cache.read(self._key(job)) is None:
+                if not isinstance(job, Given) and not self.cache.has(self._key(job)):
                     for needed in job.needs():
                         visit(needed)
                     found.append(job)
@@ -117,10 +121,19 @@ class Pool:
     def _read(self, job: Job) -> bytes:
         if isinstance(job, Given):
             return safetensors.torch.save(job.weights)
-        if (content := self.cache.read(self._key(job))) is None:
-            cause = "an entry of the cache was deleted or damaged during the run"
-            raise AuditError(self.cache.folder, cause, "Run again: only what is missing will be trained.")
-        return content
+        if (content := self.cache.read(self._key(job))) is not None:
+            return content
+        self._lost[job.digest] += 1
+        if self._lost[job.digest] == RESTARTS:
+            cause = "the cache does not keep what is written to it"
+            raise AuditError(self.cache.folder, cause, "Name another folder with --gnnguard-cache.")
+        raise _Lost
+
+    def _read_or_remake(self, job: Job, title: str) -> bytes:
+        while True:
+            with suppress(_Lost):
+                return self._read(job)
+            self.ensure([job], title)
 
     def _run_with_restarts(self, todo: dict[str, Job]) -> None:
         failures, left = 0, len(todo)
@@ -135,6 +148,8 @@ class Pool:
                     raise AuditError(
                         "the pool", cause, "Lower --gnnguard-workers, or check that `train` does not exit."
                     ) from error
+            except _Lost:
+                raise
             except BaseException:
                 self.close(abort=True)
                 raise
@@ -144,23 +159,32 @@ class Pool:
         crew = self._workers = self._workers or workers.start(self.runtime, self.dataset)
         waiting = dict(todo)
         running: dict[Future[list[workers.Packed]], list[Job]] = {}
-        while todo:
-            # One more than each worker has in hand, so that none idles while results are stored.
-            while len(running) < (2 * crew.count if crew.count > 1 else 1) and (
-                jobs := self._next(waiting, todo)
-            ):
-                needs = {needed.digest: needed for job in jobs for needed in job.needs()}
-                running[crew.submit(jobs, {key: self._read(job) for key, job in needs.items()})] = jobs
-            done = wait(running, return_when=FIRST_COMPLETED).done
-            for future in sorted(done, key=lambda future: future.exception() is not None):
-                for job, (content, epochs) in zip(running.pop(future), future.result(), strict=True):
-                    self.cache.write(self._key(job), content)
-                    del todo[job.digest]
-                    if epochs is not None:
-                        self.cost.models_trained += 1
-                        self.cost.epochs_trained += epochs
-                    if self.progress:
-                        self.progress.advance(1)
+
+        def store(future: Future[list[workers.Packed]]) -> None:
+            for job, (content, epochs) in zip(running.pop(future), future.result(), strict=True):
+                self.cache.write(self._key(job), content)
+                del todo[job.digest]
+                if epochs is not None:
+                    self.cost.models_trained += 1
+                    self.cost.epochs_trained += epochs
+                if self.progress:
+                    self.progress.advance(1)
+
+        try:
+            while todo:
+                # One more than each worker has in hand, so that none idles while results are stored.
+                room = 1 if isinstance(crew, workers.Inline) else 2 * max(1, crew.count)
+                while len(running) < room and (jobs := self._next(waiting, todo)):
+                    needs = {needed.digest: needed for job in jobs for needed in job.needs()}
+                    running[crew.submit(jobs, {key: self._read(job) for key, job in needs.items()})] = jobs
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    store(future)
+        except _Lost:
+            wait(running)
+            raise
+        finally:
+            for future in [future for future in running if future.done() and not future.exception()]:
+                store(future)
 
     def _next(self, waiting: dict[str, Job], todo: dict[str, Job]) -> list[Job]:
         """Takes the first job that is ready out of `waiting`, with any that can be stacked on it."""

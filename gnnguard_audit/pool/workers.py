@@ -1,12 +1,15 @@
 """Where jobs run: in this process, in processes of this machine, or on a Dask cluster."""
 
 import functools
+import multiprocessing
 import os
 import tempfile
+import threading
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 import cloudpickle
@@ -36,7 +39,8 @@ IDLE_SECONDS = 120
 
 
 class Workers(Protocol):
-    count: int
+    @property
+    def count(self) -> int: ...
 
     def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
         """The future fails with BrokenExecutor if a worker was lost; new `Workers` may then try again."""
@@ -123,8 +127,9 @@ class Processes:
             raise AuditError(self.folder.name, cause, "Free some space, or set TMPDIR.") from error
 
     def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
-        self.executor = _executor(self.count)
-        return self.executor.submit(_work_from_file, self.file, os.getcwd(), self.device, jobs, inputs)
+        # Pickled here, so that a failure is raised as it is, and not on a thread of the executor's.
+        pickled, self.executor = cloudpickle.dumps(jobs), _executor(self.count)
+        return self.executor.submit(_work_from_file, self.file, os.getcwd(), self.device, pickled, inputs)
 
     def close(self, abort: bool) -> None:
         if abort and hasattr(self, "executor"):
@@ -135,7 +140,22 @@ class Processes:
 
 @functools.lru_cache(maxsize=1)
 def _executor(count: int) -> Any:
-    return loky.ProcessPoolExecutor(count, timeout=IDLE_SECONDS, env=WORKER_ENVIRONMENT)
+    return loky.ProcessPoolExecutor(
+        count, timeout=IDLE_SECONDS, env=WORKER_ENVIRONMENT, initializer=_begin, initargs=(os.getpid(),)
+    )
+
+
+def _begin(parent: int) -> None:
+    def end_with_parent() -> None:
+        with suppress(psutil.Error):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    # The owner's DataLoader starts its processes as it does in their script, not in loky's way.
+    multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
 
 
 @functools.lru_cache(maxsize=1)
@@ -144,12 +164,18 @@ def _mapped(file: str) -> Dataset:
     return torch.load(file, mmap=True, weights_only=False)
 
 
-def _work_from_file(file: str, folder: str, *arguments: Any) -> list[Packed]:
+def _work_from_file(
+    file: str, folder: str, device: str, jobs: bytes, inputs: Mapping[str, bytes]
+) -> list[Packed]:
     os.chdir(folder)
-    return work(_mapped(file), *arguments)
+    return work(_mapped(file), device, cloudpickle.loads(jobs), inputs)
 
 
 def start(runtime: Runtime, dataset: Dataset) -> Workers:
+    if runtime.scheduler:
+        from gnnguard_audit.pool.cluster import Cluster
+
+        return Cluster(runtime.scheduler, dataset, runtime.device)
     check_device(runtime.device)
     count = worker_count(runtime, dataset)
     return Inline(dataset, runtime.device) if count == 1 else Processes(dataset, runtime.device, count)

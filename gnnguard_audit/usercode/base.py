@@ -58,9 +58,9 @@ class Code(ABC):
             raise
         except (Exception, SystemExit) as error:
             places = [
-                f" at {Path(frame.f_code.co_filename).name}, line {line}"
+                f" at {file.name}, line {line}"
                 for frame, line in traceback.walk_tb(error.__traceback__)
-                if source_of(frame.f_globals)
+                if (file := source_of(frame.f_globals))
             ]
             cause = f"it raised {describe(error)}{''.join(places[-1:])}"
             raise AuditError(self, cause, "Mend that code.") from error

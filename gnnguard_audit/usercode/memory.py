@@ -13,12 +13,16 @@ from typing import Any
 
 import cloudpickle
 
+from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.imports import Imports
 from gnnguard_audit.usercode.process import SEEDERS, contained
 from gnnguard_audit.usercode.reach import Reach
 from gnnguard_audit.usercode.sources import file_of, files_under, is_generated, local_sources, version_of
+
+# In a worker: the classes that have arrived for this job, by module and name. `train` may pickle `build`'s.
+_SHOWN: dict[tuple[str, str], Any] = {}
 
 
 @dataclass(frozen=True)
@@ -77,11 +81,16 @@ class MemoryCode(Code):
         }
         generated = [m for m in list(sys.modules.values()) if is_generated(getattr(m, "__dict__", {}))]
         content = io.BytesIO()
-        with self.reporting(), ExitStack() as stack:
+        with ExitStack() as stack:
             for module in {*self._modules, *generated}:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            _Pickler(content).dump((self.function, shown))
+            try:
+                _Pickler(content).dump((self.function, shown))
+            except Exception as error:
+                cause = f"it cannot be sent to the workers ({describe(error)})"
+                remedy = "Make that object inside the function, or use --gnnguard-workers=1."
+                raise AuditError(self, cause, remedy) from error
         sources = {m.__name__: file for m in self._modules if (file := file_of(m)) in self.files and file}
         roots = tuple(
             root
@@ -108,6 +117,7 @@ class PackedCode(Code):
 
     @contextmanager
     def anew(self) -> Iterator[None]:
+        _SHOWN.clear()
         yield
 
     def moved(self, place: Callable[[Path], Path]) -> "PackedCode":
@@ -133,6 +143,7 @@ class PackedCode(Code):
         function, shown = pickle.loads(self.content)
         for name, values in shown.items():
             vars(sys.modules[name]).update(values)
+            _SHOWN.update({(name, key): value for key, value in values.items()})
         return function
 
 
@@ -150,6 +161,8 @@ class _Unrun(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+        if (self.__name__, name) in _SHOWN:
+            return _SHOWN[self.__name__, name]
         self.__class__, shown = ModuleType, dict(vars(self))  # type: ignore[assignment]
         exec(compile(Path(shown["__file__"]).read_bytes(), shown["__file__"], "exec"), vars(self))
         vars(self).update(shown)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch_geometric.nn import Sequential
 
 SEEDERS: tuple[tuple[Any, str], ...] = (
     (torch, "manual_seed"),
@@ -80,6 +81,8 @@ def contained() -> Iterator[None]:
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         stack.callback(torch.set_anomaly_enabled, torch.is_anomaly_enabled())
         stack.callback(_set_deterministic, torch.get_deterministic_debug_mode())
+        # PyG gives the class the `forward` of the last one built, which others fall back on.
+        stack.callback(setattr, Sequential, "forward", Sequential.forward)
         # Threads are the pool's to give out, and the other two fail when they are called again.
         stack.enter_context(replaced(torch, "set_num_threads", _ignored))
         stack.enter_context(replaced(torch, "set_num_interop_threads", _ignored))

@@ -41,19 +41,23 @@ def is_local(file: str) -> bool:
 
 
 def is_generated(namespace: Mapping[str, Any]) -> bool:
-    """Whether these are the globals of code that a library wrote to a temporary file, under a new name in
-    each process: PyG for each kind of layer, and torch when it compiles."""
+    """Whether these are the globals of the code that PyG writes for a kind of layer. It is in a temporary
+    file, which has another name in each process."""
     name, file = str(namespace.get("__name__")), os.path.basename(str(namespace.get("__file__")))
-    if name.startswith(("torch.", "_remote_module_")):
-        return True
     return file.startswith(name) and bool(re.fullmatch(r"_\w{8}\.py", file[len(name) :]))
 
 
 def source_of(namespace: Mapping[str, Any]) -> Path | None:
     """The user's file that these are the globals of."""
     file = namespace.get("__file__")
-    local = isinstance(file, str) and is_local(file) and not is_generated(namespace)
-    return Path(str(file)).resolve() if local else None
+    if not isinstance(file, str) or not is_local(file) or is_generated(namespace):
+        return None
+    # Torch too writes modules to temporary files, when it compiles.
+    return (
+        None
+        if str(namespace.get("__name__")).startswith(("torch.", "_remote_module_"))
+        else Path(file).resolve()
+    )
 
 
 def file_of(module: Any) -> Path | None:

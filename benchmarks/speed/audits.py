@@ -1,0 +1,194 @@
+"""Whole audits, with the default settings and a built-in recipe."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+from unittest import mock
+
+from benchmarks.datasets import NODE, load
+from benchmarks.plain import stock_model, train_node_classifier
+from benchmarks.speed.replay import EPOCHS, Replay
+from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
+from benchmarks.speed.training import GCN, TRAINING
+from gnnguard_audit.case import Case, Target
+from gnnguard_audit.data.generated import node_graph
+from gnnguard_audit.hashing import derive_seed, digest
+from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.ownership.audit import OwnershipAudit
+from gnnguard_audit.ownership.ensemble import Ensemble
+from gnnguard_audit.pool import workers
+from gnnguard_audit.pool.job import Given, ModelJob
+from gnnguard_audit.pool.kinds import Maker
+from gnnguard_audit.pool.pool import Pool
+from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.settings.privacy import PrivacySettings
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.tasks import get_task
+from gnnguard_audit.tasks.base import Dataset
+
+SHORT = Training(epochs=10, weight_decay=5e-4)
+SMALL = OwnershipSettings(alpha=0.1, pirates=8, independents=8)
+
+
+def recipe_for(dataset: Dataset) -> Recipe:
+    task = dataset.task
+    return Recipe(GCN, TRAINING) if task.name == NODE else Recipe(task.shapes[0], task.training)
+
+
+def _trained(pool: Pool, job: ModelJob) -> tuple[Any, Given]:
+    [weights] = pool.results([job])
+    return Weighted(job.blueprint, weights).load(pool.dataset), Given(job.blueprint, weights)
+
+
+def _case(pool: Pool, recipe: Recipe, seed: int) -> Case:
+    model, given = _trained(pool, recipe.job(derive_seed("target", seed)))
+    target = Target(model=model, digest=digest(given.weights), given=given, recipe=recipe)
+    return Case(pool.dataset, target, pool, seed)
+
+
+def _student(case: Case) -> Suspect:
+    """A suspect that is not cleared early, so that the whole line-up is trained."""
+    assert case.target.given
+    job = Maker(case.dataset.task, case.seed).student(case.target.given, "sage", signal="logits")
+    return Suspect("student", _trained(case.pool, job)[0])
+
+
+def _ownership(device: str, task: str, name: str, seed: int) -> Row:
+    dataset, jobs, spent, work = load(task, name), [], Counter[str](), workers.work
+
+    def recorded(*arguments: Any) -> Any:
+        began, results = now(device), work(*arguments)
+        jobs.extend(arguments[2])
+        spent[type(jobs[-1]).__name__] += now(device) - began
+        return results
+
+    with (
+        mock.patch.object(workers, "work", recorded),
+        mock.patch.object(Ensemble, "__call__", autospec=True, side_effect=Ensemble.__call__) as calls,
+        cold_pool(dataset, device) as pool,
+    ):
+        case = _case(pool, recipe_for(dataset), seed)
+        suspect, audit = _student(case), OwnershipAudit(case, OwnershipSettings())
+        jobs.clear()
+        spent.clear()
+        began, finding = now(device), audit.judge(suspect)
+        found = {"seconds": now(device) - began, "verdict": finding.verdict, "spent": spent}
+        found["steps"] = sum(call.args[1].x.requires_grad for call in calls.call_args_list)
+        found["warm"] = timed(lambda: OwnershipAudit(case, OwnershipSettings()).judge(suspect), device)
+        if task == NODE:
+            found |= _onnx_suspects(audit)
+    references = audit.references
+    most = {"most steps": references.plan.schedule.steps + 1, "stages": references.sizes}
+    return found | most | {"jobs": jobs, "fingerprint": references.fingerprint}
+
+
+def _onnx_suspects(audit: OwnershipAudit) -> Row:
+    """By the time on the wall, since the model runs in a process of its own."""
+
+    from gnnguard_audit.models.export import export_onnx
+    from gnnguard_audit.opening import suspect_from_memory
+
+    dataset, found = audit.case.dataset, {}
+    for kind in ("gcn", "sage"):
+        with TemporaryDirectory() as folder:
+            architecture, path = replace(GCN, kind=kind), Path(folder, "suspect.onnx")
+            model = stock_model(architecture, dataset.features, dataset.space.width)
+            model.load_state_dict(_trained(audit.case.pool, Recipe(architecture, TRAINING).job(1))[1].weights)
+            export_onnx(model, dataset, path)
+            began = perf_counter()
+            with suspect_from_memory(kind, path, dataset, Path(folder), audit.case.pool.runtime) as suspect:
+                audit.judge(suspect)
+            found[kind] = perf_counter() - began
+    return found
+
+
+def _plain_ownership(device: str, task: str, name: str, ours: Row) -> Row:
+    dataset = load(task, name)
+    spent = Replay(dataset, device, ours["fingerprint"], ours["steps"]).seconds(ours["jobs"])
+    # The statistics, and all else that is no matter of running models, cost what they do in the product.
+    found = {
+        "seconds": ours["seconds"] + sum(spent[kind] - ours["spent"][kind] for kind in spent),
+        "spent": spent,
+    }
+    for kind in ("gcn", "sage") if task == NODE else ():
+        data, architecture = dataset.source_on(device), replace(GCN, kind=kind)
+        found[kind] = timed(lambda d=data, a=architecture: train_node_classifier(d, a, TRAINING, 0), device)
+    return found
+
+
+def ownership(device: str, task: str, name: str, seed: int) -> list[Row]:
+    ours = apart(_ownership, device, task, name, seed)
+    plain = apart(_plain_ownership, device, task, name, ours)
+    models = sum(job.trains for job in ours["jobs"])
+    shares = ", ".join(
+        f"{kind} {ours['spent'][kind]:.1f} s to {cost:.0f} s" for kind, cost in plain["spent"].items()
+    )
+    note = f"{models} models, `{ours['verdict']}`; plain from {EPOCHS} epochs of each kind; {shares}"
+    rows = [
+        compared(f"Ownership, cold, {task}, {name}", ours, plain, note),
+        compared(f"Ownership, warm, {task}, {name}", ours, key="warm"),
+        {
+            "saving": f"{task}, {name}",
+            "fingerprint steps": f"{ours['steps']} of {ours['most steps']}",
+            "twins": f"{ours['stages'][0] - 1} of {ours['stages'][-1] - 1}",
+        },
+    ]
+    for kind in ("gcn", "sage") if task == NODE else ():
+        note = "plain: training one such model"
+        rows.append(compared(f"One more ONNX suspect, {kind}, {name}", ours, plain, note, key=kind))
+    return rows
+
+
+def _checks(case: Case, device: str, **settings: Any) -> Row:
+    audit = PrivacyAudit(case, PrivacySettings(**settings))
+    return {name: timed(lambda n=name: audit.check(n), device) for name in audit.settings.checks()}
+
+
+def _privacy(device: str, name: str, seed: int) -> Row:
+    dataset = load(NODE, name)
+    with cold_pool(dataset, device) as pool:
+        case = _case(pool, recipe_for(dataset), seed)
+        cold, warm = _checks(case, device), _checks(case, device)
+    return cold | {"seconds": sum(cold.values()), "warm": sum(warm.values())}
+
+
+def _plain_privacy(device: str, name: str) -> Row:
+    from benchmarks.privacy.plain import audit
+
+    _, seconds = audit(load(NODE, name), GCN, TRAINING)
+    return seconds | {"seconds": sum(seconds.values())}
+
+
+def privacy(device: str, name: str, seed: int) -> list[Row]:
+    ours, plain = apart(_privacy, device, name, seed), apart(_plain_privacy, "cpu", name)
+    checks = [key for key in plain if key in ours and key not in ("seconds", "MB")]
+    return [
+        compared(f"Privacy, cold, {name}", ours, plain, "plain run in full, on the CPU"),
+        *(compared(f"Privacy, cold, {name}: {check}", ours, plain, key=check) for check in checks),
+        compared(f"Privacy, warm, {name}", ours, key="warm"),
+    ]
+
+
+def _large(device: str, nodes: int, seed: int) -> Row:
+    dataset = get_task(NODE).prepare(node_graph(nodes, classes=10, features=128, degree=7, seed=seed))
+    with cold_pool(dataset, device) as pool:
+        case = _case(pool, Recipe(Architecture(kind="gcn", dropout=0.5), SHORT), seed)
+        copy = Suspect("copy", case.target.model)
+        began, finding = now(device), OwnershipAudit(case, SMALL).judge(copy)
+        found = {"ownership": now(device) - began, "privacy": sum(_checks(case, device).values())}
+    size = f"{dataset.graph.edge_index.shape[1]:,} edges, {pool.cost.models_trained} models in both audits"
+    return found | {"note": f"{size}, a copy is `{finding.verdict}`"}
+
+
+def large(device: str, nodes: int, seed: int) -> list[Row]:
+    ours = apart(_large, device, nodes, seed)
+    return [
+        compared(f"Ownership, {nodes:,} nodes", ours, note=ours["note"], key="ownership"),
+        compared(f"Privacy, {nodes:,} nodes", ours, key="privacy"),
+    ]

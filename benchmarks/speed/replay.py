@@ -1,0 +1,113 @@
+"""What the jobs of an audit would cost in plain PyG.
+
+That would take up to an hour, so one job of each kind is timed, a training for a few epochs, and its cost is
+scaled to the number of such jobs and their epochs.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from benchmarks.plain import cached
+from benchmarks.speed.stock import Stock, one_by_one
+from benchmarks.speed.timing import now, timed
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.ownership.fingerprint import Fingerprint
+from gnnguard_audit.ownership.guard import Learn, Measure
+from gnnguard_audit.ownership.probes import Examine, Probes
+from gnnguard_audit.pool.ask import queries_of
+from gnnguard_audit.pool.fit import Fit
+from gnnguard_audit.pool.surgery import Surgery
+from gnnguard_audit.pool.views import View
+from gnnguard_audit.query import Query
+from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.tasks.base import Dataset
+
+EPOCHS = 3
+LOSSES = {"accuracy": F.cross_entropy, "ROC AUC": F.binary_cross_entropy_with_logits}
+
+
+class Replay:
+    def __init__(self, dataset: Dataset, device: str, fingerprint: Fingerprint, steps: int) -> None:
+        self.dataset, self.device, self.fingerprint, self.steps = (
+            dataset,
+            device,
+            fingerprint.to(device),
+            steps,
+        )
+        for name in ("_training", "_pass", "_examination", "_step"):
+            setattr(self, name, functools.cache(getattr(self, name)))
+
+    def seconds(self, jobs: Iterable[Any]) -> Counter[str]:
+        """By the type of job. Types that are left out are those for which plain PyG has no other way."""
+        total = Counter[str]()
+        for job in jobs:
+            if cost := {Fit: self._fit, Examine: self._examine, Learn: self._guard, Measure: self._guard}.get(
+                type(job)
+            ):
+                total[type(job).__name__] += cost(job)
+        return total
+
+    def _fit(self, job: Any) -> float:
+        view = job.teaching and job.teaching.view
+        setup, epoch = self._training(job.blueprint, view, job.surgery.tune)
+        teacher = self._pass(job.teaching.teacher.blueprint) if view else 0
+        return setup + teacher + epoch * job.training.epochs
+
+    def _examine(self, job: Any) -> float:
+        return self._examination(replace(job.model.blueprint, dropout=0.0), job.probes)
+
+    def _guard(self, job: Any) -> float:
+        """Each model is scored on the task once, and then answers the fingerprint."""
+        kinds = [
+            replace(model.blueprint, dropout=0.0) for model in job.needs() if hasattr(model, "blueprint")
+        ]
+        steps = self.steps if isinstance(job, Learn) else 0
+        return sum(self._pass(kind) + steps * self._step(kind) for kind in kinds)
+
+    def _training(self, architecture: Architecture, view: View | None, tune: Any) -> tuple[float, float]:
+        """The seconds before the first epoch, and those of an epoch."""
+        dataset, rng, began = self.dataset, generator(), now(self.device)
+        query = view.query(dataset, rng) if view else dataset.graph.asking(dataset.train.items)
+        draw = None if view else dataset.task.draw(dataset.train, dataset.graph)
+        if query.batch is not None and dataset.task.arity == 1:  # a script batches the graphs that it needs
+            query = query.take_graphs(query.items[:, 0])
+        query, model = query.to(self.device), Stock(architecture, dataset).to(self.device)
+        Surgery(tune=tune)(model)
+        optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], weight_decay=5e-4)
+        loss = LOSSES.get(dataset.space.metric, F.mse_loss)
+        setup = now(self.device) - began
+
+        def epoch() -> None:
+            asked = query.asking(torch.cat([query.items, draw(rng)[0].to(self.device)])) if draw else query
+            optimizer.zero_grad()
+            logits = model(asked)
+            loss(logits, torch.full_like(logits, 0.1)).backward()
+            optimizer.step()
+
+        with cached(model):
+            return setup, timed(epoch, self.device, EPOCHS)
+
+    def _pass(self, architecture: Architecture) -> float:
+        return self._answers(architecture, [self.dataset.graph])
+
+    def _examination(self, architecture: Architecture, probes: Probes) -> float:
+        """A script would run a model once for all the probes that differ only in their items."""
+        queries = queries_of(probes, self.dataset).values()
+        return self._answers(architecture, {(id(q.x), id(q.edge_index)): q for q in queries}.values())
+
+    @torch.no_grad()
+    def _answers(self, architecture: Architecture, queries: Iterable[Query]) -> float:
+        model = Stock(architecture, self.dataset).to(self.device).eval()
+        return sum(timed(functools.partial(model, q.to(self.device)), self.device, 1) for q in queries)
+
+    def _step(self, architecture: Architecture) -> float:
+        answer = one_by_one([Stock(architecture, self.dataset, on_fingerprint=True).to(self.device)])
+        x, adjacency = (t.clone().requires_grad_() for t in (self.fingerprint.x, self.fingerprint.adjacency))
+        variable = replace(self.fingerprint, x=x, adjacency=adjacency)
+        return timed(lambda: answer(variable).square().sum().backward(), self.device, EPOCHS)

@@ -1,0 +1,93 @@
+"""What runs on a Dask worker. The scheduler imports this too, so torch is imported only to run a job."""
+
+import functools
+import io
+import multiprocessing
+import pickle
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gnnguard_audit.errors import AuditError
+
+# A job takes over its process: the generators, the working folder and the imports.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One pool's use of the cluster."""
+
+    name: str
+    where: str
+    device: str
+    versions: tuple[tuple[str, str], ...]
+
+
+class _Stay:
+    """A visit's data and files on this worker."""
+
+    def __init__(self) -> None:
+        self.folder = tempfile.TemporaryDirectory(prefix="gnnguard-", ignore_cleanup_errors=True)
+        self.dataset: Any = None
+        self.unpacked: set[str] = set()
+
+    def place(self, path: Path) -> Path:
+        return Path(self.folder.name).resolve().joinpath(*path.parts[1:])
+
+    def unpack(self, name: str, files: bytes) -> None:
+        if name not in self.unpacked:
+            for path, content in pickle.loads(files).items():
+                self.place(path).parent.mkdir(parents=True, exist_ok=True)
+                self.place(path).write_bytes(content)
+            self.unpacked.add(name)
+
+
+@functools.lru_cache(maxsize=2)
+def _stay(visit: Visit) -> _Stay:
+    from gnnguard_audit.pool.versions import versions
+    from gnnguard_audit.pool.workers import check_device
+
+    for (name, there), (_, here) in zip(versions(), visit.versions, strict=True):
+        if there != here:
+            cause = f"a worker has {name} {there} and this machine has {here}, so their models would differ"
+            raise AuditError(
+                visit.where, cause, "Install the same versions on both, and restart the workers."
+            )
+    check_device(visit.device)
+    # The owner's DataLoader may start processes, which Dask's workers are otherwise not allowed.
+    multiprocessing.current_process().daemon = False
+    return _Stay()
+
+
+def run(visit: Visit, data: bytes, files: dict[str, bytes], task: bytes) -> Any:
+    """The jobs' results, or their AuditError: Dask would log that as a failure of its own."""
+    with _ONE_AT_A_TIME:
+        try:
+            return _run(_stay(visit), visit.device, data, files, task)
+        except AuditError as error:
+            return AuditError(error.where, error.cause, error.remedy)
+
+
+def _run(stay: _Stay, device: str, data: bytes, files: dict[str, bytes], task: bytes) -> Any:
+    import torch
+
+    from gnnguard_audit.pool.workers import work
+
+    # Pickles, but a Dask worker runs whatever its scheduler's clients send in any case.
+    if stay.dataset is None:
+        stay.dataset = torch.load(io.BytesIO(data), weights_only=False)
+    for name, content in files.items():
+        stay.unpack(name, content)
+    sent, jobs, inputs = pickle.loads(task)
+    codes = [code.moved(stay.place) for code in sent]
+    for code in codes:
+        code.folder.mkdir(parents=True, exist_ok=True)
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Any:
+            return codes[index]
+
+    return work(stay.dataset, device, Unpacker(io.BytesIO(jobs)).load(), inputs)
