@@ -144,3 +144,53 @@ def test_keeping_the_best_epoch_keeps_the_lowest_validation_loss():
     lowest = min(loss(Training(epochs=epochs, lr=0.05)) for epochs in range(1, 26))
     assert loss(Training(epochs=25, lr=0.05, keep="best")) == pytest.approx(lowest, abs=1e-5)
     assert lowest < loss(Training(epochs=25, lr=0.05))
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+def test_dense_attention_has_the_gradients_of_its_definition(heads):
+    with seeded(0):
+        adjacency = ((torch.rand(2, 6, 6) < 0.4) * (1 - torch.eye(6))).requires_grad_()
+        h, source, target = (torch.randn(3, 12, heads, *width, requires_grad=True) for width in ([4], [], []))
+        source.data *= 0.2  # so that no absent edge reaches the cap
+        pull = torch.randn_like(h)
+    graph = DenseGraph(torch.zeros(12, 1), adjacency, torch.ones(2, 6), torch.zeros(1, 1))
+    ends = source.view(3, 2, 1, 6, heads) + target.view(3, 2, 6, 1, heads)
+    weights = F.leaky_relu(ends, 0.2).exp() * (adjacency.mT + torch.eye(6))[..., None]
+    expected = torch.einsum("mgvuh,mguhw->mgvhw", weights / weights.sum(3, True), h.view(3, 2, 6, heads, 4))
+    inputs = (h, source, target, adjacency)
+    found, wanted = (
+        (out, *torch.autograd.grad((out * pull).sum(), inputs))
+        for out in (graph.attend(h, source, target, 0, None), expected.flatten(1, 2))
+    )
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_a_stack_on_sparse_features_gives_each_models_answers_and_gradients():
+    with seeded(0):
+        layer, stack, pull = torch.nn.Linear(100, 4), torch.randn(3, 4, 100), torch.randn(3, 9, 4)
+        x = (torch.rand(9, 100) * (torch.rand(9, 100) < 0.02)).requires_grad_()
+    found, wanted = (
+        (out, *torch.autograd.grad((out * pull).sum(), x))
+        for out in (Run(None, {layer.weight: stack}).project(layer, x), x @ stack.mT)
+    )
+    torch.testing.assert_close(found, wanted)
+
+
+def test_attention_holds_for_scores_too_large_to_exponentiate():
+    dataset = dataset_for(NODE)
+    with seeded(0):
+        stock = stock_model("gat", 2, dataset).eval()
+    stock.convs[0].att_src.data *= 2000
+    model = Weighted(Architecture(kind="gat", hidden=16, layers=3, heads=2), stock.state_dict()).load(dataset)
+    expected = stock(dataset.graph.x, dataset.graph.edge_index)
+    torch.testing.assert_close(model.ask(dataset.graph), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_loaded_models_share_no_weights():
+    dataset, architecture = dataset_for(NODE), Architecture(kind="gin", hidden=8)
+    weights = build(architecture, dataset).state_dict()
+    first, second = (Weighted(architecture, weights).load(dataset).module for _ in range(2))
+    for tensor in first.requires_grad_(False).state_dict().values():
+        tensor += 1
+    torch.testing.assert_close(second.state_dict(), weights)
+    assert all(parameter.requires_grad for parameter in second.parameters())

@@ -1,6 +1,7 @@
 """How to get a module to put weights in: a built-in architecture, or the owner's `build`."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
 
 Blueprint = Architecture | Code
+_TEMPLATES: dict[Hashable, nn.Module] = {}
 
 
 def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
@@ -51,8 +53,11 @@ class Weighted:
     where: str = "a reference model"
 
     def load(self, dataset: Dataset, device: torch.device | str = "cpu") -> ModuleModel:
-        with seeded(0):
-            module = build(self.blueprint, dataset)
+        if isinstance(self.blueprint, Architecture):
+            module = _replica(_template(self.blueprint, dataset))
+        else:
+            with seeded(0):
+                module = build(self.blueprint, dataset)
         try:
             module.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -63,6 +68,30 @@ class Weighted:
                 f"Make {maker} describe the model that these weights were saved from.",
             ) from error
         return ModuleModel(module, dataset, self.where, device)
+
+
+def _template(architecture: Architecture, dataset: Dataset) -> nn.Module:
+    key = (architecture, dataset.task.name, dataset.features, dataset.space.width)
+    if key not in _TEMPLATES:
+        with seeded(0):
+            _TEMPLATES[key] = build(architecture, dataset)
+    return _TEMPLATES[key]
+
+
+def _replica(module: nn.Module) -> nn.Module:
+    """A built-in module with tensors of its own, to be filled. PyG's constructors parse their own source,
+    and `deepcopy` copies what they found: either takes longer than the query that follows."""
+    replica = object.__new__(type(module))
+    vars(replica).update(
+        {k: copy.copy(v) if isinstance(v, dict | set) else v for k, v in vars(module).items()}
+    )
+    for name, child in module.named_children():
+        replica._modules[name] = _replica(child)
+    for name, parameter in module.named_parameters(recurse=False):
+        replica._parameters[name] = nn.Parameter(torch.empty_like(parameter), parameter.requires_grad)
+    for name, buffer in module.named_buffers(recurse=False):
+        replica._buffers[name] = buffer.clone()
+    return replica
 
 
 def _misfit(module: nn.Module, weights: Tensors) -> str:

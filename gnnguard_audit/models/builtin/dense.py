@@ -1,5 +1,7 @@
 """Small graphs as a dense adjacency, so that every possible edge has an exact gradient."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,13 +35,8 @@ class DenseGraph(Graph):
 
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: Noise | None) -> Tensor:
         source, target = self._by_graph(source).mT, self._by_graph(target).mT  # [..., graphs, heads, nodes]
-        scores = F.leaky_relu(target.unsqueeze(-1) + source.unsqueeze(-2), ATTENTION_SLOPE)
-        looped = self.looped.unsqueeze(1)
-        peak = scores.detach().masked_fill(looped == 0, -torch.inf).amax(-1, keepdim=True)
-        # An absent edge may score above the peak. Capping it keeps its gradient finite.
-        weights = (scores - peak).clamp(max=2).exp() * looped
-        out = weights @ h.unflatten(-3, self.shape).transpose(-3, -2) / weights.sum(-1, keepdim=True)
-        return out.transpose(-3, -2).flatten(-4, -3)
+        h = h.unflatten(-3, self.shape).transpose(-3, -2)
+        return _Attention.apply(h, source, target, self.looped).transpose(-3, -2).flatten(-4, -3)
 
     def pool(self, h: Tensor) -> Tensor:
         return (self._by_graph(h) * self.share).sum(-2)
@@ -55,3 +52,32 @@ class DenseGraph(Graph):
 
     def _by_graph(self, h: Tensor) -> Tensor:
         return h.unflatten(-2, self.shape)
+
+
+class _Attention(torch.autograd.Function):
+    """GAT's aggregation of [..., graphs, heads, nodes, width]. Autograd would make twenty passes over the
+    nodes-by-nodes scores, and keep several; this makes half as many, most of them in place."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, source: Tensor, target: Tensor, looped: Tensor) -> Tensor:
+        looped = looped.unsqueeze(1)
+        scores = F.leaky_relu_(target.unsqueeze(-1) + source.contiguous().unsqueeze(-2), ATTENTION_SLOPE)
+        shares = scores + looped.log()
+        peak = shares.amax(-1, keepdim=True)
+        # An absent edge may score above the peak. Capping it keeps its gradient finite.
+        torch.sub(scores, peak, out=shares).clamp_(max=2).exp_()
+        weights = shares * looped
+        scale = weights.sum(-1, keepdim=True).reciprocal_()
+        h = h.contiguous()
+        out = (weights @ h).mul_(scale)
+        ctx.save_for_backward(h, scores, shares, weights, scale, looped, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        h, scores, shares, weights, scale, looped, out = ctx.saved_tensors
+        grad = grad.contiguous() * scale
+        by_edge = (grad @ h.mT).sub_((grad * out).sum(-1, keepdim=True)).mul_(shares)
+        by_looped = by_edge.sum_to_size(looped.shape).squeeze(1).clone() if ctx.needs_input_grad[3] else None
+        by_score = torch.ops.aten.leaky_relu_backward(by_edge.mul_(looped), scores, ATTENTION_SLOPE, True)
+        return weights.mT @ grad, by_score.sum(-2), by_score.sum(-1), by_looped

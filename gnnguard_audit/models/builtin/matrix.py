@@ -7,8 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
+
+# Features with fewer non-zeros than this are multiplied faster as a sparse matrix.
+SPARSE_SHARE, SPARSE_WIDTH = 0.15, 64
+LANES = 8
 
 
 class SparseMatrix:
@@ -66,11 +71,16 @@ class SparseMatrix:
         return torch.from_numpy(array).to(self.device)
 
 
-def _bag(dense: Tensor, offsets: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+def bag(dense: Tensor, offsets: Tensor, columns: Tensor, values: Tensor) -> Tensor:
     # Detached, because a table that requires a gradient selects a slower kernel.
     table = dense.detach().flatten(0, -2).contiguous()
     product = torch.embedding_bag(table, columns, offsets, False, 0, False, values.detach(), True)[0]
     return product if dense.dim() == 2 else product.unflatten(0, (len(dense), -1))
+
+
+def _in_lanes(table: Tensor) -> Tensor:
+    """With zero columns up to a whole vector register: the sampled product is slow on a part of one."""
+    return F.pad(table, (0, spare)) if (spare := -table.shape[1] % LANES) else table.contiguous()
 
 
 class _Product(torch.autograd.Function):
@@ -79,14 +89,14 @@ class _Product(torch.autograd.Function):
         ctx.matrix, ctx.weighted = matrix, values is not matrix.values
         if ctx.weighted:
             ctx.save_for_backward(dense, values)
-        return _bag(dense, matrix.offsets, matrix.columns, values)
+        return bag(dense, matrix.offsets, matrix.columns, values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
         offsets, columns, stored, order = ctx.matrix.transposed
         if not ctx.weighted:
-            return _bag(grad, offsets, columns, stored), None, None
+            return bag(grad, offsets, columns, stored), None, None
         dense, values = ctx.saved_tensors
-        left, right = (tensor.flatten(0, -2).contiguous() for tensor in (grad, dense))
+        left, right = (_in_lanes(tensor.flatten(0, -2)) for tensor in (grad, dense))
         sampled = torch.sparse.sampled_addmm(ctx.matrix.pattern, left, right.T, beta=0)
-        return _bag(grad, offsets, columns, values.index_select(0, order)), sampled.values(), None
+        return bag(grad, offsets, columns, values.index_select(0, order)), sampled.values(), None

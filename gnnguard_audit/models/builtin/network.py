@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch_geometric.nn import models
 
@@ -66,16 +67,28 @@ def _sage(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
 def _gat(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
     h = run.project(conv.lin, h).contiguous()
     heads = (conv.heads, -1)
-    source, target = ((h * run.row(att)).unflatten(-1, heads).sum(-1) for att in (conv.att_src, conv.att_dst))
+    # Every head's two scores in one product: each row of `scorer` is zero outside its head's columns.
+    own = torch.eye(conv.heads, device=h.device).repeat_interleave(conv.out_channels, 1)
+    scorer = torch.cat([run.row(att) * own for att in (conv.att_src, conv.att_dst)], -2)
+    scores = (scorer @ h.mT).mT
+    source, target = scores[..., : conv.heads], scores[..., conv.heads :]
     out = run.graph.attend(h.unflatten(-1, heads), source, target, layer, run.noise)
-    return (out.flatten(-2) if conv.concat else out.mean(-2)) + run.row(conv.bias)
+    if conv.concat or conv.heads == 1:
+        return out.flatten(-2) + run.row(conv.bias)
+    # The heads' mean as a product, which is faster than a reduction over so short an axis.
+    mean = torch.eye(conv.out_channels, device=h.device).repeat(1, conv.heads) / conv.heads
+    return (mean @ out.flatten(-2).mT).mT + run.row(conv.bias)
 
 
 def _gin(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
     first, second = conv.nn.lins
-    h = run.project(first, h)
-    h = run.graph.aggregate(h, "sum", layer) + (1 + run.row(conv.eps)) * run.graph.roots(h, layer)
-    return run.linear(second, (h + run.row(first.bias)).relu())
+
+    def summed(h: Tensor) -> Tensor:
+        return run.graph.aggregate(h, "sum", layer).addcmul(run.graph.roots(h, layer), 1 + run.row(conv.eps))
+
+    narrow = isinstance(h, Tensor) and h.shape[-1] <= len(first.weight)
+    h = run.project(first, summed(h)) if narrow else summed(run.project(first, h))
+    return run.linear(second, (h + run.row(first.bias)).relu_())
 
 
 def _mlp(run: Run, linear: Any, h: Any, layer: int) -> Tensor:

@@ -8,12 +8,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.builtin.graph import Graph
+from gnnguard_audit.models.builtin.matrix import SPARSE_SHARE, SPARSE_WIDTH, bag
 
 # Matrix products with fewer output columns than this are several times as fast transposed.
 NARROW = 16
+_BY_FEATURE = WeakTensorKeyDictionary()
 
 
 class Noise:
@@ -80,12 +83,38 @@ class Run:
             narrow = len(weight) < NARROW and self.weights is not None
             return (weight @ h.T).T if narrow else F.linear(h, weight)
         if h.dim() == 2:  # one input for the whole stack, so one product
-            return (
-                F.linear(h, weight.flatten(0, 1)).unflatten(1, weight.shape[:2]).transpose(0, 1).contiguous()
+            shared = (
+                _SharedInput.apply(h, weight)
+                if _few_entries(h, weight)
+                else F.linear(h, weight.flatten(0, 1))
             )
+            return shared.unflatten(1, weight.shape[:2]).transpose(0, 1).contiguous()
         return torch.bmm(weight, h.mT).mT if weight.shape[1] < NARROW else torch.bmm(h, weight.mT)
 
     def activate(self, h: Tensor) -> Tensor:
         """ReLU and dropout of a layer's output, which it overwrites. The mask is not negative, so it can
         go first."""
         return h.relu_() if self.noise is None else (h * self.noise.mask(h)).relu_()
+
+
+def _few_entries(h: Tensor, stack: Tensor) -> bool:
+    if stack.requires_grad or h.shape[1] < SPARSE_WIDTH or h.is_cuda:
+        return False
+    return bool(h.detach().count_nonzero() < SPARSE_SHARE * h.numel())
+
+
+class _SharedInput(torch.autograd.Function):
+    """Mostly zero features times a stack of fixed weights. The zeros have a gradient too."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, stack: Tensor) -> Tensor:
+        if stack not in _BY_FEATURE:
+            _BY_FEATURE[stack] = stack.flatten(0, 1).T.contiguous()
+        ctx.table = _BY_FEATURE[stack]
+        rows, columns = x.nonzero().T.contiguous()
+        offsets = torch.searchsorted(rows, torch.arange(len(x) + 1))
+        return bag(ctx.table, offsets, columns, x[rows, columns])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad @ ctx.table.T, None

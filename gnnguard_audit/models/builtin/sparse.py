@@ -13,12 +13,11 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from gnnguard_audit.models.builtin.graph import ATTENTION_SLOPE, Graph, Norm
-from gnnguard_audit.models.builtin.matrix import SparseMatrix
+from gnnguard_audit.models.builtin.matrix import SPARSE_SHARE, SPARSE_WIDTH, SparseMatrix
 from gnnguard_audit.models.builtin.run import Noise
 from gnnguard_audit.query import Query
 
-# Features with fewer non-zeros than this are multiplied faster as a sparse matrix.
-SPARSE_SHARE, SPARSE_WIDTH = 0.15, 64
+SAFE_SCORE = 30  # its exponential, squared, is well within float32
 _SPARSE_FEATURES = WeakTensorKeyDictionary()
 
 
@@ -132,20 +131,23 @@ class SparseGraph(Graph):
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: Noise | None) -> Tensor:
         heads = h.shape[-2]
         matrix = self._operator("loops", layer, heads)
-        target = self.roots(target, layer).flatten()
-        scores = source.flatten().index_select(0, matrix.columns) + target.index_select(0, matrix.rows)
+        source, target = source.flatten(), self.roots(target, layer).flatten()
+        scores = source.index_select(0, matrix.columns) + target.index_select(0, matrix.rows)
         scores = F.leaky_relu(scores, ATTENTION_SLOPE)
-        peak = torch.zeros_like(target).scatter_reduce_(
-            0, matrix.rows, scores.detach(), "amax", include_self=False
-        )
-        weights = (scores - peak.index_select(0, matrix.rows)).exp() * matrix.values
-        # Every real row sums to at least 1, its peak; the clamp is for a stack's padding.
-        total = torch.zeros_like(target).scatter_add(0, matrix.rows, weights).clamp(min=0.5)
+        # Softmax is the same for any shift, and finding each row's peak is slow, so small scores get none.
+        if source.detach().abs().max() + target.detach().abs().max() > SAFE_SCORE:
+            peak = torch.zeros_like(target).scatter_reduce_(
+                0, matrix.rows, scores.detach(), "amax", include_self=False
+            )
+            scores = scores - peak.index_select(0, matrix.rows)
+        weights = scores.exp() * matrix.values
+        # The clamp is for a stack's padding, whose rows are empty.
+        total = torch.zeros_like(target).scatter_add(0, matrix.rows, weights).clamp(min=1e-10)
+        weights = weights * total.reciprocal().index_select(0, matrix.rows)
         if noise is not None:
             masks = noise.draw(max(block.nnz for block in matrix.blocks), weights.device)
             weights = weights * torch.cat([m[: b.nnz] for m, b in zip(masks, matrix.blocks, strict=True)])
-        out = matrix.times(h.flatten(-3, -2), weights)
-        return (out / total.view(*out.shape[:-1], 1)).unflatten(-2, (-1, heads))
+        return matrix.times(h.flatten(-3, -2), weights).unflatten(-2, (-1, heads))
 
     def pool(self, h: Tensor) -> Tensor:
         return self._members @ h
