@@ -29,10 +29,10 @@ def main() -> None:
     flags = arguments.parse_args()
     device = flags.device
     parts = {f"training {name}": partial(training.built_in, device, name) for name in ("Cora-public", "Cora")}
-    for task in (NODE, GRAPH):
-        for preset in (OwnershipSettings(), OwnershipSettings(preset="paper")):
-            step = partial(fingerprint.joint_step, device, task, DATA[task], preset)
-            parts[f"fingerprint {task} {preset.preset}"] = step
+    default, paper = OwnershipSettings(), OwnershipSettings(preset="paper")
+    for task, settings in ((NODE, default), (NODE, paper), (GRAPH, default)):
+        step = partial(fingerprint.joint_step, device, task, DATA[task], settings)
+        parts[f"fingerprint {task} {settings.preset}"] = step
     parts |= {
         f"ownership {task}": partial(audits.ownership, device, task, name) for task, name in DATA.items()
     }

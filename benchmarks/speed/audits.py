@@ -1,4 +1,4 @@
-"""Whole audits, with the default settings and a built-in recipe."""
+"""Whole audits, with a built-in recipe."""
 
 from collections import Counter
 from dataclasses import replace
@@ -33,6 +33,8 @@ from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.base import Dataset
 
 SHORT = Training(epochs=10, weight_decay=5e-4)
+# The other tasks' models take longer, so they get fewer of the same kinds. Node classification gets the default.
+REDUCED = OwnershipSettings(alpha=0.1, pirates=16, independents=16)
 SMALL = OwnershipSettings(alpha=0.1, pirates=8, independents=8)
 
 
@@ -74,13 +76,14 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
         cold_pool(dataset, device) as pool,
     ):
         case = _case(pool, recipe_for(dataset), seed)
-        suspect, audit = _student(case), OwnershipAudit(case, OwnershipSettings())
+        settings = OwnershipSettings() if task == NODE else REDUCED
+        suspect, audit = _student(case), OwnershipAudit(case, settings)
         jobs.clear()
         spent.clear()
         began, finding = now(device), audit.judge(suspect)
         found = {"seconds": now(device) - began, "verdict": finding.verdict, "spent": spent}
         found["steps"] = sum(call.args[1].x.requires_grad for call in calls.call_args_list)
-        found["warm"] = timed(lambda: OwnershipAudit(case, OwnershipSettings()).judge(suspect), device)
+        found["warm"] = timed(lambda: OwnershipAudit(case, settings).judge(suspect), device)
         if task == NODE:
             found |= _onnx_suspects(audit)
     references = audit.references

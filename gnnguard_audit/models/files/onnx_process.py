@@ -18,9 +18,18 @@ import psutil
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.models.files.onnx_file import OnnxFile
+from gnnguard_audit.models.files.onnx_scatters import by_rows
 
 WORKER = Path(__file__).with_name("onnx_worker.py")
 POLL_SECONDS = 0.01
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc otherwise returns each call's messages to the kernel, and the page faults cost most of the next.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+}
+MOST_TWICE = 100e6  # bytes of a model that is loaded in a faster form too
 REEXPORT = "Ask for a working export, such as `export_onnx` writes."
 
 
@@ -65,12 +74,13 @@ class OnnxProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | ENVIRONMENT,
         )
         self._courier = ThreadPoolExecutor(1)
         self.close = weakref.finalize(self, _end, self._child, self._courier)
+        faster = by_rows(model) if model.ByteSize() < MOST_TWICE else None
         try:
-            self._call(model.SerializeToString())
+            self._call((model.SerializeToString(), faster and faster.SerializeToString()))
         except RunError as error:
             raise self.stop(f"onnxruntime cannot load it ({error})", REEXPORT) from error
 

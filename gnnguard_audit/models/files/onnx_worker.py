@@ -4,6 +4,7 @@ import faulthandler
 import os
 import pickle
 import sys
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,6 +23,24 @@ def load(model: bytes) -> Any:
     options.log_severity_level = 4
     options.add_session_config_entry("session.load_model_format", "ONNX")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def load_forms(model: bytes, faster: bytes | None) -> list[Any]:
+    sessions = [load(model)]
+    if faster:
+        with suppress(Exception):
+            sessions.append(load(faster))
+    return sessions
+
+
+def run_fastest(sessions: list[Any], *request: Any) -> Any:
+    """The file as it is decides whether a query fails. If only its faster form does, that is dropped."""
+    if len(sessions) > 1:
+        with suppress(Exception):
+            return run(sessions[1], *request)
+    reply = run(sessions[0], *request)
+    del sessions[1:]
+    return reply
 
 
 def run(session: Any, feeds: dict[str, Any], outputs: list[str], scatters: list[Any]) -> Any:
@@ -53,16 +72,16 @@ def collide(indices: np.ndarray, updates: np.ndarray, axis: int | None) -> bool:
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
-    session = None
+    sessions: list[Any] = []
     while True:
         seconds, request = pickle.load(requests)
         # The parent enforces the limit. This ends a hung model whose parent was killed.
         faulthandler.dump_traceback_later(seconds + 10, exit=True)
         try:
-            if session is None:
-                session, reply = load(request), None
+            if sessions:
+                reply = run_fastest(sessions, *request)
             else:
-                reply = run(session, *request)
+                sessions, reply = load_forms(*request), None
         except Exception as error:
             reply = str(error) or type(error).__name__
         faulthandler.cancel_dump_traceback_later()
