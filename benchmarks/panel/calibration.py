@@ -10,7 +10,7 @@ from benchmarks.paper.rows import recipe_of
 from benchmarks.plain import train_node_classifier
 from gnnguard_audit.hashing import derive_seed, generator
 from gnnguard_audit.models.module import weights_of
-from gnnguard_audit.ownership import lineup, typical
+from gnnguard_audit.ownership import lineup
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.probes import TASK, TRAINED
 from gnnguard_audit.pool.job import Bench, ModelJob, Result
@@ -70,11 +70,10 @@ def judge(panel: Panel, truth: str, start: int) -> list[dict[str, Any]]:
         suspects = [runs[(index + step) % len(runs)] for step in range(1, SUSPECTS)]
         answers = references.answers(suspects, inside=False)
         judge = Judge(references.terms, references)
-        members = judge.members(100)
-        probes = tuple(sorted(answers.keys() - {TASK, TRAINED}))
-        scorer = judge.scorer(probes, 100, False)
-        oddity = typical.oddest(typical.traits(members, references("labels")[TRAINED], judge.space))
-        ranks = lineup.rank(scorer.scores(answers)).tolist()
+        oddity = judge.traits(100).oddity()
+        ranks = lineup.rank(
+            judge.scores(answers, tuple(sorted(answers.keys() - {TASK, TRAINED})), 100)
+        ).tolist()
         rows.append(
             {"refused": oddity.outlier, "trait": oddity.trait, "excess": oddity.excess, "ranks": ranks}
         )

@@ -15,10 +15,9 @@ from gnnguard_audit.case import Case, Target
 from gnnguard_audit.hashing import derive_seed, generator
 from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.ownership import typical
 from gnnguard_audit.ownership.guard import Recite
 from gnnguard_audit.ownership.judge import Judge
-from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, TASK, TRAINED
+from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, TASK
 from gnnguard_audit.ownership.reading import THEFT_SKILL, competent
 from gnnguard_audit.ownership.record import FINGERPRINT, Interview, Statement
 from gnnguard_audit.ownership.references import References
@@ -134,16 +133,12 @@ class Panel:
             for output in ("logits", "labels"):
                 for row, hit in zip(rows, thrifty.caught(stolen, asked, output).tolist(), strict=True):
                     row[f"{budget} {output}"] = hit
-        traits = typical.traits(members, labels[TRAINED], space)
-        rotations = [
-            {name: value.roll(-i) for name, value in traits.items()} for i in range(len(members[TASK]))
-        ]
         return {
             "thefts": rows,
             "honest": [
                 {"kind": m.kind, **outcome(judge, references, clean, i)} for i, m in enumerate(honest)
             ],
-            "excess": [typical.oddest(rotation).excess for rotation in rotations],
+            "excess": judge.traits(judge.sizes[0]).excess.amax(1).tolist(),
         }
 
 

@@ -15,6 +15,9 @@ from gnnguard_audit.ownership.fingerprint import Fingerprint
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 
+# On the CPU a stack is run in chunks of this many nodes, over all their models, which its cache can hold.
+CACHED_NODES = 30_000
+
 
 class Ensemble:
     """Built-in models run as one stack for each architecture, on a dense adjacency.
@@ -33,12 +36,11 @@ class Ensemble:
             else:
                 others.append(index)
         self.stacks: list[tuple[Any, dict[Tensor, Tensor]]] = []
+        self.on_cpu = device.type == "cpu"
         for members in groups.values():
             network = models[members[0]].load(dataset).module
             weights = {
-                tensor: torch.stack([models[index].weights[name] for index in members]).to(
-                    device, torch.float32
-                )
+                tensor: torch.stack([models[index].weights[name] for index in members]).float().to(device)
                 for name, tensor in network.state_dict(keep_vars=True).items()
             }
             self.stacks.append((network, weights))
@@ -52,10 +54,12 @@ class Ensemble:
     def __call__(self, fingerprint: Fingerprint) -> Tensor:
         """[models, items, width] logits."""
         graph = DenseGraph(fingerprint.x, fingerprint.adjacency, fingerprint.present, fingerprint.items)
-        space = self.dataset.space
-        answers = [
-            space.logits(network.answer(Run(graph, weights)), "logits") for network, weights in self.stacks
-        ]
+        size = max(1, CACHED_NODES // len(fingerprint.x)) if self.on_cpu else len(self.order)
+        answers = []
+        for network, weights in self.stacks:
+            for chunk in zip(*(stack.split(size) for stack in weights.values()), strict=True):
+                run = Run(graph, dict(zip(weights, chunk, strict=True)))
+                answers.append(self.dataset.space.logits(network.answer(run), "logits"))
         if self.modules:
             query = fingerprint.query(self.dataset)
             answers.append(torch.stack([model.logits(query) for model in self.modules]))

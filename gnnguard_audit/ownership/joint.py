@@ -149,11 +149,15 @@ class Mover:
         spread = dataset.graph.x[:SPREAD_ROWS].float().std(0).nan_to_num().to(start.x.device)
         self.scale = schedule.stride * torch.where(domain.discrete, domain.high - domain.low, spread)
         self.possible = start.present.unsqueeze(1) & start.present.unsqueeze(2)
-        self.turns, self.turn = schedule.turns, 0
+        self.turns, self.turn = (
+            schedule.turns if self.attributes else min(schedule.turns, len(start.present)),
+            0,
+        )
 
     def variable(self, fingerprint: Fingerprint) -> Fingerprint:
         x = fingerprint.x.clone().requires_grad_(self.attributes)
-        return replace(fingerprint, x=x, adjacency=fingerprint.adjacency.clone().requires_grad_(self.edges))
+        due = self.edges and self.turn < len(fingerprint.adjacency)
+        return replace(fingerprint, x=x, adjacency=fingerprint.adjacency.clone().requires_grad_(due))
 
     def moved(self, variable: Fingerprint) -> Fingerprint:
         """One step up the gradients that the variable has been given."""
@@ -164,7 +168,8 @@ class Mover:
             self.latent = step_attributes(self.latent, self.scale * pull, self.domain)
             x = project_attributes(self.latent, self.domain)
         if variable.adjacency.grad is not None:
-            due = torch.arange(len(adjacency), device=x.device) % self.turns == self.turn % self.turns
+            due = torch.arange(len(adjacency), device=x.device) % self.turns == self.turn
             gradient = variable.adjacency.grad * (self.possible & due[:, None, None])
-            adjacency, self.turn = flip_edges(adjacency, gradient, self.flips, self.undirected), self.turn + 1
+            adjacency = flip_edges(adjacency, gradient, self.flips, self.undirected)
+        self.turn = (self.turn + 1) % self.turns
         return replace(variable, x=x, adjacency=adjacency)

@@ -64,10 +64,11 @@ class Judge:
         self.sizes = lineup.stages(terms.alpha, terms.selected_from)
         self.members = functools.cache(self._members_of)
         self.scorer = functools.lru_cache(3)(self._scorer_of)
+        self.traits = functools.cache(self._traits_of)
         self._power = functools.cache(self._power_of)
 
     def numbers(self, interview: Interview) -> Numbers:
-        found = Numbers(oddity=self._oddity if self.terms.has_recipe else None)
+        found = Numbers(oddity=self.traits(self.sizes[0]).oddity() if self.terms.has_recipe else None)
         answers = self._read(interview, found)
         if not answers or (output := found.output) is None:
             return found
@@ -147,7 +148,7 @@ class Judge:
 
     def _line_up(self, answers: Tensors, embeddings: bool, found: Numbers) -> None:
         for size in self.sizes:
-            scores = self._scores(answers, tuple(answers), size, embeddings)[0]
+            scores = self.scores(answers, tuple(answers), size, embeddings)[0]
             rank = int(lineup.rank(scores))
             if rank > 1:
                 break
@@ -156,11 +157,12 @@ class Judge:
         shown = scores.nan_to_num(0).tolist()
         found.lineup = LineUpResult(target_score=shown[0], twin_scores=tuple(shown[1:]), rank=rank)
 
-    def _scores(
+    def scores(
         self, answers: Tensors, probes: tuple[str, ...], size: int, embeddings: bool = False
     ) -> Tensor:
         scorer = self.scorer(probes, size, True)
-        return scorer.embedding_scores(list(answers[LINEAR])) if embeddings else scorer.scores(answers)
+        scores = scorer.embedding_scores(list(answers[LINEAR])) if embeddings else scorer.scores(answers)
+        return scores - self.traits(size).discounts()
 
     def _power_of(self, probes: tuple[str, ...], output: Output) -> tuple[bool | None, tuple[Power, ...]]:
         """Whether a copy is caught, and how many of each kind of theft, had they answered as the suspect
@@ -182,19 +184,14 @@ class Judge:
         if not self.terms.has_recipe:
             return self._guard.odds(models[FINGERPRINT], output) > self._guard.threshold(output)
         if output == "embeddings":
-            return lineup.rank(self._scores({LINEAR: models[HIDDEN]}, probes, self.sizes[0], True)) == 1
+            return lineup.rank(self.scores({LINEAR: models[HIDDEN]}, probes, self.sizes[0], True)) == 1
         sent = self._as_sent(models)
         answers = {name: as_output(sent[name].nan_to_num(), output, self.space) for name in probes}
-        return lineup.rank(self._scores(answers, probes, self.sizes[0])) == 1
+        return lineup.rank(self.scores(answers, probes, self.sizes[0])) == 1
 
     @functools.cached_property
     def _guard(self) -> Guard:
         return Guard(self.groups("guard"), self.space)
-
-    @functools.cached_property
-    def _oddity(self) -> typical.Oddity:
-        members = self.members(self.sizes[0])
-        return typical.oddest(typical.traits(members, self.groups("labels")[TRAINED], self.space))
 
     @functools.cached_property
     def _guessed(self) -> bool:
@@ -227,6 +224,9 @@ class Judge:
         return {
             name: torch.cat([p[name] for p in parts]) for name in parts[1] if all(name in p for p in parts)
         }
+
+    def _traits_of(self, size: int) -> typical.Traits:
+        return typical.Traits(self.members(size), self.groups("labels")[TRAINED], self.space)
 
     def _scorer_of(self, probes: tuple[str, ...], size: int, as_sent: bool) -> Scorer:
         members, background = self.members(size), self.groups("background")

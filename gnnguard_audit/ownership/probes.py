@@ -126,7 +126,9 @@ class Examine(Job):
         answers = {name: model.logits(query) for name, query in queries.items()}
         if self.inside:
             matrices = [weight for weight in model.module.parameters() if weight.dim() == 2]
-            answers[NORMS] = torch.tensor([float(weight.norm()) for weight in matrices])
+            answers[NORMS] = torch.tensor(
+                [float(w.norm(p)) for w in model.module.parameters() for p in (1, 2)]
+            )
             samples = [w.flatten()[:: 1 + w.numel() // SKETCHED].float().cpu() for w in matrices]
             answers[SKETCH] = torch.cat([torch.zeros(1), *(F.normalize(s, dim=0) for s in samples)])
             if LINEAR in queries and (hidden := _last_hidden(model, queries[LINEAR])) is not None:

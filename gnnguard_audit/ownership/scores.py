@@ -57,7 +57,10 @@ class _Deviations:
             span = torch.linalg.qr(columns @ (columns.T @ torch.linalg.qr(columns @ sketch).Q)).Q
             directions, strengths, _ = torch.linalg.svd(span.T @ columns, full_matrices=False)
             self.common = span @ directions[:, :WHITENED]
-            self.damping = (1 - strengths[WHITENED] / strengths[:WHITENED].clamp(min=1e-12))[:, None]
+            # Few models span fewer directions than that, and the rest is rounding, which must not be turned
+            # up.
+            level = torch.maximum(strengths[WHITENED], 0.01 * strengths[0])
+            self.damping = (1 - level / strengths[:WHITENED].clamp(min=1e-12)).clamp(min=0)[:, None]
         self.known = self._whitened(torch.cat([known, (self.mean * self.weight)[None]]))
         self.gram = (self.known @ self.known.T).double()
 

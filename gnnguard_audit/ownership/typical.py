@@ -1,6 +1,7 @@
 """Whether the target could be a run of the declared recipe on the declared data.
 
-If it is not, it is no twin: any honest model of the true recipe would resemble it most.
+If it is not, it is no twin: any honest model of the true recipe would resemble it most. Every member is
+measured against the others in the same way, so using the result in the scores keeps their symmetry.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,11 @@ from gnnguard_audit.ownership.probes import MAIN, NORMS, TRAINED
 from gnnguard_audit.tasks.spaces import Space
 
 # The target may lie this many times as far from the twins' median as the farthest twin does.
-ALLOWED = 1.8
+ALLOWED = 1.5
+# Short of that, a member's score is lowered by this much for each unit past the start: a recipe that is
+# wrong by too little to be refused must not accuse either.
+DISCOUNT, DISCOUNT_START = 3.0, 0.7
+TOGETHER = "answers and weights taken together"
 
 
 @dataclass(frozen=True)
@@ -26,36 +31,66 @@ class Oddity:
         return not self.excess <= ALLOWED
 
 
-def traits(members: Tensors, labels: Tensor, space: Space) -> dict[str, Tensor]:
-    """[members] logarithms of what a recipe fixes and a seed hardly moves."""
-    answers, trained = members[MAIN].double(), members[TRAINED].double()
-    losses = space.loss(trained, space.targets(labels).double())
-    deviation = (answers - answers.nanmean(0)).square().mean(2)
-    roots = space.stabilised(trained)
-    misfit = (roots - roots.nanmean(0)).square().mean(2)
-    usual = misfit.nanmedian(0).values
-    values = {
-        "distance from the twins' mean answer": deviation.mean(1),
-        "confidence": answers.square().mean((1, 2)),
-        "loss on the declared training labels": losses.mean(1),
-        "answer on a few of the declared training items": (misfit / (usual + usual.mean() + 1e-12))
-        .topk(1 + misfit.shape[1] // 100)
-        .values.mean(1),
-        **{f"size of weight matrix {i + 1}": norm.double() for i, norm in enumerate(members[NORMS].T)},
-    }
-    return {name: (value + 1e-9).log() for name, value in values.items()}
+class Traits:
+    """What a recipe fixes and a seed hardly moves, and how far each member stands out in it."""
+
+    def __init__(self, members: Tensors, labels: Tensor, space: Space) -> None:
+        answers, trained, norms = (members[name].double() for name in (MAIN, TRAINED, NORMS))
+        finite = torch.cat([part.flatten(1) for part in (answers, trained, norms)], 1).isfinite().all(1)
+        answers, trained, norms = answers[finite], trained[finite], norms[finite]
+        roots = space.stabilised(trained)
+        misfit = (roots - roots.mean(0)).square().sum(2)
+        usual = (misfit.sum(0) - misfit) / max(1, len(misfit) - 1)
+        surprise = misfit / (usual + 0.05 * usual.mean(1, keepdim=True) + 1e-12)
+        named = {
+            "distance from the twins' mean answer": (answers - answers.mean(0)).square().mean((1, 2)),
+            "confidence": answers.square().mean((1, 2)),
+            "loss on the declared training labels": space.loss(trained, space.targets(labels).double()).mean(
+                1
+            ),
+            "answers on a few of the declared training items": surprise.topk(min(3, len(labels))).values.mean(
+                1
+            ),
+        }
+        values = (torch.cat([torch.stack(list(named.values()), 1), norms], 1) + 1e-9).log()
+        # One weight's size says little, since layers trade their scales; but they trade them in step.
+        together = _distance(values)
+        excess = _excess(torch.cat([values[:, : len(named)], together[:, None]], 1))
+        excess[:, -1] *= together > together.median()
+        self.names = [*named, TOGETHER]
+        self.excess = excess.new_full((len(finite), len(self.names)), torch.inf)
+        self.excess[finite] = excess.nan_to_num(0)
+
+    def oddity(self) -> Oddity:
+        """The trait in which member 0 stands out most."""
+        excess, trait = self.excess[0].max(0)
+        return Oddity(self.names[trait], float(excess))
+
+    def discounts(self) -> Tensor:
+        """[members]. Rounded, so that identical members still tie."""
+        return DISCOUNT * (self.excess.amax(1).clamp(DISCOUNT_START, ALLOWED) - DISCOUNT_START).round(
+            decimals=4
+        )
 
 
-def oddest(values: dict[str, Tensor]) -> Oddity:
-    """The trait in which member 0 stands out most."""
-    found = []
-    for name, value in values.items():
-        twins = value[1:][value[1:].isfinite()]
-        if len(twins) > 1:
-            middle = twins.median()
-            # A few twins may lie close together by chance, so the farthest counts as some way out.
-            least = (2.3 + 20 / len(twins)) * float(twins.std())
-            # The last term is for a convex recipe, whose runs differ by rounding alone.
-            reach = max(float((twins - middle).abs().max()), least, 1e-3)
-            found.append(Oddity(name, float(torch.nan_to_num((value[0] - middle).abs(), torch.inf)) / reach))
-    return max(found, key=lambda oddity: oddity.excess, default=Oddity("answers", torch.inf))
+def _distance(values: Tensor) -> Tensor:
+    """Each row's Mahalanobis distance from the other rows."""
+    rows, columns = values.shape
+    # The floors here and below are for a convex recipe, whose runs differ by rounding alone.
+    scaled = (values - values.mean(0)) / values.std(0).nan_to_num().clamp(min=1e-3)
+    scatter = scaled.T @ scaled + (0.01 * rows + columns**2 / rows) * torch.eye(columns)
+    leverage = (torch.linalg.solve(scatter, scaled.T).T * scaled).sum(1)
+    return (leverage / (1 - leverage).clamp(min=1e-6)).clamp(min=0).sqrt()
+
+
+def _excess(values: Tensor) -> Tensor:
+    """[members, traits] distances from the others' median, over the farthest of the others'."""
+    count = len(values)
+    if count < 4:
+        return torch.zeros_like(values)
+    others = values.expand(count, -1, -1)[~torch.eye(count, dtype=torch.bool)].view(count, count - 1, -1)
+    middle = others.median(1).values
+    farthest = (others - middle[:, None]).abs().amax(1)
+    # A few twins may lie close together by chance, so the farthest counts as some way out.
+    least = ((2.3 + 20 / count) * others.std(1)).clamp(min=1e-3)
+    return (values - middle).abs() / torch.maximum(farthest, least)

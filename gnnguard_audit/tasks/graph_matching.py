@@ -43,7 +43,7 @@ class GraphMatcher(PooledNetwork):
         graphs = self.pool.read(run, nodes)
         first, second = run.graph.pick(graphs, 0), run.graph.pick(graphs, 1)
         if self.simgnn:
-            slices = run.linear(self.tensor, first).unflatten(-1, (SLICES, -1))
+            slices = run.graph.pick(run.linear(self.tensor, graphs), 0).unflatten(-1, (SLICES, -1))
             bilinear = (slices * second.unsqueeze(-2)).sum(-1)
             relation = (bilinear + run.linear(self.block, torch.cat([first, second], -1))).relu()
             features = torch.cat([relation, _histogram(run, nodes.detach())], -1)

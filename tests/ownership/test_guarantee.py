@@ -59,7 +59,7 @@ def in_plain_pyg(seed):
     ids=["split", "5% of the labels", "epochs", "weight decay"],
 )
 def test_a_false_recipe_or_split_is_refused_and_accuses_nobody(true):
-    finding = audit(true(SEED)).judge(suspect(true(100)))
+    finding = audit(true(SEED), alpha=0.01).judge(suspect(true(100)))
     assert finding.verdict == "inconclusive"
     assert "declared recipe, data or split" in finding.reason
 
