@@ -33,7 +33,7 @@ from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.base import Dataset
 
 SHORT = Training(epochs=10, weight_decay=5e-4)
-# The other tasks' models take longer, so they get fewer of the same kinds. Node classification gets the default.
+# Node classification gets the defaults. The other tasks' models take longer, so they get fewer.
 REDUCED = OwnershipSettings(alpha=0.1, pirates=16, independents=16)
 SMALL = OwnershipSettings(alpha=0.1, pirates=8, independents=8)
 

@@ -13,8 +13,8 @@ from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.usercode.scratch import scratch
 from gnnguard_audit.usercode.sources import SETTINGS, read, source_of
 
-# How far above its folder code may read, if it shows any sign of that.
-LEVELS, UPWARDS = 3, re.compile(rb"""[/"'\s]\.\.[/"'\\]|\.parent|pardir""")
+# Signs that code may read above its folder.
+UPWARDS = re.compile(rb"""[/"'\s]\.\.[/"'\\]|\.parent|pardir|dirname""")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Code(ABC):
     def in_scratch(self) -> AbstractContextManager[None]:
         """For this long, what the code writes is its own, and is dropped at the end."""
         texts = (read(file) for file in self.files if file.suffix in (".py", *SETTINGS))
-        return scratch(self.folder, LEVELS if any(map(UPWARDS.search, texts)) else 0)
+        return scratch(self.folder, any(map(UPWARDS.search, texts)))
 
     @contextmanager
     def reporting(self) -> Iterator[None]:

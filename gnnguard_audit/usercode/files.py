@@ -72,14 +72,15 @@ class FileCode(Code):
     def active(self) -> Iterator[Callable[..., Any]]:
         imports = self._imports
         with chdir(view_of(self.folder)), imports.entered():
-            function = getattr(imports.script(self.path, self.version), self.name, None)
+            function = getattr(imports.script(imports.place(self.path), self.version), self.name, None)
             if not callable(function):
                 raise AuditError(self, f"{self.path.name} has no function `{self.name}`", "Check the name.")
             yield function
 
     @contextmanager
     def anew(self) -> Iterator[None]:
-        imports = self._new_imports()
+        # From the scratch view, so that paths which start from `__file__` lie in it too.
+        imports = self._new_imports(view_of)
         imports.generated = self._imports.generated  # the same for the same source, and slow to make
         _FRESH.append((self, imports))
         try:
@@ -105,9 +106,9 @@ class FileCode(Code):
             _IMPORTS[self._key] = self._new_imports()
         return _IMPORTS[self._key]
 
-    def _new_imports(self) -> Imports:
+    def _new_imports(self, place: Callable[[Path], Path] = Path) -> Imports:
         if version_of(self.files) != self.version:
             cause = "its source, or a file that it depends on, changed while the audit was running"
             raise AuditError(self, cause, "Run again.")
         importlib.invalidate_caches()
-        return Imports([self.path.parent, self.folder], self.files)
+        return Imports([self.path.parent, self.folder], self.files, place)

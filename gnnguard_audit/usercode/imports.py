@@ -1,7 +1,7 @@
 """A user's modules, kept out of `sys.modules` between calls: two specs may each have a `model.py`."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -13,8 +13,11 @@ _ENTERED: list["Imports"] = []
 
 
 class Imports:
-    def __init__(self, roots: Iterable[Path | str], files: Iterable[Path]) -> None:
-        self.roots = [str(root) for root in roots]
+    def __init__(
+        self, roots: Iterable[Path], files: Iterable[Path], place: Callable[[Path], Path] = Path
+    ) -> None:
+        self.place = place  # where a file is imported from
+        self.roots = [str(place(root)) for root in roots]
         self.names = {file.parent.name if file.stem == "__init__" else file.stem for file in files}
         self.modules: dict[str, ModuleType] = {}
         self.generated: dict[str, ModuleType] = {}  # PyG's code for the user's own layers

@@ -81,7 +81,9 @@ def _members(value: Any) -> dict[str, Any]:
         for name, member in getattr(value, "__dict__", {}).items()
         if (name[:2] != "__" or isinstance(member, FunctionType))
         and name not in BOOKKEEPING
-        and not (isinstance(member, FunctionType | MethodType) and is_generated(member.__globals__))
+        and not (
+            isinstance(member, FunctionType | MethodType) and is_generated(getattr(member, "__globals__", {}))
+        )
     }
 
 

@@ -27,22 +27,27 @@ LINKED = {"raw", "processed", "venv", "env", "site-packages", "node_modules", "_
 _VIEWS: dict[Path, Path] = {}
 
 
-def view_of(folder: Path) -> Path:
-    """Where code that belongs in the folder runs now."""
-    return _VIEWS.get(folder, folder)
+def view_of(path: Path) -> Path:
+    """Where code finds the path now: in a scratch view, if one holds it."""
+    for folder, view in _VIEWS.items():
+        if path.is_relative_to(folder):
+            return view / path.relative_to(folder)
+    return path
 
 
 @contextmanager
-def scratch(folder: Path, levels: int) -> Iterator[None]:
-    """Relative paths read what the folder holds, and up to `levels` above it. What is written is dropped."""
+def scratch(folder: Path, above: bool) -> Iterator[None]:
+    """Relative paths read the folder, and with `above` all around it. What is written in it is dropped."""
     with tempfile.TemporaryDirectory(prefix="gnnguard-", ignore_cleanup_errors=True) as temporary:
         root = Path(temporary).resolve()
-        view = root.joinpath("view", *folder.parts[1:][-levels - 1 :])
+        view = root.joinpath("view", *folder.parts[1:])
         view.mkdir(parents=True)
         _fill(view, folder)
-        for real, mirror in zip(folder.parents[:levels], view.parents, strict=False):
-            for entry in _listed(real):
-                _link(mirror / entry.name, entry)
+        for real, mirror in zip(folder.parents if above else (), view.parents, strict=False):
+            entries = _listed(real)
+            for entry in entries:
+                if len(entries) < MOST_ENTRIES or entry.is_dir(follow_symlinks=False):
+                    _link(mirror / entry.name, entry)
         _VIEWS[folder] = view
         try:
             with chdir(view), _checkpoints_in(root):
@@ -60,7 +65,7 @@ def _fill(view: Path, folder: Path) -> None:
             plain = count <= MOST_ENTRIES and entry.name not in LINKED
             with suppress(OSError):
                 if plain and entry.is_file() and (size := entry.stat().st_size) <= room // 2:
-                    shutil.copyfile(entry, copy)
+                    shutil.copyfile(entry.path, copy)
                     room -= size
                     continue
                 if (
@@ -75,16 +80,16 @@ def _fill(view: Path, folder: Path) -> None:
             _link(copy, entry)
 
 
-def _listed(folder: Path) -> list[Path]:
+def _listed(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:
     try:
-        return sorted(folder.iterdir())
+        return sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError:
         return []
 
 
-def _link(link: Path, target: Path) -> None:
+def _link(link: Path, target: os.DirEntry[str]) -> None:
     with suppress(OSError):  # the name is taken by the view itself, or the system allows no links
-        link.symlink_to(target)
+        link.symlink_to(target.path)
 
 
 @contextmanager

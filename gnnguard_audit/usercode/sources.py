@@ -30,6 +30,7 @@ _LIBRARIES = tuple(
     }
 )
 SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
+_SETTING = re.compile("conf|cfg|param|setting", re.IGNORECASE)  # other JSON files are mostly results
 LARGE = 1 << 20
 
 
@@ -131,7 +132,7 @@ def named_settings(sources: Iterable[Path], folder: Path) -> set[Path]:
         file.resolve()
         for path in sources
         for node in _nodes(path)
-        if (text := _text(node)).endswith(SETTINGS)
+        if (text := _text(node)).endswith(SETTINGS) and (not text.endswith(".json") or _SETTING.search(text))
         for file in (folder / text, path.parent / text)
         if os.path.isfile(file)
     }

@@ -199,14 +199,17 @@ def test_two_projects_with_the_same_names_do_not_meet(sources, tmp_path):
 @pytest.mark.parametrize("copied", [True, False], ids=["copied", "linked"])
 @pytest.mark.parametrize(
     "path",
-    ["'best.pt'", "'runs/best.pt'", "pathlib.Path(__file__).parent / 'best.pt'", "'../best.pt'"],
+    ["'best.pt'", "'runs/best.pt'", "pathlib.Path(__file__).parent / 'best.pt'", "'../best.pt'", "ABSOLUTE"],
 )
 def test_a_checkpoint_never_touches_the_owners_own(path, copied, plain, tmp_path, monkeypatch):
     if not copied:
         monkeypatch.setattr(scratch, "MOST_ENTRIES", 0)
     files = dict.fromkeys(["best.pt", "project/best.pt", "project/runs/best.pt"], "the target")
     write(tmp_path, files)
-    recipe = owner(tmp_path / "project", CHECKPOINT.format(path=path))
+    recipe = owner(
+        tmp_path / "project",
+        CHECKPOINT.format(path=path.replace("ABSOLUTE", repr(str(tmp_path / "best.pt")))),
+    )
     assert run(tmp_path / "cache", twins(recipe))[0] == plain
     assert [(tmp_path / name).read_text() for name in files] == list(files.values())
 
@@ -219,12 +222,14 @@ def test_relative_paths_read_the_folder_and_write_elsewhere(plain, tmp_path):
             assert pathlib.Path("logs/run.txt").read_text() == "mine"
             pathlib.Path("logs/run.txt").write_text("a twin's")
             save_file(model.state_dict(), "target.safetensors")
+            pathlib.Path(__file__).resolve().with_name("scores.json").write_text("1")
             fit(model, data, json.load(open("conf/a.json"))["lr"], int(open("../epochs").read()))
     """
     files = {
         "conf/a.json": '{"lr": 0.01}',
         "../epochs": "3",
         "logs/run.txt": "mine",
+        "scores.json": "0",
         "target.safetensors": "w",
     }
     folder = tmp_path / "project"

@@ -39,7 +39,7 @@ PLACES = {
         "src/helper.py",
         "LR = {}",
     ),
-    "a named configuration": (USES.format("LR = float(open('lr.json').read())"), "lr.json", "{}"),
+    "a named configuration": (USES.format("LR = float(open('params.json').read())"), "params.json", "{}"),
     "depends": (USES.format("LR = float(open('conf/lr').read())"), "conf/lr", "{}"),
 }
 RATE = 0.01
