@@ -15,6 +15,7 @@ from gnnguard_audit.case import Case, Target
 from gnnguard_audit.hashing import derive_seed, generator
 from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.ownership.budget import fingerprint_share
 from gnnguard_audit.ownership.guard import Recite
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, TASK
@@ -124,10 +125,12 @@ class Panel:
             for row, hit in zip(rows, judge.caught(stolen, (LINEAR,), "embeddings").tolist(), strict=True):
                 row["embeddings"] = hit
         for budget in BUDGETS:
-            limited = self.references(weights, queries=budget, steps=0) if budget else references
-            limited.made |= {
-                name: made for name, made in references.made.items() if name not in ("sent", "guard")
-            }
+            limited = self.references(weights, queries=budget)
+            limited.made = {name: made for name, made in references.made.items() if name != "sent"}
+            # The line-up needs only the fingerprint's share of the budget, not a fingerprint of that size.
+            whole = references.queries[FINGERPRINT]
+            fitted = whole.asking(whole.items[: fingerprint_share(budget, True) if budget else None])
+            limited.queries = references.queries | {FINGERPRINT: fitted}
             asked = tuple(sorted(limited("sent").keys() & stolen.keys() - {TASK, FINGERPRINT}))
             thrifty = Judge(limited.terms, limited) if budget else judge
             for output in ("logits", "labels"):

@@ -26,7 +26,7 @@ class Shape:
     attribute as often as its values occur in the data. `data` starts from patches of the data itself.
     """
 
-    start: Literal["uniform", "marginal", "data"] = "data"
+    start: Literal["uniform", "marginal", "data"] = "marginal"
     nodes: int = 128  # of the one graph, where the task's units are nodes
     graphs: int = 128  # where they are graphs
     graph_nodes: int | None = None  # the most in each; default: as in the data, up to 32

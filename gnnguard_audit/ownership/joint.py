@@ -18,7 +18,7 @@ from gnnguard_audit.ownership.univerifier import Univerifier
 from gnnguard_audit.tasks.base import Dataset
 
 SPREAD_ROWS = 200_000
-RIDGE = 0.1
+RIDGE, CLEARLY = 0.1, 1.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +26,8 @@ class Schedule:
     shape: Shape = field(default_factory=Shape)
     update: Literal["both", "edges", "attributes"] = "both"
     steps: int = 50
-    kept_out: float = 0.25  # the share of the models that only choose the best step
-    patience: int = 20  # steps without a better one, before learning stops
+    kept_out: float = 0.0  # the share of the models that only choose the best step
+    patience: int = 12  # steps without a better one, before learning stops
     first_steps: int = 20  # of the Univerifier alone, on the start
     verifier_steps: int = 2  # before each step of the fingerprint
     final_steps: int = 200  # of the Univerifier alone, on the finished fingerprint
@@ -78,7 +78,7 @@ def learn(
     """`answer` gives the training models' logits, and `pirate` says which of them are the target's.
 
     A fingerprint has far more values than there are models, and soon fits the very ones that it is learned
-    on. So some models are kept out of the learning, and the step that separates those best is the one kept.
+    on. Where models are `kept_out` of the learning, the step that separates those best is the one kept.
     """
     device, rng = pirate.device, generator("fingerprint", seed)
     domain = Domain.of(dataset.graph.x)
@@ -101,7 +101,8 @@ def learn(
         features = trainer.verifier.features(answers[used], refit=True)
         score = _contrast(trainer.verifier.features(answers.detach()), pirate, used) if validated else step
         if score > highest:
-            best, highest, best_step = fingerprint, score, step
+            # Among dozens of steps, one beats the start by chance. It has to do so clearly.
+            best, highest, best_step = fingerprint, score * (1 if step else CLEARLY), step
         if step == schedule.steps or step - best_step > schedule.patience:
             break
         trainer.fit(features, schedule.verifier_steps if step else schedule.first_steps, schedule.noise)
