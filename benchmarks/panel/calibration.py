@@ -72,7 +72,7 @@ def judge(panel: Panel, truth: str, start: int) -> list[dict[str, Any]]:
         judge = Judge(references.terms, references)
         oddity = judge.traits(100).oddity()
         ranks = lineup.rank(
-            judge.scores(answers, tuple(sorted(answers.keys() - {TASK, TRAINED})), 100)
+            judge.scores({k: answers[k] for k in answers.keys() - {TASK, TRAINED}}, 100)
         ).tolist()
         rows.append(
             {"refused": oddity.outlier, "trait": oddity.trait, "excess": oddity.excess, "ranks": ranks}

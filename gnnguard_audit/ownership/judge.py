@@ -36,6 +36,7 @@ SAME_SEED = 4.0
 class Replay:
     first: bool  # the replay ranks the target first
     likeness: float  # the cosine between its departure from the twins' mean and the target's
+    resembled: bool  # the suspect ranks the replay first, in the target's place
 
 
 @dataclass(kw_only=True)
@@ -74,20 +75,18 @@ class Judge:
             return found
         embeddings = output == "embeddings"
         self._measure_competence(answers, embeddings, found)
-        probes = tuple(
-            sorted(answers.keys() & {LINEAR} if embeddings else answers.keys() - {TASK, FINGERPRINT})
-        )
-        lined_up = self.terms.has_recipe and bool(probes)
-        if lined_up:
-            self._line_up({name: answers[name][None] for name in probes}, embeddings, found)
+        probes = sorted(answers.keys() & {LINEAR} if embeddings else answers.keys() - {TASK, FINGERPRINT})
+        shown = {name: answers[name][None] for name in probes} if self.terms.has_recipe else {}
+        if shown:
+            self._line_up(shown, output, found)
         if FINGERPRINT in answers and not embeddings:
             found.univerifier = self._guard.result(answers[FINGERPRINT], output)
-        if lined_up or (found.univerifier and not self.terms.has_recipe):
-            found.copy_caught, found.power = self._power(probes, output)
+        if shown or (found.univerifier and not self.terms.has_recipe):
+            found.copy_caught, found.power = self._power(tuple(probes), output)
         flagged = found.univerifier is not None and found.univerifier.flagged
         if self.terms.has_recipe and (flagged or (found.p_value or 1) <= self.terms.alpha):
             found.guessed = None if self.terms.private_recipe else self._guessed
-            found.replay = self._replay if self.terms.has_seed else None
+            found.replay = self._replay(shown, output) if self.terms.has_seed else None
         return found
 
     def _read(self, interview: Interview, found: Numbers) -> Tensors:
@@ -102,8 +101,9 @@ class Judge:
         )
         if not finite:
             return {}
-        first = next(iter(finite.values()))
-        alike = torch.cat([raw for raw in finite.values() if raw.shape[1] == first.shape[1]])
+        # The fingerprint was learned from the target, so it has no say in how the line-up's answers are read.
+        neutral = [raw for name, raw in finite.items() if name != FINGERPRINT] or list(finite.values())
+        alike = torch.cat([raw for raw in neutral if raw.shape[1] == neutral[0].shape[1]])
         found.output = output = interview.statement.output or self.space.output_of(alike)
         answers = {}
         for name, raw in finite.items():
@@ -146,9 +146,9 @@ class Judge:
                 chance=self.space.chance(labels),
             )
 
-    def _line_up(self, answers: Tensors, embeddings: bool, found: Numbers) -> None:
+    def _line_up(self, answers: Tensors, output: Output, found: Numbers) -> None:
         for size in self.sizes:
-            scores = self.scores(answers, tuple(answers), size, embeddings)[0]
+            scores = self.scores(answers, size, output)[0]
             rank = int(lineup.rank(scores))
             if rank > 1:
                 break
@@ -157,11 +157,14 @@ class Judge:
         shown = scores.nan_to_num(0).tolist()
         found.lineup = LineUpResult(target_score=shown[0], twin_scores=tuple(shown[1:]), rank=rank)
 
-    def scores(
-        self, answers: Tensors, probes: tuple[str, ...], size: int, embeddings: bool = False
-    ) -> Tensor:
-        scorer = self.scorer(probes, size, True)
-        scores = scorer.embedding_scores(list(answers[LINEAR])) if embeddings else scorer.scores(answers)
+    def scores(self, answers: Tensors, size: int, output: Output = "logits", first: str = "target") -> Tensor:
+        """[suspects, members] in a line-up whose member 0 is the group `first`."""
+        scorer = self.scorer(tuple(sorted(answers)), size, output == "labels", True, first)
+        scores = (
+            scorer.embedding_scores(list(answers[LINEAR]))
+            if output == "embeddings"
+            else scorer.scores(answers)
+        )
         return scores - self.traits(size).discounts()
 
     def _power_of(self, probes: tuple[str, ...], output: Output) -> tuple[bool | None, tuple[Power, ...]]:
@@ -184,10 +187,11 @@ class Judge:
         if not self.terms.has_recipe:
             return self._guard.odds(models[FINGERPRINT], output) > self._guard.threshold(output)
         if output == "embeddings":
-            return lineup.rank(self.scores({LINEAR: models[HIDDEN]}, probes, self.sizes[0], True)) == 1
-        sent = self._as_sent(models)
-        answers = {name: as_output(sent[name].nan_to_num(), output, self.space) for name in probes}
-        return lineup.rank(self.scores(answers, probes, self.sizes[0])) == 1
+            answers = {LINEAR: models[HIDDEN]}
+        else:
+            sent = self._as_sent(models)
+            answers = {name: as_output(sent[name].nan_to_num(), output, self.space) for name in probes}
+        return lineup.rank(self.scores(answers, self.sizes[0], output)) == 1
 
     @functools.cached_property
     def _guard(self) -> Guard:
@@ -202,25 +206,30 @@ class Judge:
         likeness = _likeness(guesses, weights)
         return bool((first & (likeness[:, 0] > SAME_SEED * likeness[:, 1:].std())).any())
 
-    @functools.cached_property
-    def _replay(self) -> Replay:
+    def _replay(self, answers: Tensors, output: Output) -> Replay:
+        """An accuser could mix a little of the suspect into a true run, and its replay would still be very
+        like the target. So the suspect has to single out the replay as well."""
+        size = self.sizes[0]
         first = bool((lineup.rank(self._own_scores("replay")) == 1).any())
-        likeness = _likeness(self.groups("replay")[MAIN], self.members(self.sizes[0])[MAIN])
-        return Replay(first, float(likeness[:, 0].max()))
+        resembled = bool(answers) and int(lineup.rank(self.scores(answers, size, output, "replay"))) == 1
+        return Replay(first, float(self._replay_likeness.max()), resembled)
+
+    @functools.cached_property
+    def _replay_likeness(self) -> Tensor:
+        return _likeness(self.groups("replay")[MAIN], self.members(self.sizes[0])[MAIN])[:, 0]
 
     def _own_scores(self, group: str) -> Tensor:
         """The auditor's own models cost no queries, so they answer every probe in full."""
-        answers = self.groups(group)
-        probes, sent = (
-            tuple(sorted(answers.keys() - {TASK, TRAINED, HIDDEN, NORMS, SKETCH})),
-            self.groups("sent"),
-        )
+        answers, sent = self.groups(group), self.groups("sent")
+        probes = tuple(sorted(answers.keys() - {TASK, TRAINED, HIDDEN, NORMS, SKETCH}))
         whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
-        return self.scorer(probes, self.sizes[0], whole).scores(answers)
+        return self.scorer(probes, self.sizes[0], False, whole, "target").scores(answers)
 
-    def _members_of(self, size: int) -> Tensors:
+    def _members_of(self, size: int, first: str = "target") -> Tensors:
         edges = [1, *(stage for stage in self.sizes if stage <= size)]
-        parts = [self.groups(name) for name in ("target", *(f"twins-{a}-{b}" for a, b in pairwise(edges)))]
+        best = int(self._replay_likeness.argmax()) if first == "replay" else 0
+        parts = [{name: value[best : best + 1] for name, value in self.groups(first).items()}]
+        parts += [self.groups(f"twins-{start}-{stop}") for start, stop in pairwise(edges)]
         return {
             name: torch.cat([p[name] for p in parts]) for name in parts[1] if all(name in p for p in parts)
         }
@@ -228,11 +237,14 @@ class Judge:
     def _traits_of(self, size: int) -> typical.Traits:
         return typical.Traits(self.members(size), self.groups("labels")[TRAINED], self.space)
 
-    def _scorer_of(self, probes: tuple[str, ...], size: int, as_sent: bool) -> Scorer:
-        members, background = self.members(size), self.groups("background")
+    def _scorer_of(
+        self, probes: tuple[str, ...], size: int, labels: bool, as_sent: bool, first: str
+    ) -> Scorer:
+        members = self.members(size) if first == "target" else self._members_of(size, first)
+        background = self.groups("background")
         if as_sent:
             members, background = self._as_sent(members), self._as_sent(background)
-        return Scorer(members, background, probes, self.space)
+        return Scorer(members, background, probes, self.space, labels)
 
     def _as_sent(self, answers: Tensors) -> Tensors:
         sent = self.groups("sent")

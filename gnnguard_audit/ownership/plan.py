@@ -1,7 +1,9 @@
 """The jobs of one ownership audit."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
@@ -20,9 +22,12 @@ from gnnguard_audit.query import Query
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks.base import Task
+from gnnguard_audit.usercode.base import Code
 
 # The seeds of tutorials and of habit.
 GUESSABLE = (0, 1, 2, 3, 7, 42, 123, 1234, 1337, 12345, 123456, 1234567)
+# A shorter seed than this is guessable too, where the owner declares it or has written it into the recipe.
+SHORT_SEED, MOST_GUESSES = 10_000, 24
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,12 @@ def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -
     return replace(schedule, shape=shape, steps=steps, update=settings.update)
 
 
+def _written_seeds(file: Path) -> list[bytes]:
+    """The numbers in `manual_seed(7)`, `SEED = 7`, `"seed": 7` and the like."""
+    with file.open("rb") as source:
+        return re.findall(rb"(?i)seed\w*[\"']?(?:: *int)? *[(=:] *(\d{1,9})\b", source.read(1 << 20))
+
+
 class Plan:
     def __init__(self, case: Case, settings: OwnershipSettings) -> None:
         self.case, self.recipe = case, case.target.recipe
@@ -85,7 +96,13 @@ class Plan:
 
     def guesses(self) -> list[ModelJob]:
         assert self.recipe is not None
-        return [self.recipe.job(seed, seeding="force") for seed in GUESSABLE]
+        code = [part for part in (self.recipe.blueprint, self.recipe.train) if isinstance(part, Code)]
+        written = [int(n) for part in code for file in part.files for n in _written_seeds(file)]
+        own = [
+            seed for seed in (self.case.target.seed, *written) if seed is not None and 0 <= seed < SHORT_SEED
+        ]
+        seeds = list(dict.fromkeys([*GUESSABLE, *own]))[:MOST_GUESSES]
+        return [self.recipe.job(seed, seeding="force") for seed in seeds]
 
     def replay(self) -> list[ModelJob]:
         assert self.recipe is not None

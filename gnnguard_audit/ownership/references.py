@@ -124,7 +124,7 @@ class References:
         return self.answers(self.plan.guesses(), inside=True, title="Guessable seeds")
 
     def _replay(self) -> Tensors:
-        return self.answers(self.plan.replay(), inside=False, title="Replay")
+        return self.answers(self.plan.replay(), inside=True, title="Replay")
 
     def _labels(self) -> Tensors:
         return {name: self._probes.labels(self.case.dataset, name).y for name in (TASK, TRAINED)}

@@ -14,10 +14,12 @@ from torch import Tensor
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership.probes import ANCHORS, GRID, HIDDEN, LINEAR, MAIN, orthonormal
+from gnnguard_audit.ownership.reading import as_output
 from gnnguard_audit.tasks.spaces import Space
 
 RIDGE = 0.3
-FLOOR = 0.1  # of an item's variance, as a share of the mean
+# Of an item's variance, as a share of the mean. A label says nothing on items where all the members agree.
+FLOOR, LABEL_FLOOR = 0.1, 3.0
 WHITENED = 48  # directions that are turned down
 # The real data counts double: it is what a student was trained to copy.
 WEIGHTS = {MAIN: 2.0, GRID: 2.0}
@@ -42,13 +44,13 @@ class _Deviations:
     """One probe in one form: how each model departs from the members' mean, with the departures that
     all models share turned down, and the rare ones that mark a single model turned up."""
 
-    def __init__(self, members: Tensor, background: Tensor, form: Form, fold: int) -> None:
+    def __init__(self, members: Tensor, background: Tensor, form: Form, fold: int, floor: float) -> None:
         scale = members.square().mean().sqrt()
         self.formed = lambda logits: form(_scaled(logits, scale)).unflatten(1, (-1, fold)).flatten(2)
         formed = self.formed(members)
         self.mean = formed.mean(0)
         variance = (formed - self.mean).square().mean((0, 2))
-        self.weight = (variance + FLOOR * variance.mean() + 1e-20).rsqrt()[:, None]
+        self.weight = (variance + floor * variance.mean() + 1e-20).rsqrt()[:, None]
         known = self._weighted(torch.cat([members, background]))
         self.common, self.damping = known.new_zeros(known.shape[1], 0), known.new_zeros(0, 1)
         if known.shape[2] > 2 and known.shape[1] > 4 * WHITENED:
@@ -82,9 +84,14 @@ class _Deviations:
 
 
 class Scorer:
-    """Each value of `members` and `background` is [models, items, width] logits on one probe."""
+    """Each value of `members` and `background` is [models, items, width] logits on one probe.
 
-    def __init__(self, members: Tensors, background: Tensors, probes: Sequence[str], space: Space) -> None:
+    `labels` is for suspects that give nothing more. The background then does the same.
+    """
+
+    def __init__(
+        self, members: Tensors, background: Tensors, probes: Sequence[str], space: Space, labels: bool = False
+    ) -> None:
         names = sorted({*probes, *({HIDDEN} & members.keys() if LINEAR in probes else ())})
         count = len(members[names[0]])
         keys = [digest([members[name][i] for name in names]) for i in range(count)]
@@ -96,10 +103,15 @@ class Scorer:
         self.count = len(distinct)
         self.members = {name: members[name][order] for name in names}
         self.background = {name: background[name][_finite(background, probes)] for name in probes}
+        if labels:
+            self.background = {name: as_output(a, "labels", space) for name, a in self.background.items()}
+        floor = LABEL_FLOOR if labels else FLOOR
         forms: list[Form] = [_direction, space.stabilised]
         self.views = {
             name: [
-                _Deviations(self.members[name], self.background[name], form, ANCHORS if name == GRID else 1)
+                _Deviations(
+                    self.members[name], self.background[name], form, ANCHORS if name == GRID else 1, floor
+                )
                 for form in forms
             ]
             for name in probes

@@ -3,6 +3,7 @@
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.ownership.judge import Numbers
+from gnnguard_audit.ownership.lineup import stages
 from gnnguard_audit.ownership.record import FINGERPRINT, Statement, Terms
 
 # An audit that catches a smaller share of its own thefts than this has no power to speak of.
@@ -19,6 +20,9 @@ def decide(terms: Terms, statement: Statement, numbers: Numbers) -> OwnershipFin
         _sensitivity_checks(terms, numbers),
     )
     verdict, reason = _verdict(terms, numbers)
+    if statement.identical_weights and verdict == "no-evidence":
+        detail = "Its answers do not point to the target. Check `preprocess` and `output` in the spec."
+        health = (Check("weights and answers agree", False, detail), *health)
     # What takes each verdict away. A suspect's own faults never undo an accusation: they are a cheap
     # disguise.
     blockers = (*health, *recipe, *sensitivity) if verdict == "no-evidence" else (*recipe, *origin)
@@ -139,6 +143,11 @@ def _origin_checks(terms: Terms, numbers: Numbers) -> list[Check]:
                     " and the recipe."
                 ),
             )
+        elif not replay.resembled:
+            passed, detail = (
+                None,
+                f"The suspect does not single out the replay from the owner's seed ({likeness}).",
+            )
         elif replay.likeness < SAME_RUN:
             passed, detail = (
                 None,
@@ -207,7 +216,11 @@ def _not_checked(terms: Terms, statement: Statement, numbers: Numbers) -> tuple[
         )
     elif numbers.lineup and len(numbers.lineup.twin_scores) + 1 < terms.selected_from / terms.alpha - 1e-9:
         items.append("Later stages of twins: they are trained only while the target ranks first.")
-    if numbers.replay is None or numbers.replay.likeness < SAME_RUN:
+    if numbers.power and terms.has_recipe and len(stages(terms.alpha, terms.selected_from)) > 1:
+        items.append(
+            "Power at this alpha: it was measured against the first 99 twins, and is lower against all."
+        )
+    if numbers.replay is None or numbers.replay.likeness < SAME_RUN or not numbers.replay.resembled:
         items.append(
             "Direction: resemblance does not show which model came from which. A replay of the recipe from"
             " `target.seed` that gives the target would."

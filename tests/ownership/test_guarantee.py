@@ -26,6 +26,9 @@ def build():
     return GCN(100, 32, 2, 5, dropout=0.3)
 
 
+TUTORIAL_SEED = 3407  # not among the common ones, but written in the recipe's file
+
+
 def build_from(seed):
     def seeded_build():
         torch.manual_seed(seed)
@@ -71,7 +74,9 @@ def test_a_target_from_plain_pyg_is_an_ordinary_twin_and_its_seed_replays():
     assert not any("Direction" in item for item in finding.not_checked)
 
 
-@pytest.mark.parametrize(("seed", "verdict"), [(SEED, "derived"), (12345, "inconclusive")])
+@pytest.mark.parametrize(
+    ("seed", "verdict"), [(SEED, "derived"), (12345, "inconclusive"), (TUTORIAL_SEED, "inconclusive")]
+)
 def test_code_that_sets_its_own_seed_is_audited_as_it_is(seed, verdict):
     recipe = Recipe(MemoryCode.of(build_from(seed)), MemoryCode.of(train))
     target = recipe.job(0, seeding="keep")
@@ -136,6 +141,13 @@ def test_an_accuser_who_distilled_the_target_from_the_suspect_gets_no_accusation
     victim = RECIPE.job(100)
     forged = Fit(RECIPE.blueprint, RECIPE.train, SEED, teaching=Teaching(victim))
     assert audit(forged, target={"seed": SEED}).judge(suspect(victim)).verdict == "inconclusive"
+
+
+def test_a_true_run_with_a_little_of_the_suspect_mixed_in_does_not_show_direction():
+    victim = RECIPE.job(100)
+    forged = Fit(RECIPE.blueprint, Training(epochs=2, lr=1e-3), SEED, start=TARGET, teaching=Teaching(victim))
+    finding = audit(forged, target={"seed": SEED}).judge(suspect(victim))
+    assert finding.verdict != "derived" or any("Direction" in item for item in finding.not_checked)
 
 
 def test_a_replay_that_does_not_give_the_target_stops_the_accusation():

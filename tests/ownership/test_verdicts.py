@@ -1,5 +1,7 @@
 """Whole audits of thefts and honest models: plain, disguised, and on a budget."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -66,6 +68,11 @@ def test_a_suspect_that_does_not_work_is_never_cleared(disguise, cause):
     finding = usual_audit().judge(disguised(RECIPE.job(100), disguise))
     assert finding.verdict == "inconclusive"
     assert cause in finding.reason
+
+
+def test_a_suspect_that_holds_the_targets_weights_is_never_cleared():
+    wrapped = replace(suspect(RECIPE.job(100)), weights=suspect(TARGET).weights)
+    assert usual_audit().judge(wrapped).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("budget", [10, 100, 1000])
