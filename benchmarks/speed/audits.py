@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 from unittest import mock
 
-from benchmarks.datasets import NODE, load
+from benchmarks.datasets import MATCH, NODE, load
 from benchmarks.plain import stock_model, train_node_classifier
 from benchmarks.speed.replay import EPOCHS, Replay
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
@@ -111,9 +111,9 @@ def _onnx_suspects(audit: OwnershipAudit) -> Row:
     return found
 
 
-def _plain_ownership(device: str, task: str, name: str, ours: Row) -> Row:
+def _plain_ownership(device: str, task: str, name: str, ours: Row, by_pair: bool = False) -> Row:
     dataset = load(task, name)
-    spent = Replay(dataset, device, ours["fingerprint"], ours["steps"]).seconds(ours["jobs"])
+    spent = Replay(dataset, device, ours["fingerprint"], ours["steps"], by_pair).seconds(ours["jobs"])
     # The statistics, and all else that is no matter of running models, cost what they do in the product.
     found = {
         "seconds": ours["seconds"] + sum(spent[kind] - ours["spent"][kind] for kind in spent),
@@ -142,6 +142,9 @@ def ownership(device: str, task: str, name: str, seed: int) -> list[Row]:
             "twins": f"{ours['stages'][0] - 1} of {ours['stages'][-1] - 1}",
         },
     ]
+    if task == MATCH:
+        paired = apart(_plain_ownership, device, task, name, ours, True)
+        rows.insert(1, compared(rows[0]["work"], ours, paired, "plain trains on a batch of pairs"))
     for kind in ("gcn", "sage") if task == NODE else ():
         note = "plain: training one such model"
         rows.append(compared(f"One more ONNX suspect, {kind}, {name}", ours, plain, note, key=kind))

@@ -33,7 +33,11 @@ LOSSES = {"accuracy": F.cross_entropy, "ROC AUC": F.binary_cross_entropy_with_lo
 
 
 class Replay:
-    def __init__(self, dataset: Dataset, device: str, fingerprint: Fingerprint, steps: int) -> None:
+    def __init__(
+        self, dataset: Dataset, device: str, fingerprint: Fingerprint, steps: int, by_pair: bool = False
+    ) -> None:
+        """With `by_pair`, training embeds both graphs of each pair, and not each graph once."""
+        self.by_pair = by_pair
         self.dataset, self.device, self.fingerprint, self.steps = (
             dataset,
             device,
@@ -77,6 +81,9 @@ class Replay:
         draw = None if view else dataset.task.draw(dataset.train, dataset.graph)
         if query.batch is not None and dataset.task.arity == 1:  # a script batches the graphs that it needs
             query = query.take_graphs(query.items[:, 0])
+        elif self.by_pair:
+            graphs = query.take_graphs(query.items.flatten())
+            query = graphs.asking(graphs.items.view(-1, 2))
         query, model = query.to(self.device), Stock(architecture, dataset).to(self.device)
         Surgery(tune=tune)(model)
         optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], weight_decay=5e-4)

@@ -16,7 +16,7 @@ from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.usercode.files import FileCode
 
 GCN, TRAINING = Architecture(kind="gcn", hidden=64, layers=3, dropout=0.5), Training(weight_decay=5e-4)
-SEEDS, STACKED, OWNERS_RUNS = 10, 128, 24
+SEEDS, STACKED, OWNERS_RUNS = 10, 128, 12
 OWNER = """
 import torch
 from torch_geometric.nn import GCN

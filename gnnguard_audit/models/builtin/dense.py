@@ -31,7 +31,12 @@ class DenseGraph(Graph):
         }
 
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
-        return (self.operators[norm] @ self._by_graph(h)).flatten(-3, -2)
+        h = self._by_graph(h)
+        if h.dim() == 3:
+            return (self.operators[norm] @ h).flatten(0, 1)
+        # The models go side by side, since a broadcast would copy the operator and its gradient for each.
+        out = self.operators[norm] @ h.movedim(0, 2).flatten(2)
+        return out.flatten(0, 1).unflatten(1, (len(h), -1)).transpose(0, 1).contiguous()
 
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: Noise | None) -> Tensor:
         source, target = self._by_graph(source).mT, self._by_graph(target).mT  # [..., graphs, heads, nodes]

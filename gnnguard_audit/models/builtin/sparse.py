@@ -135,7 +135,8 @@ class SparseGraph(Graph):
         scores = source.index_select(0, matrix.columns) + target.index_select(0, matrix.rows)
         scores = F.leaky_relu(scores, ATTENTION_SLOPE)
         # Softmax is the same for any shift, and finding each row's peak is slow, so small scores get none.
-        if source.detach().abs().max() + target.detach().abs().max() > SAFE_SCORE:
+        # A GPU would have to wait for the test.
+        if source.is_cuda or source.detach().abs().max() + target.detach().abs().max() > SAFE_SCORE:
             peak = torch.zeros_like(target).scatter_reduce_(
                 0, matrix.rows, scores.detach(), "amax", include_self=False
             )
