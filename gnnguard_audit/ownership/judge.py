@@ -20,7 +20,7 @@ from gnnguard_audit.ownership.reading import (
     as_output,
     competence,
     competent,
-    in_class_order,
+    read,
     read_out,
 )
 from gnnguard_audit.ownership.record import FINGERPRINT, Groups, Interview, Terms
@@ -70,7 +70,7 @@ class Judge:
 
     def numbers(self, interview: Interview) -> Numbers:
         found = Numbers(oddity=self.traits(self.sizes[0]).oddity() if self.terms.has_recipe else None)
-        answers = self._read(interview, found)
+        found.output, answers, found.unreadable = read(interview, self.space, self._consensus)
         if not answers or (output := found.output) is None:
             return found
         embeddings = output == "embeddings"
@@ -88,37 +88,6 @@ class Judge:
             found.guessed = None if self.terms.private_recipe else self._guessed
             found.replay = self._replay(shown, output) if self.terms.has_seed else None
         return found
-
-    def _read(self, interview: Interview, found: Numbers) -> Tensors:
-        """The usable answers, as logits unless they are embeddings."""
-        finite = {
-            name: raw
-            for name, raw in interview.answers.items()
-            if not raw.isnan().any() and not raw.isposinf().any()
-        }
-        found.unreadable = dict.fromkeys(
-            interview.answers.keys() - finite.keys(), "Its answers are not all finite."
-        )
-        if not finite:
-            return {}
-        # The fingerprint was learned from the target, so it has no say in how the line-up's answers are read.
-        neutral = [raw for name, raw in finite.items() if name != FINGERPRINT] or list(finite.values())
-        alike = torch.cat([raw for raw in neutral if raw.shape[1] == neutral[0].shape[1]])
-        found.output = output = interview.statement.output or self.space.output_of(alike)
-        answers = {}
-        for name, raw in finite.items():
-            try:
-                logits = raw if output == "embeddings" else self.space.logits(raw, output)
-                if not logits.isfinite().all():
-                    raise ValueError("its answers are not all finite")
-                answers[name] = logits
-            except ValueError as error:
-                found.unreadable[name] = f"Read as {output}, {error}."
-        if output == "embeddings" or not answers:
-            return answers
-        return in_class_order(
-            answers, {name: self._consensus(name) for name in answers if name != FINGERPRINT}
-        )
 
     def _measure_competence(self, answers: Tensors, embeddings: bool, found: Numbers) -> None:
         enough = TASK in answers and len(answers[TASK]) >= 30

@@ -4,6 +4,7 @@ The `consensus` is the mean of all the members, so none of this favours the targ
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.ownership.record import FINGERPRINT, Interview
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks.spaces import Space
 
@@ -20,11 +22,53 @@ LEAST_SKILL, LEAST_AGREEMENT = 0.2, 0.2
 THEFT_SKILL = 0.5
 
 
-def in_class_order(answers: Tensors, consensus: Tensors) -> Tensors:
+def read(
+    interview: Interview, space: Space, consensus: Callable[[str], Tensor]
+) -> tuple[Output | None, Tensors, dict[str, str]]:
+    """The kind of output; the usable answers, as logits unless they are embeddings; and why the rest are
+    not."""
+    # Minus infinity is the logarithm of a zero probability.
+    usable = {n: raw for n, raw in interview.answers.items() if raw.numel() and (raw < torch.inf).all()}
+    unreadable = dict.fromkeys(
+        interview.answers.keys() - usable.keys(), "Its answers are not all finite numbers."
+    )
+    if not usable:
+        return None, {}, unreadable
+    # The fingerprint was learned from the target, so it has no say in how the line-up's answers are read.
+    neutral = [raw for name, raw in usable.items() if name != FINGERPRINT] or list(usable.values())
+    alike = torch.cat([raw for raw in neutral if raw.shape[1] == neutral[0].shape[1]])
+    output, answers = interview.statement.output or space.output_of(alike), {}
+    for name, raw in usable.items():
+        try:
+            logits = raw if output == "embeddings" else space.logits(raw.double(), output)
+            if not logits.isfinite().all():
+                raise ValueError("its answers are not all finite")
+            answers[name] = logits
+        except ValueError as error:
+            unreadable[name] = f"Read as {output}, {error}."
+    usual = {name: consensus(name) for name in answers if name != FINGERPRINT}
+    if usual and output != "embeddings":
+        answers = _in_class_order(_in_range(answers, usual), usual)
+    return output, {name: logits.float() for name, logits in answers.items()}, unreadable
+
+
+def _in_range(answers: Tensors, consensus: Tensors) -> Tensors:
+    """Without a factor or an offset so large that the answers' differences would be lost in rounding."""
+    own, usual = (torch.cat([source[name] for name in consensus]).double() for source in (answers, consensus))
+    middle = own.median() if own.shape[1] == 1 else 0.0
+    spread = float((own - middle).abs().mean()) or 1.0
+    if 1e-3 < spread < 1e3 and (
+        own.shape[1] > 1 or abs(middle - usual.median()) < 5 * max(spread, float(usual.std()))
+    ):
+        return answers
+    centre = usual.median() if own.shape[1] == 1 else 0.0
+    factor = float((usual - centre).abs().mean()) / spread
+    return {name: ((logits - middle) * factor + centre).clamp(-1e6, 1e6) for name, logits in answers.items()}
+
+
+def _in_class_order(answers: Tensors, consensus: Tensors) -> Tensors:
     """[items, width] logits with the classes renumbered, or a score's sign turned, if that clearly fits
     better."""
-    if not consensus:
-        return answers
     own, usual = (torch.cat([source[name] for name in consensus]).double() for source in (answers, consensus))
     if len(own) < 8:
         return answers

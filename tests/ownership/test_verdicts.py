@@ -56,10 +56,16 @@ def test_a_disguise_is_seen_through(output):
     assert check(finding, "better than chance").passed
 
 
+@pytest.mark.parametrize("factor", [1e20, 1e-25])
+def test_an_absurd_scale_is_no_disguise(factor):
+    assert usual_audit().judge(disguised(TARGET, lambda logits: logits * factor)).verdict == "derived"
+
+
 @pytest.mark.parametrize(
     ("disguise", "cause"),
     [
         (lambda logits: logits * torch.nan, "not all finite"),
+        (lambda logits: logits[:, :0], "finite numbers"),
         (lambda logits: torch.ones_like(logits) * torch.arange(5), "does the task"),
         (lambda logits: logits[:, :1] * 0 + 7.5, "not a class number"),
     ],
