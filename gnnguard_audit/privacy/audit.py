@@ -76,6 +76,7 @@ class PrivacyAudit:
         found: tuple[Check, ...] = ()
         if self._references and self._pool:
             found = (
+                conditions.feeds_data(self._references),
                 conditions.respects_masks(self._pool),
                 conditions.uses_data(self._pool, self._references),
             )
@@ -98,8 +99,9 @@ class PrivacyAudit:
 
     def _check_membership(self) -> Check:
         trust, found = self.check("recipe"), Membership()
-        # If `train` reads test labels, the non-members are members, and any attack would seem to fail.
-        if all(check.passed for check in self._finding.conditions if check.name == conditions.MASKS):
+        # Any attack would seem to fail on the wrong inputs, or where the non-members were trained on too.
+        needed = (conditions.INPUTS, conditions.MASKS)
+        if all(check.passed for check in self._finding.conditions if check.name in needed):
             found = membership.infer(self._attack_scores, self._cohort, self._chosen)
         self._finding = replace(self._finding, membership=found)
         return gates.membership(found, self._population, self.settings, trust)

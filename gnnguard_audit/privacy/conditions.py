@@ -10,11 +10,25 @@ from gnnguard_audit.privacy.references import Answers, References
 from gnnguard_audit.privacy.target import TargetAnswers
 
 MASKS, DATA, LIKENESS = "withheld labels stay unused", "the given data is used", "the target fits its recipe"
+INPUTS = "the model is asked what it was fed"
 # In standard deviations, so that a correct recipe is refused less than once in 10,000 audits.
 SURE = 4.0
 TWINS, MORE_TWINS = 4, 24
 TOLERANCE = 0.05
 FEWEST_NON_MEMBERS = 30
+
+
+def feeds_data(references: References) -> Check:
+    """A model that is asked on other inputs than it knows answers nonsense, and that shows no leak."""
+    if references.fed_as_asked():
+        return Check(INPUTS, True, "The models are asked on the features and edges that they train on.")
+    return Check(
+        INPUTS,
+        False,
+        "`train` was never seen to call its model on the features and edges that the audit would ask about, "
+        "so every figure would be too low. Move its preprocessing into `load`, and any random augmentation "
+        "into the model's `forward`, under `if self.training`.",
+    )
 
 
 def respects_masks(pool: Answers) -> Check:

@@ -11,9 +11,12 @@ from torch import Tensor
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import derive_seed
 from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
+from gnnguard_audit.pool.owner import OwnerRun
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.privacy.design import Choice, Cohort, Design
+from gnnguard_audit.privacy.calls import find_call
+from gnnguard_audit.privacy.contents import Contents
+from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Cohort, Design
 
 PROTOCOL_RUNS = 3
 
@@ -46,6 +49,20 @@ class Examine(Job):
         lean = (answers * (space.targets(selection.withheld.y) - stock.mean(0))).sum()
         variance = (answers @ torch.atleast_2d(stock.T.cov(correction=0)) * answers).sum()
         return torch.stack([lean, variance])
+
+
+@dataclass(frozen=True)
+class FedAsAsked(Job):
+    """Whether a run ever calls its model on a part of the graph that it will be asked on. One such call is
+    enough: the others may be augmented."""
+
+    original: OwnerRun
+
+    def run(self, bench: Bench) -> Result:
+        choice = self.original.edit
+        assert isinstance(choice, Choice)
+        asked = Contents(choice.design.cohort(bench.dataset).queries[WITH_EDGES][0])
+        return Result({"found": torch.tensor(find_call(self.original, bench, asked.has_call) is not None)})
 
 
 @dataclass(frozen=True)
@@ -111,6 +128,12 @@ class References:
         jobs = [Examine(self.recipe.job(0, choice), choice, self.views) for choice in choices]
         first, again, other = (r[self.views[0]] for r in self.pool.results(jobs, "Rerunning from one seed"))
         return bool(10 * (first - again).norm() < (first - other).norm())
+
+    def fed_as_asked(self) -> bool:
+        run = self.model(Choice(self.design, "twin", 0))
+        if not isinstance(run, OwnerRun):
+            return True
+        return bool(self.pool.results([FedAsAsked(run)], "Watching what `train` feeds its model")[0]["found"])
 
     def model(self, choice: Choice) -> ModelJob:
         return self.recipe.job(derive_seed("privacy", choice.name), choice)
