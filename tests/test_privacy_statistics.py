@@ -10,7 +10,7 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from gnnguard_audit.findings.common import Check, Rate
-from gnnguard_audit.findings.privacy import Attack, Estimate, Membership, Memorization, Population
+from gnnguard_audit.findings.privacy import Attack, Estimate, Membership, Memorization, Population, Protocol
 from gnnguard_audit.privacy import gates, memorization, roc
 from gnnguard_audit.privacy.design import WITH_EDGES
 from gnnguard_audit.privacy.disagreement import label_disagreement
@@ -83,6 +83,14 @@ def test_a_separation_names_its_direction_only_when_it_is_clear():
 def test_a_memorization_limit_needs_the_whole_interval(limit, passed):
     found = Memorization(rate=0.1, memorized=Rate.of(50, 500), noise_floor=Rate.of(0, 500))
     assert gates.memorization(found, WHO, limit, TRUSTED, True).passed is passed
+
+
+@pytest.mark.parametrize(("size", "memorized", "passed"), [(3, 10, False), (3, 2, True), (1, 10, True)])
+def test_a_pool_with_more_labels_than_the_target_cannot_pass_a_limit_alone(size, memorized, passed):
+    protocol = Protocol(memorized=Rate.of(memorized, 25), noise_floor=Rate.of(0, 400), runs=3)
+    found = Memorization(memorized=Rate.of(5, 100), noise_floor=Rate.of(0, 100), protocol=protocol)
+    who = replace(WHO, pool_training_size=size * WHO.members)
+    assert gates.memorization(found, who, 0.2, TRUSTED, True).passed is passed
 
 
 def test_a_membership_limit_needs_the_whole_interval_of_a_strong_attack():

@@ -29,6 +29,10 @@ class Population:
     pool_models_in: int = 0  # of them, those that trained on any one item
     pool_training_size: int = 0
 
+    @property
+    def pool_is_larger(self) -> bool:
+        return self.pool_training_size > 1.1 * self.members
+
 
 @dataclass(frozen=True)
 class Group:

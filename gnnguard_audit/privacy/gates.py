@@ -36,6 +36,15 @@ def memorization(
     )
     if limit is None:
         return Check(name, True, f"{detail} No limit is set.")
+    # More labels hide memorization. f and g train on fewer than the target had, so they must agree.
+    if rate.high < limit and population.pool_is_larger and (smaller := found.protocol):
+        excess = smaller.memorized.rate - (smaller.noise_floor.rate if smaller.noise_floor else 0)
+        if excess >= limit:
+            doubt = (
+                f"But the pool trains on more {population.item}s than the target did. Runs on the target's "
+                f"own memorize {smaller.memorized.rate:.1%}, so `{key}` = {limit:g} is not shown to hold."
+            )
+            return Check(name, False, f"{detail} {doubt}")
     return Check(name, rate.high < limit, f"{detail} {_against(key, limit, rate.rate, rate.high)}")
 
 

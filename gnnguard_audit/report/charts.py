@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-BLUE, RED, GREEN, ORANGE, GREY, INK = "#0072b2", "#c4420a", "#007a5a", "#e69f00", "#7b8591", "#1b2430"
+BLUE, RED, GREEN, GREY, INK = "#0072b2", "#c4420a", "#007a5a", "#7b8591", "#1b2430"
 WIDTH = 4.6  # inches: any wider, and its text is too small on a phone
 
 _STYLE: dict[str, Any] = {
