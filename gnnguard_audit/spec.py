@@ -76,6 +76,13 @@ def _planning_problems(table: dict[str, Any]) -> Iterator[AuditError]:
             "the spec", "it would check nothing", "Add [[suspects]], a [privacy] table, or both."
         )
     if isinstance(suspects, list):
+        remote = any(isinstance(s, dict) and s.keys() & {"service", "queries"} for s in suspects)
+        if remote and not (isinstance(table.get("ownership"), dict) and "probe_data" in table["ownership"]):
+            cause = "it is not set, and a suspect is run by someone else, who would be sent the owner's data"
+            remedy = (
+                'Set it to "synthetic", which sends no real node or edge, or to "real", which catches more.'
+            )
+            yield AuditError("ownership.probe_data", cause, remedy)
         names = Counter(s["name"] for s in suspects if isinstance(s, dict) and isinstance(s.get("name"), str))
         for name, count in names.items():
             if count > 1:

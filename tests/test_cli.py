@@ -10,6 +10,7 @@ import torch
 
 from gnnguard_audit.cli import main
 from gnnguard_audit.pool.cache import Cache
+from gnnguard_audit.spec import read_spec
 from tests.projects import TINY, report_of, run_pytest, run_python, verdicts_of
 
 ROOT = Path(__file__).parents[1]
@@ -18,7 +19,9 @@ ROOT = Path(__file__).parents[1]
 def test_init_then_pytest_gives_both_reports_and_a_second_run_trains_nothing(tmp_path):
     assert main(["init", str(tmp_path)]) == 0
     spec = tmp_path / "example.audit.toml"
-    spec.write_text(spec.read_text() + TINY)
+    seed = read_spec(spec).seed
+    assert seed > 2**32  # too long to be found from its hash
+    spec.write_text(spec.read_text().replace(str(seed), "0") + TINY)
     ran = run_pytest(tmp_path)
     assert ran.status == 0, ran.output
     assert verdicts_of(tmp_path, "example") == {"fine-tuned-copy": "derived", "honest-rival": "no-evidence"}

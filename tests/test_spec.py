@@ -44,6 +44,14 @@ def test_values_and_defaults(read):
     assert (spec.target.training.epochs, spec.suspects[0].file) == (5, "models/new.onnx")
 
 
+@pytest.mark.parametrize("remote", ['service = "client.py:ask"', 'queries = "q.npz"\nanswers = "a.npz"'])
+def test_the_data_is_sent_to_no_one_by_default(read, remote):
+    text = CLEAN.replace('file = "models/new.onnx"', remote)
+    with pytest.raises(AuditError, match="would be sent the owner's data"):
+        read(text)
+    assert read(f'{text}[ownership]\nprobe_data = "real"').ownership.probe_data == "real"
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -1,5 +1,6 @@
 """What `gnnguard init` writes."""
 
+import secrets
 import shutil
 import tempfile
 from pathlib import Path
@@ -23,7 +24,10 @@ def write_starter(folder: Path) -> list[Path]:
 
     with tempfile.TemporaryDirectory() as scratch:
         for name, template in _TEMPLATES.items():
-            shutil.copyfile(Path(__file__).with_name(template), Path(scratch, name))
+            text = Path(__file__).with_name(template).read_text(encoding="utf-8")
+            # 63 bits are the most that TOML promises to hold.
+            text = text.replace("seed = 0 ", f"seed = {secrets.randbits(63)} ")
+            Path(scratch, name).write_text(text, encoding="utf-8")
         make_models(Path(scratch, SPEC))
         for name in names:
             shutil.move(Path(scratch, name), folder / name)
