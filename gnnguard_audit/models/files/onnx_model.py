@@ -15,8 +15,9 @@ from gnnguard_audit.models.files.layout import Layout, Padded, TooLarge, pad, pi
 from gnnguard_audit.models.files.onnx_file import OnnxFile
 from gnnguard_audit.models.files.onnx_process import REEXPORT, Limits, OnnxProcess, RunError
 from gnnguard_audit.models.files.outputs import choose_output
-from gnnguard_audit.models.files.signature import PAIRS, map_inputs
+from gnnguard_audit.models.files.signature import map_inputs
 from gnnguard_audit.models.health import alike
+from gnnguard_audit.models.roles import PAIRS
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.sources import ModelSource
 from gnnguard_audit.tasks.base import Task
