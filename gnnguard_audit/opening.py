@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from gnnguard_audit.models.files.copies import copy_of, untrained
 from gnnguard_audit.models.files.formats import format_of
 from gnnguard_audit.models.files.preprocess import Preprocessed, preprocess
 from gnnguard_audit.models.files.pytorch import read_pytorch
+from gnnguard_audit.models.files.recovery import recovered
 from gnnguard_audit.models.module import ModuleModel, weights_of
 from gnnguard_audit.pool.job import Given
 from gnnguard_audit.pool.recipe import Recipe
@@ -36,6 +37,7 @@ from gnnguard_audit.usercode.memory import MemoryCode
 
 # Beside the spec and not in the cache, which users are told that they may delete.
 ANSWERS = "gnnguard-answers"
+ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest answer
 
 
 def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
@@ -44,25 +46,21 @@ def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: R
     claims: dict[str, Any] = {
         name: getattr(source, name) for name in ("seed", "private_recipe", "selected_from")
     }
-    if blueprint and format_of(path) == "ONNX":
-        cause = "a target in ONNX cannot be compared with twins that PyTorch runs"
-        remedy = (
-            "Give its weights as `file`. Or remove its recipe: the strongest verdict is then `suspected`."
-        )
-        raise AuditError(path, cause, remedy)
     # The model's process, if it has one, ends when the target is collected.
     opened = _open_file(source, blueprint, dataset, folder, runtime, None, ExitStack())
     assert opened.digest is not None
     if opened.defects:
         raise AuditError(path, "the target's file is not sound", " ".join(opened.defects))
-    if blueprint is None:
-        return Target(model=opened.model, digest=opened.digest, given=None, output=source.output, **claims)
-    assert opened.weights is not None
+    model = opened.model
+    if blueprint and not isinstance(model, ModuleModel):
+        model = _in_pytorch(opened, blueprint, dataset, str(path), runtime) or model
+    if blueprint is None or not isinstance(model, ModuleModel):
+        return Target(model=model, digest=opened.digest, given=None, output=source.output, **claims)
     train = _code(source.train, source, folder) or source.training
     return Target(
-        model=opened.model,
+        model=model,
         digest=opened.digest,
-        given=Given(blueprint, opened.weights),
+        given=Given(blueprint, weights_of(model.module)),
         recipe=Recipe(blueprint, train) if train else None,
         **claims,
     )
@@ -193,6 +191,22 @@ def _fitted(saved: Any, blueprint: Blueprint, dataset: Dataset, where: str, runt
     with seeded(0):
         names = build(blueprint, dataset).state_dict().keys()
     return Weighted(blueprint, weights_for(saved, names, where), where).load(dataset, runtime.device)
+
+
+def _in_pytorch(
+    exported: Suspect, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime
+) -> ModuleModel | None:
+    """The model that an ONNX file was exported from. A line-up needs it: the target must run as twins do."""
+    with seeded(0):
+        weights = recovered(exported.weights or {}, build(blueprint, dataset).state_dict(keep_vars=True))
+    if weights is None:
+        return None
+    with suppress(AuditError):
+        model = Weighted(blueprint, weights, where).load(dataset, runtime.device)
+        own, theirs = (each.ask(dataset.graph) for each in (model, exported.model))
+        if own.shape == theirs.shape and (own - theirs).abs().max() <= ROUNDING * theirs.abs().max():
+            return model
+    return None
 
 
 def _finished(suspect: Suspect, transform: Code | None, output: Output | None) -> Suspect:

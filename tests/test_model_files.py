@@ -22,6 +22,7 @@ from torch_geometric.nn import GCNConv, models
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.blueprint import build, seeded
+from gnnguard_audit.models.export import export_onnx
 from gnnguard_audit.models.files.formats import MAX_MODEL_BYTES
 from gnnguard_audit.models.files.inspect import describe_file
 from gnnguard_audit.opening import open_target, suspect_from_memory, target_from_memory
@@ -333,10 +334,17 @@ def test_a_recipe_may_mix_its_halves_and_depends_is_in_its_hash(tmp_path):
     assert recipe("", architecture=GCN) is None
 
 
-def test_a_target_in_onnx_cannot_stand_among_twins(tmp_path):
-    source = TargetSource(file=linear(tmp_path / "m.onnx").name, architecture=GCN, training=Training())
-    with pytest.raises(AuditError, match="Give its weights"):
-        open_target(source, DATASET, tmp_path, RUNTIME)
+def test_a_target_in_onnx_stands_among_twins_if_its_weights_are_found(tmp_path):
+    def target(name):
+        source = TargetSource(file=name, architecture=GCN, training=Training())
+        return open_target(source, DATASET, tmp_path, RUNTIME)
+
+    export_onnx(untrained(NODE), DATASET, tmp_path / "own.onnx")
+    own, other = target("own.onnx"), target(linear(tmp_path / "other.onnx").name)
+    assert own.recipe is not None
+    assert digest(own.given.weights) == digest(WEIGHTS)
+    assert (other.recipe, other.given) == (None, None)
+    assert other.model.ask(QUERY).shape == EXPECTED.shape
 
 
 class Keeps(nn.Module):

@@ -44,11 +44,11 @@ def checked_graph(graph: Any, where: str) -> Data:
     graph = copy.copy(graph).cpu()
     if graph.x is None:
         graph.x, graph.random_x = random_attributes(nodes), True
-    if not isinstance(graph.x, Tensor) or graph.x.dim() != 2 or len(graph.x) != nodes:
+    if not isinstance(graph.x, Tensor) or graph.x.dim() not in (1, 2) or len(graph.x) != nodes:
         raise AuditError(where, "`x` is not a tensor of shape [nodes, features]", "Give it so.")
     graph.x = graph.x.detach().to_dense()
     if not graph.x.sum().isfinite() and not graph.x.isfinite().all():
-        node = int((~graph.x.isfinite()).any(1).nonzero()[0])
+        node = int((~graph.x.isfinite()).nonzero()[0, 0])
         raise AuditError(where, f"node {node} has a missing or infinite feature", "Fill it in.")
     check_nodes(edges, nodes, "edge_index", where)
     for name in EDGE_VALUES:
@@ -66,7 +66,7 @@ def check_nodes(index: Tensor, nodes: int, name: str, where: str) -> None:
 
 
 def check_widths(graphs: list[Data], where: str) -> None:
-    if len(widths := {graph.x.shape[1] for graph in graphs}) > 1:
+    if len(widths := {graph.num_node_features for graph in graphs}) > 1:
         cause = f"the graphs have different numbers of features: {sorted(widths)}"
         raise AuditError(where, cause, "Give every graph the same features.")
     nodes, edges = sum(len(g.x) for g in graphs), sum(g.edge_index.shape[1] for g in graphs)
@@ -102,7 +102,11 @@ def named_splits(source: Any, what: str, where: str) -> dict[str, Any]:
     """The train, val and test parts of a dict, as far as they are there."""
     remedy = f'Give {{"train": {what}, "val": {what}, "test": {what}}}; "val" is optional.'
     if not isinstance(source, Mapping) or source.get("train") is None:
-        raise AuditError(where, f'expected a dict with "train", and got {type(source).__name__}', remedy)
+        got = f"the keys {list(source)}" if isinstance(source, Mapping) else type(source).__name__
+        raise AuditError(where, f'expected a dict with "train", and got {got}', remedy)
+    if isinstance(source["train"], torch.utils.data.DataLoader):
+        remedy = "Give each loader's `dataset`, and make the loaders in `train`."
+        raise AuditError(where, "its splits are data loaders", remedy)
     if not len(source["train"]):
         raise AuditError(where, "the training split is empty", remedy)
     parts = {name: source.get(name) for name in ("train", "val", "test")}

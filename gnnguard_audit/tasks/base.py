@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Generator, Tensor
@@ -44,10 +44,12 @@ class Dataset:
     val: Labels | None
     test: Labels | None
     random_attributes: bool = False  # the data has none of its own
+    in_order: bool = False  # `train` receives the splits as a tuple, as `load` returned them
+    made_x: bool = False  # the features in `graph` are those that the recipe makes, not the source's
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.task.name, self.source)
+        return digest(self.task.name, self.source, *[self.graph.x] * self.made_x)
 
     @property
     def features(self) -> int:
@@ -64,7 +66,7 @@ class Dataset:
 
     def source_on(self, device: torch.device | str) -> Any:
         """A copy for the owner's code, which is free to change it."""
-        source = copy.deepcopy(self.source)
+        source = copy.deepcopy(tuple(self.source.values()) if self.in_order else self.source)
         return source if torch.device(device).type == "cpu" else _moved(source, device)
 
 
@@ -84,6 +86,18 @@ class Task(ABC):
     training: ClassVar[Training]
     # Whether a student copies its teacher on random graphs too. If not, a fingerprint starts from the data.
     copies_anywhere: ClassVar[bool] = False
+    flat_x = False  # models take `x` as [nodes], as an embedding does. A query holds it as one column.
+
+    def on(self, graph: Any) -> Self:
+        """The task, for models that take `x` in the shape that this graph has it."""
+        if graph.x.dim() == 2:
+            return self
+        task = copy.copy(self)
+        task.flat_x = True
+        return task
+
+    def features(self, query: Query) -> Tensor:
+        return query.x.squeeze(1) if self.flat_x else query.x
 
     @property
     def poolings(self) -> tuple[Pooling, ...]:
@@ -141,10 +155,12 @@ def edgeless(query: Query) -> Query:
 
 def as_query(graph: Any, items: Tensor) -> Query:
     values = {name: getattr(graph, name, None) for name in ("edge_attr", "edge_weight")}
-    return single_precision(Query(graph.x, graph.edge_index.long(), items, **values))
+    return standard(Query(graph.x, graph.edge_index.long(), items, **values))
 
 
-def single_precision(query: Query) -> Query:
+def standard(query: Query) -> Query:
+    """In single precision, with `x` in columns."""
+    query = replace(query, x=query.x.reshape(query.nodes, -1))
     return replace(query, **{k: v.float() for k, v in query.tensors().items() if v.is_floating_point()})
 
 

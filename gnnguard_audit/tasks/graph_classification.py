@@ -12,7 +12,7 @@ from gnnguard_audit.models.builtin.pooling import PooledNetwork
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.query import Query, collate
 from gnnguard_audit.settings.recipe import Architecture, Training
-from gnnguard_audit.tasks.base import Dataset, Labels, Task, single_precision
+from gnnguard_audit.tasks.base import Dataset, Labels, Task, standard
 from gnnguard_audit.tasks.spaces import Classes
 
 
@@ -55,7 +55,7 @@ class GraphClassification(Task):
         y = class_labels(torch.cat(values), len(graphs), where)
         if (y[: len(parts["train"])] < 0).any():
             raise AuditError(where, "a training graph has a negative label", "Number the classes from 0.")
-        query = single_precision(collate(graphs))
+        query = standard(collate(graphs))
         numbers = torch.arange(len(graphs)).split([len(part) for part in parts.values()])
         labels = {
             name: Labels(query.items, y)[index[y[index] >= 0]]
@@ -63,7 +63,7 @@ class GraphClassification(Task):
         }
         random = "random_x" in graphs[0]
         return Dataset(
-            self,
+            self.on(graphs[0]),
             {**source, **parts} if random else dict(source),
             Classes(int(y.max()) + 1),
             query,
@@ -77,14 +77,15 @@ class GraphClassification(Task):
         return GraphClassifier(architecture, features, width)
 
     def arguments(self, query: Query) -> dict[str, Tensor]:
-        return batch_arguments(query, 0)
+        return batch_arguments(self, query, 0)
 
 
-def batch_arguments(query: Query, side: int) -> dict[str, Tensor]:
+def batch_arguments(task: Task, query: Query, side: int) -> dict[str, Tensor]:
     """One side of the items as a batch of graphs."""
     graphs = query.take_graphs(query.items[:, side])
     assert graphs.batch is not None
-    return {"x": graphs.x, "edge_index": graphs.edge_index, "batch": graphs.batch, **graphs.edge_values()}
+    x = task.features(graphs)
+    return {"x": x, "edge_index": graphs.edge_index, "batch": graphs.batch, **graphs.edge_values()}
 
 
 TASK = GraphClassification()

@@ -13,7 +13,7 @@ from gnnguard_audit.models.builtin.pooling import PooledNetwork
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.query import EDGE_VALUES, Query, collate
 from gnnguard_audit.settings.recipe import Architecture, Training
-from gnnguard_audit.tasks.base import Dataset, Labels, Task, single_precision
+from gnnguard_audit.tasks.base import Dataset, Labels, Task, standard
 from gnnguard_audit.tasks.graph_classification import batch_arguments
 from gnnguard_audit.tasks.spaces import Similarity
 
@@ -119,10 +119,10 @@ class GraphMatching(Task):
                 scores.append(_score(triple[2], at))
             parts[name], labels[name] = triples, Labels(torch.tensor(items), torch.tensor(scores))
         check_widths(graphs, where)
-        query = single_precision(collate(graphs))
+        query = standard(collate(graphs))
         pairs = self.sample_items(query, PAIRS_PER_GRAPH * len(graphs), generator("pairs"))
         return Dataset(
-            self,
+            self.on(graphs[0]),
             {**source, **parts},
             Similarity(),
             query.asking(pairs),
@@ -137,7 +137,9 @@ class GraphMatching(Task):
 
     def arguments(self, query: Query) -> dict[str, Tensor]:
         both = [
-            (f"{name}_{s + 1}", value) for s in (0, 1) for name, value in batch_arguments(query, s).items()
+            (f"{name}_{s + 1}", value)
+            for s in (0, 1)
+            for name, value in batch_arguments(self, query, s).items()
         ]
         return dict(sorted(both, key=lambda entry: entry[0].startswith(EDGE_VALUES)))
 

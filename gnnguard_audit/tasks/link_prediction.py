@@ -40,7 +40,7 @@ class LinkPrediction(Task):
     training = Training(epochs=80)
 
     def prepare(self, source: Any, where: str = "data") -> Dataset:
-        if isinstance(source, tuple | list) and len(source) == 3:
+        if in_order := isinstance(source, tuple | list) and len(source) == 3:
             source = dict(zip(("train", "val", "test"), source, strict=True))
         split = isinstance(source, Mapping)
         parts = named_splits(source, "Data", where) if split else {"train": source}
@@ -52,7 +52,7 @@ class LinkPrediction(Task):
             raise AuditError(where, "the training graph has no edges", "Give the edges that it trained on.")
         items = self.sample_items(graph, 2 * graph.edge_index.shape[1], generator("pairs"))
         return Dataset(
-            self,
+            self.on(data),
             {**source, **parts} if split else data,
             Binary(),
             graph.asking(items),
@@ -60,6 +60,7 @@ class LinkPrediction(Task):
             labels.get("val"),
             labels.get("test"),
             "random_x" in data,
+            in_order,
         )
 
     def network(self, architecture: Architecture, features: int, width: int) -> Network:
@@ -68,7 +69,7 @@ class LinkPrediction(Task):
     def arguments(self, query: Query) -> dict[str, Tensor]:
         pairs = query.items.T.contiguous()
         return {
-            "x": query.x,
+            "x": self.features(query),
             "edge_index": query.edge_index,
             "edge_label_index": pairs,
             **query.edge_values(),
@@ -76,7 +77,8 @@ class LinkPrediction(Task):
 
     def rows(self, query: Query, output: Tensor) -> Tensor:
         """An encoder's node embeddings are decoded by their dot product, as in PyG's examples."""
-        if output.dim() == 2 and len(output) == query.nodes and output.shape[1] > 2:
+        scores = 2 if len(query.items) == query.nodes else 1  # the most columns that may be a pair's
+        if output.dim() == 2 and len(output) == query.nodes and output.shape[1] > scores:
             return (output[query.items[:, 0]] * output[query.items[:, 1]]).sum(1, keepdim=True)
         return as_rows(output, len(query.items), self.item)
 

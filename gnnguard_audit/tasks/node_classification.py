@@ -51,7 +51,7 @@ class NodeClassification(Task):
             return Labels(nodes, y[nodes[:, 0]])
 
         return Dataset(
-            self,
+            self.on(data),
             data,
             Classes(int(y.max()) + 1),
             as_query(data, torch.arange(len(y))[:, None]),
@@ -65,7 +65,7 @@ class NodeClassification(Task):
         return NodeClassifier(architecture, features, width)
 
     def arguments(self, query: Query) -> dict[str, Tensor]:
-        return {"x": query.x, "edge_index": query.edge_index, **query.edge_values()}
+        return {"x": self.features(query), "edge_index": query.edge_index, **query.edge_values()}
 
     def rows(self, query: Query, output: Tensor) -> Tensor:
         return as_rows(output, query.nodes, "node")[query.items[:, 0]]

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gnnguard_audit.models.files.layout import Layout, Padded
 from gnnguard_audit.models.files.onnx_file import Port
-from gnnguard_audit.models.files.signature import ADJACENCIES, EDGE_LISTS, PAIRS, Input
+from gnnguard_audit.models.files.signature import Input
+from gnnguard_audit.models.roles import ADJACENCIES, EDGE_LISTS, PAIRS
 from gnnguard_audit.tasks.base import Task, as_rows
 
 MAX_DENSE_NODES = 16_000

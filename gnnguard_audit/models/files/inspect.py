@@ -17,8 +17,9 @@ from gnnguard_audit.models.files.onnx_file import OnnxFile
 from gnnguard_audit.models.files.onnx_model import OnnxModel
 from gnnguard_audit.models.files.onnx_process import Stopped
 from gnnguard_audit.models.files.pytorch import read_pytorch
-from gnnguard_audit.models.files.signature import PAIRS, Input, map_inputs
+from gnnguard_audit.models.files.signature import Input, map_inputs
 from gnnguard_audit.models.health import ask_all, health_queries, judge_health
+from gnnguard_audit.models.roles import PAIRS
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.sources import ModelSource
 from gnnguard_audit.tasks import get_task

@@ -10,7 +10,7 @@ from gnnguard_audit.data.checks import checked_graph
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.models.boundary import Model
 from gnnguard_audit.query import Query, collate
-from gnnguard_audit.tasks.base import single_precision
+from gnnguard_audit.tasks.base import standard
 from gnnguard_audit.usercode.base import Code
 
 
@@ -34,7 +34,7 @@ def preprocess(query: Query, code: Code) -> Query:
             if len(result.x) != nodes:
                 raise AuditError(code, "it changed the number of nodes", "Keep the nodes and their order.")
             results.append(result)
-        return replace(single_precision(collate(results)), items=query.items, batch=query.batch)
+        return replace(standard(collate(results)), items=query.items, batch=query.batch)
 
 
 def _graphs(query: Query) -> list[Data]:

@@ -7,45 +7,9 @@ from dataclasses import dataclass
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.models.files.onnx_file import Port
+from gnnguard_audit.models.roles import ADJACENCIES, EDGE_LISTS, PAIRS, ROLES, is_named
 from gnnguard_audit.query import Query
 from gnnguard_audit.tasks.base import Task
-
-
-@dataclass(frozen=True)
-class Role:
-    kinds: str  # NumPy's letters for the types that it comes in
-    ranks: tuple[int, ...]
-    names: str  # a pattern for its usual names, in lower case and without separators
-    guessed: bool = False  # it may be told by type and shape alone
-
-
-EDGE_ENDS = ("(edge)?(sources?|src|senders?|rows?|from)", "(edge)?(targets?|dst|receivers?|cols?|to)")
-ROLES = {
-    "x": Role("fiu", (2, 3), "x|h|nodes|(node|atom)?(feats?|features?|attrs?|attributes|x)", True),
-    "edge_index": Role("iuf", (2, 3), "(edges?|adj)(index|idx|indices|list)|edges|ei|connectivity", True),
-    "edge_label_index": Role("iu", (2, 3), ".*(label|pair|quer|candidate|link|targetedge).*", True),
-    "batch": Role("iu", (1, 2), "batch(index|idx|vector|vec|ids?)?|graph(ids?|index|idx)|segmentids", True),
-    "edge_weight": Role("f", (1, 2), "(edge)?weights?|ew", True),
-    "edge_attr": Role("fiu", (1, 2, 3), "(edge|bond)(attrs?|attributes|feats?|features?|types?)|ea", True),
-    "adjacency": Role("fiub", (2, 3), "a|(dense)?adj(acency)?(matrix|mat)?", True),
-    "adjacency_t": Role("fiub", (2, 3), "adjt"),
-    "adjacency_gcn": Role("f", (2, 3), "norm(ali[sz]ed)?(a|adj.*)|(a|adj.*)(hat|norm(ali[sz]ed)?)"),
-    "edge_source": Role("iu", (1,), EDGE_ENDS[0]),
-    "edge_target": Role("iu", (1,), EDGE_ENDS[1]),
-    "pair_source": Role("iu", (1,), f"(pairs?|query|link)?({EDGE_ENDS[0]}|u|heads?)(nodes?|ids?)?"),
-    "pair_target": Role("iu", (1,), f"(pairs?|query|link)?({EDGE_ENDS[1]}|v|tails?)(nodes?|ids?)?"),
-    "node_mask": Role("bfiu", (1, 2), "(node)?mask"),
-    "ptr": Role("iu", (1,), "ptr"),
-    "num_nodes": Role("iu", (0, 1), "(num|n)nodes"),
-    "num_graphs": Role("iu", (0, 1), "(num|n)graphs|batchsize"),
-}
-PAIRS = ("edge_label_index", "pair_source", "pair_target")
-ADJACENCIES = ("adjacency", "adjacency_t", "adjacency_gcn")
-EDGE_LISTS = ("edge_index", "edge_source", "edge_target")
-SIDES: dict[int, tuple[str, ...]] = {
-    1: ("1", "a", "s", "i", "l", "q", "left", "first", "src", "source", "query"),
-    2: ("2", "b", "t", "j", "r", "c", "right", "second", "dst", "tgt", "target"),
-}
 
 
 @dataclass(frozen=True)
@@ -117,29 +81,19 @@ def map_inputs(
 
 
 def _named(port: Port, role: str, side: int, sides: int, ports: Sequence[Port]) -> bool:
-    words = _words(port.name)
     if not _typed(port, role):
         return False
     if sides == 1:
         # Beside an edge list, `src` and `dst` are the pairs to score.
         listed = role in EDGE_LISTS[1:] and any(_named(p, "edge_index", 0, 1, ()) for p in ports)
-        return not listed and bool(re.fullmatch(f"(input|data)?({ROLES[role].names})\\d*", "".join(words)))
-    marks = SIDES[side + 1]
-    if any("0" in _words(p.name) for p in ports):
-        marks = (str(side),)
-    return any(
-        word in marks
-        and re.fullmatch(f"(g|graph|data)?({ROLES[role].names})", "".join(words[:i] + words[i + 1 :]))
-        for i, word in enumerate(words)
-    )
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)]
+        return not listed and is_named(port.name, role)
+    return is_named(port.name, role, side, [p.name for p in ports])
 
 
 def _typed(port: Port, role: str) -> bool:
     ranked = port.shape is None or len(port.shape) in ROLES[role].ranks
+    if role == "x" and len(port.shape or ()) == 1:  # a number a node, for an embedding
+        return port.dtype.kind in "iu"
     if role == "edge_index" and port.dtype.kind == "f":
         return ranked and 2 in (port.size(-1), port.size(-2))
     return ranked and port.dtype.kind in ROLES[role].kinds
@@ -150,6 +104,8 @@ def _shaped(port: Port, role: str, task: Task, example: Query) -> bool:
         return False
     real, rank, last = port.dtype.kind == "f", len(port.shape), port.size(-1)
     square = rank > 1 and port.shape[-1] == port.shape[-2] != "?"
+    if role == "x" and rank == 1:
+        return task.flat_x
     if role == "x":
         return real == example.x.is_floating_point() and (last == example.x.shape[1] or not (last or square))
     if role in ("edge_index", "edge_label_index"):
@@ -175,7 +131,7 @@ def _check(inputs: list[Input], sides: int, example: Query, where: object) -> No
         cause = f"it does not take the node features{' of two graphs' * (sides > 1)}"
         raise AuditError(where, cause, "Ask for an export of this task that takes them as an input.")
     for entry in inputs:
-        width = entry.port.size(-1)
+        width = 1 if len(entry.port.shape or ()) == 1 else entry.port.size(-1)
         if entry.role == "x" and width not in (None, example.x.shape[1]):
             cause = f"it takes {width} features a node, and the data has {example.x.shape[1]}"
             raise AuditError(where, cause, "Give a `preprocess` function that makes the features it expects.")

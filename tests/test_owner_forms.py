@@ -1,0 +1,170 @@
+"""The forms in which owners write their models and their data."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GCNConv, global_mean_pool
+from torch_geometric.transforms import OneHotDegree
+
+from gnnguard_audit.case import Target
+from gnnguard_audit.errors import AuditError
+from gnnguard_audit.made_features import with_made_features
+from gnnguard_audit.models.calling import call
+from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.tasks import get_task
+from gnnguard_audit.usercode.memory import MemoryCode
+from tests.support import GRAPH, LINK, NODE, SOURCES, dataset_for
+
+X, EDGES, PAIRS = (
+    torch.arange(12.0).view(4, 3),
+    torch.tensor([[0, 1], [1, 2]]),
+    torch.tensor([[0, 3], [2, 1]]),
+)
+BATCH, VALUES = torch.tensor([0, 0, 0, 1]), torch.tensor([0.5, 2.0])
+ONE = {"x": X, "edge_index": EDGES}
+LINKS, MANY = {**ONE, "edge_label_index": PAIRS}, {**ONE, "batch": BATCH}
+TWO = {f"{name}_{side}": value * side for side in (1, 2) for name, value in MANY.items()}
+
+
+def module_of(**methods):
+    return type("Net", (nn.Module,), {name: staticmethod(method) for name, method in methods.items()})()
+
+
+@pytest.mark.parametrize(
+    ("given", "forward", "expected"),
+    [
+        (ONE, lambda edge_index: edge_index, EDGES),
+        (ONE, lambda g: g.x, X),
+        (ONE, lambda features, adj: adj, EDGES),
+        ({**ONE, "edge_attr": VALUES}, lambda x, edge_index, edge_weight=None: edge_weight, VALUES),
+        ({**ONE, "edge_attr": X[:2]}, lambda x, edge_index, edge_weight=None: edge_weight or x, X),
+        ({**ONE, "edge_attr": VALUES}, lambda x, edge_index, edge_type=None: edge_type or x, X),
+        (LINKS, lambda x, edge_index, src, dst: dst, PAIRS[1]),
+        (LINKS, lambda data, pairs: pairs, PAIRS),
+        (LINKS, lambda x, edge_index, labels=None: labels or x, X),
+        ({**MANY, "edge_attr": VALUES}, lambda x, ei, ea, b: b, BATCH),
+        (MANY, lambda batch: batch.batch, BATCH),
+        (MANY, lambda x, edge_index, batch_idx=None: batch_idx, BATCH),
+        (MANY, lambda x, edge_index, batch, batch_size: torch.tensor([batch_size]), torch.tensor([2])),
+        (TWO, lambda x_s, x_t, edge_index_s, edge_index_t, batch_s, batch_t: x_t, 2 * X),
+        (TWO, lambda x0, edge_index0, batch0, x1, edge_index1, batch1: x1, 2 * X),
+        (TWO, lambda left, right: right.x, 2 * X),
+    ],
+)
+def test_each_parameter_gets_what_it_means(given, forward, expected):
+    assert torch.equal(call(module_of(forward=forward), given, 3), expected)
+
+
+@pytest.mark.parametrize("encoder", ["encode", "forward"])
+@pytest.mark.parametrize(
+    "decode",
+    [
+        lambda z, index: z[index[0], 0] - z[index[1], 1],
+        lambda z, src, dst: z[src, 0] - z[dst, 1],
+        lambda z_i, z_j: z_i[:, 0] - z_j[:, 1],
+        lambda z, pos, neg: z[torch.cat([pos, neg], 1)[0], 0] - z[torch.cat([pos, neg], 1)[1], 1],
+    ],
+)
+def test_a_link_predictor_s_own_decoder_is_used(encoder, decode):
+    module = module_of(**{encoder: lambda x, edge_index: 2 * x}, decode=decode)
+    assert call(module, LINKS, 1).tolist() == [-14, 10]
+
+
+def test_a_plain_network_gets_the_features_and_a_single_logit_is_found_beside_embeddings():
+    assert torch.equal(call(nn.Sequential(nn.ReLU()), ONE, 3), X)
+    assert torch.equal(call(module_of(forward=lambda x, edge_index: (x, x[:, 0])), ONE, 2), X[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [(lambda: X, "its graph is built in"), (lambda x, edge_index, edge_type: x, "heterogeneous")],
+)
+def test_a_model_that_cannot_be_asked_is_refused_by_name(forward, cause):
+    with pytest.raises(AuditError, match=cause):
+        ModuleModel(module_of(forward=forward), dataset_for(NODE)).ask(dataset_for(NODE).graph)
+
+
+def test_one_number_a_node_reaches_an_embedding_as_it_was_given():
+    data = SOURCES[NODE]()
+    data.x, table = data.y.clone(), nn.Embedding(5, 5)
+    dataset = get_task(NODE).prepare(data)
+    answers = ModuleModel(module_of(forward=lambda x, edge_index: table(x)), dataset).ask(dataset.graph)
+    assert torch.equal(answers, table(data.x))
+    assert (dataset.features, dataset.source.x.dim(), get_task(NODE).flat_x) == (1, 1, False)
+
+
+def test_train_receives_link_splits_as_load_returned_them():
+    splits = SOURCES[LINK]()
+    _, val, _ = get_task(LINK).prepare(tuple(splits.values())).source_on("cpu")
+    assert torch.equal(val.edge_label_index, splits["val"].edge_label_index)
+
+
+def test_splits_in_another_form_are_refused_by_name():
+    with pytest.raises(AuditError, match="data loaders"):
+        get_task(GRAPH).prepare({name: DataLoader(part, 32) for name, part in SOURCES[GRAPH]().items()})
+    with pytest.raises(AuditError, match="train_data"):
+        get_task(LINK).prepare({"train_data": SOURCES[LINK]()["train"]})
+
+
+class Pooled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = GCNConv(-1, 3)
+
+    def forward(self, data):
+        x = torch.ones(data.num_nodes, 2) if data.x is None else data.x
+        return global_mean_pool(self.conv(x, data.edge_index), data.batch)
+
+
+def featureless(transform):
+    """The data as an audit takes it, of a recipe that passes each graph through the transform."""
+
+    def train(model, splits):
+        model(Batch.from_data_list([transform(graph) for graph in splits["train"][:9]]))
+
+    splits = {
+        name: [Data(edge_index=g.edge_index, y=g.y, num_nodes=len(g.x)) for g in part]
+        for name, part in SOURCES[GRAPH]().items()
+    }
+    dataset = get_task(GRAPH).prepare(splits)
+    recipe = Recipe(MemoryCode.of(Pooled), MemoryCode.of(train))
+    return with_made_features(dataset, Target(model=None, digest="", given=None, recipe=recipe))
+
+
+@pytest.mark.parametrize(("shift", "rescaled"), [(0, False), (100, True)])
+def test_features_that_train_centres_are_taken_if_the_target_needs_them(shift, rescaled):
+    class Reader(nn.Module):
+        def forward(self, x, edge_index):
+            return x
+
+    def train(model, data):
+        model(data.x - data.x.mean(0), data.edge_index)
+
+    data = SOURCES[NODE]()
+    data.x = F.one_hot(data.y) + shift * torch.arange(5.0)
+    dataset, recipe = get_task(NODE).prepare(data), Recipe(MemoryCode.of(Reader), MemoryCode.of(train))
+    target = Target(model=ModuleModel(Reader(), dataset), digest="", given=None, recipe=recipe)
+    asked = with_made_features(dataset, target).graph.x
+    assert torch.equal(asked, data.x - data.x.mean(0) if rescaled else data.x)
+
+
+def test_models_are_asked_with_the_features_that_the_recipe_makes():
+    ones, degrees = featureless(lambda graph: graph), featureless(OneHotDegree(12))
+    assert torch.equal(ones.graph.x, torch.ones(ones.graph.nodes, 2))
+    assert torch.equal(degrees.graph.x, F.one_hot(degrees.graph.edge_index[0].bincount(), 13).float())
+    assert ones.source["train"][0].x is None
+    assert ones.digest != degrees.digest
+
+
+def test_a_recipe_that_reads_the_random_attributes_keeps_them():
+    dataset = featureless(lambda graph: graph.update({"x": graph.x + 0}))
+    assert dataset.features == dataset.source["train"][0].x.shape[1] == 8
+
+
+def test_features_that_cannot_be_made_again_are_refused():
+    with pytest.raises(AuditError, match="Make them in `load`"):
+        featureless(lambda graph: graph.update({"x": torch.rand(graph.num_nodes, 3)}))
