@@ -1,12 +1,37 @@
 """The software that a job's result depends on."""
 
 import functools
+from pathlib import Path
 
 import torch
 import torch_geometric
 
-# Raise this with any change to what a job computes, so that older results in a cache are not used.
-NUMERICS = 2
+from gnnguard_audit.hashing import digest
+
+PACKAGE = Path(__file__).parents[1]
+# No job runs any of these. All else counts, so that a new module cannot be forgotten.
+OUTSIDE_JOBS = {
+    "api.py",
+    "audit.py",
+    "cli.py",
+    "evidence",
+    "housekeeping.py",
+    "plugin",
+    "provenance.py",
+    "report",
+    "services",
+    "spec.py",
+    "starter",
+    "validation.py",
+}
+
+
+def source_digest(package: Path) -> str:
+    """As text, so that a checkout with other line endings has the same."""
+    files = (file.relative_to(package) for file in package.rglob("*.py"))
+    return digest(
+        {f.as_posix(): (package / f).read_text("utf-8") for f in files if f.parts[0] not in OUTSIDE_JOBS}
+    )
 
 
 @functools.cache
@@ -14,5 +39,5 @@ def versions() -> tuple[tuple[str, str], ...]:
     return (
         ("torch", str(torch.__version__).partition("+")[0]),
         ("torch_geometric", torch_geometric.__version__),
-        ("gnnguard-audit's source", str(NUMERICS)),
+        ("gnnguard-audit's source", source_digest(PACKAGE)[:16]),
     )
