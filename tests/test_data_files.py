@@ -299,6 +299,14 @@ def test_a_named_set_is_read_and_its_folder_is_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("dataset", "root"),
+    [("webkb/TEXAS", "."), ("WebKB/Texas", "WebKB/texas"), ("WebKB/Texas", "WebKB/texas/raw")],
+)
+def test_a_named_set_is_found_from_any_folder_of_its_path(dataset, root):
+    assert load(shared("WebKB").parent, dataset=dataset, root=root, split=0).graph.nodes == 183
+
+
+@pytest.mark.parametrize(
     ("task", "keys", "sizes"),
     [
         (NODE, {"dataset": "WebKB/Texas", "root": "WebKB", "split": 3}, (183, 325, 1703, 87)),

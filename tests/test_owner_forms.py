@@ -106,6 +106,8 @@ def test_train_receives_link_splits_as_load_returned_them():
 def test_splits_in_another_form_are_refused_by_name():
     with pytest.raises(AuditError, match="data loaders"):
         get_task(GRAPH).prepare({name: DataLoader(part, 32) for name, part in SOURCES[GRAPH]().items()})
+    with pytest.raises(AuditError, match="ToSparseTensor"):
+        get_task(NODE).prepare(Data(X, adj_t=torch.eye(4).to_sparse()))
     with pytest.raises(AuditError, match="train_data"):
         get_task(LINK).prepare({"train_data": SOURCES[LINK]()["train"]})
 

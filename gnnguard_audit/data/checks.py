@@ -35,6 +35,8 @@ def checked_graph(graph: Any, where: str) -> Data:
         cause = f"expected a torch_geometric `Data`, and got {type(graph).__name__}"
         raise AuditError(where, cause, "Give the graph itself, such as `dataset[0]`.")
     edges = graph.edge_index
+    if edges is None and "adj_t" in graph:
+        raise AuditError(where, "it has `adj_t` and no `edge_index`", "Leave out `ToSparseTensor`.")
     if not isinstance(edges, Tensor) or edges.dim() != 2 or len(edges) != 2 or edges.is_floating_point():
         raise AuditError(where, "`edge_index` is not an integer tensor of shape [2, edges]", "Give it so.")
     nodes = graph.num_nodes

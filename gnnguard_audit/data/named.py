@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import warnings
 from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
@@ -32,16 +33,20 @@ def load_named(source: DataSource, task: Task, folder: Path) -> Any:
     if (kind is datasets.GEDDataset) != (task.name == "graph-matching"):
         remedy = "Check `task`. Of PyG's sets, those under GED/ are for graph-matching, and no others."
         raise AuditError(where, f"it is no data set for {task.name}", remedy)
+    root = folder / str(source.root)
+    places = _places(root, kind.__name__, family, name)
+    # The class joins the set's name to its root, so that name is spelled as its folder is.
+    name = next((found.name for place in places for found in _inside(place, name)), name)
     options = {
         **DEFAULTS.get(kind.__name__, {}),
         **(source.options or {}),
         **({"name": name} if name else {}),
     }
-    root = folder / str(source.root)
     with (
         tempfile.TemporaryDirectory() as scratch,
         reading(root, where, "Check `dataset`, `options` and the set's raw files."),
         redirect_stderr(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
     ):
         # Processed anew: the folder may be read-only, and its `processed` may hold a `pre_transform`'s work.
         members = {
@@ -51,7 +56,7 @@ def load_named(source: DataSource, task: Task, folder: Path) -> Any:
             "process": kind.process,
         }
         local = type(kind.__name__, (kind,), members)
-        for place in dict.fromkeys([root, root / family, root / name, root / family / name]):
+        for place in places:
             try:
                 dataset = local(str(place), **options)
             except _Absent:
@@ -65,11 +70,26 @@ def load_named(source: DataSource, task: Task, folder: Path) -> Any:
     )
 
 
+def _places(root: Path, kind: str, family: str, name: str) -> list[Path]:
+    """What the class may have been given: `root`, a folder in it, or one above the set's own or `raw`."""
+    families = [root, *_inside(root, family, kind, kind.removesuffix("Dataset"))]
+    own = root.parent if root.name == "raw" else root
+    above = [own, own.parent] if own.name.lower() == name.lower() else [own]
+    return list(dict.fromkeys([*families, *(found for f in families for found in _inside(f, name)), *above]))
+
+
+def _inside(folder: Path, *names: str) -> list[Path]:
+    wanted = {name.lower() for name in names}
+    return sorted(path for path in folder.glob("*") if path.name.lower() in wanted)
+
+
 def _class_of(family: str, where: str) -> Any:
     classes = {name.lower(): getattr(datasets, name) for name in datasets.__all__}
     for ending in ("", "dataset", "graphdataset"):
         kind = classes.get(family.lower() + ending)
-        if isinstance(kind, type) and issubclass(kind, InMemoryDataset) and hasattr(kind, "process"):
+        if isinstance(kind, type) and issubclass(kind, InMemoryDataset):
+            if kind.process is InMemoryDataset.process:
+                raise AuditError(where, "it is made in memory, and has no files", "Return it from `load`.")
             return kind
     remedy = 'Name a class of torch_geometric.datasets and its set, such as "Planetoid/Cora" or "TU/ENZYMES".'
     raise AuditError(where, f"PyG has no in-memory data set `{family}`", remedy)
