@@ -11,8 +11,10 @@ from torch_geometric.transforms import OneHotDegree
 
 from gnnguard_audit.case import Target
 from gnnguard_audit.errors import AuditError
+from gnnguard_audit.findings.common import Check
 from gnnguard_audit.made_features import with_made_features
 from gnnguard_audit.models.calling import call
+from gnnguard_audit.models.health import RELABELLED, REPEATED, allowing_for
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.tasks import get_task
@@ -170,3 +172,14 @@ def test_a_recipe_that_reads_the_random_attributes_keeps_them():
 def test_features_that_cannot_be_made_again_are_refused():
     with pytest.raises(AuditError, match="Make them in `load`"):
         featureless(lambda graph: graph.update({"x": torch.rand(graph.num_nodes, 3)}))
+
+
+def test_renumbering_does_not_count_where_the_target_has_a_table_of_nodes():
+    dataset, failed = dataset_for(NODE), (Check(RELABELLED, False, ""), Check(REPEATED, False, ""))
+
+    def outcomes(forward):
+        target = ModuleModel(module_of(forward=forward), dataset)
+        return [check.passed for check in allowing_for(target, dataset.graph, failed, torch.Generator())]
+
+    assert outcomes(lambda edge_index: dataset.graph.x) == [None, False]
+    assert outcomes(lambda x, edge_index: x) == [False, False]

@@ -19,7 +19,8 @@ from gnnguard_audit.query import Query
 # last digit tips a label, a quantised value or a rounded output over an edge.
 MOVE, FEW = 0.02, 0.03
 
-REPEATED, REORDERED, REWIRED = "repeated query", "reordered edges", "changed edges"
+REPEATED, REORDERED = "repeated query", "reordered edges"
+RELABELLED, REWIRED = "relabelled nodes", "changed edges"
 # What each probe does, and what its failure means.
 INVARIANCES = {
     REPEATED: (
@@ -31,7 +32,7 @@ INVARIANCES = {
         "It overwrites messages where it should add them, as exports of `index_add` and exports at opset 15"
         " or lower do. Ask for an export at opset 18 that uses `scatter_add`.",
     ),
-    "relabelled nodes": (
+    RELABELLED: (
         "the nodes were renumbered",
         "A graph is baked into the model, as `cached=True` does, or it reads the nodes' positions. Ask for"
         " an export that takes the graph as an input, made with `cached=False`.",
@@ -76,6 +77,16 @@ def judge_health(
         detail = "Its answers depend on what else is in the batch, and on one batch they do not change."
         checks[REPEATED] = Check(REPEATED, True, detail)
     return tuple(checks.values())
+
+
+def allowing_for(target: Model, query: Query, checks: tuple[Check, ...], rng: Generator) -> tuple[Check, ...]:
+    """Where the target learns a vector for each node, so may a working suspect: renumbering shows nothing."""
+    if not any(check.name == RELABELLED and check.passed is False for check in checks):
+        return checks
+    if alike(target.ask(query), target.ask(health_queries(query, rng)[RELABELLED])):
+        return checks
+    excused = Check(RELABELLED, None, "Its answers depend on the nodes' numbers, and so do the target's.")
+    return tuple(excused if check.name == RELABELLED else check for check in checks)
 
 
 def changed(first: Tensor, second: Tensor) -> int:
