@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.builtin.dense import DenseGraph
@@ -17,6 +18,7 @@ from gnnguard_audit.tasks.base import Dataset
 
 # On the CPU a stack is run in chunks of this many nodes, over all their models, which its cache can hold.
 CACHED_NODES = 30_000
+KEPT_NODES = 2048
 
 
 class Ensemble:
@@ -59,7 +61,12 @@ class Ensemble:
         for network, weights in self.stacks:
             for chunk in zip(*(stack.split(size) for stack in weights.values()), strict=True):
                 run = Run(graph, dict(zip(weights, chunk, strict=True)))
-                answers.append(self.dataset.space.logits(network.answer(run), "logits"))
+                # All the models' activations on many graphs would take gigabytes, so they are computed again.
+                again = self.on_cpu and len(fingerprint.x) > KEPT_NODES and torch.is_grad_enabled()
+                logits = (
+                    checkpoint(network.answer, run, use_reentrant=False) if again else network.answer(run)
+                )
+                answers.append(self.dataset.space.logits(logits, "logits"))
         if self.modules:
             query = fingerprint.query(self.dataset)
             answers.append(torch.stack([model.logits(query) for model in self.modules]))

@@ -32,7 +32,6 @@ class Schedule:
     verifier_steps: int = 2  # before each step of the fingerprint
     final_steps: int = 200  # of the Univerifier alone, on the finished fingerprint
     lr: float = 1e-3
-    flips: int = 1  # the paper's K, for each graph
     turns: int = 8  # a graph's edges move at every so-many steps: one flip changes a small graph much
     stride: float = 0.01  # a typical attribute's step, as a share of its spread in the data
     # On the Univerifier's inputs: a fingerprint must separate the models by more than this.
@@ -143,7 +142,9 @@ class Mover:
     """The fingerprint's half: Algorithms 2 to 4."""
 
     def __init__(self, start: Fingerprint, domain: Domain, dataset: Dataset, schedule: Schedule) -> None:
-        self.domain, self.flips, self.latent = domain, schedule.flips, start.x
+        self.domain, self.latent = domain, start.x
+        # The paper's K. The very largest gradient often belongs to an edge that is as it should be.
+        self.flips = max(3, start.present.shape[1] // 16)
         self.undirected = is_undirected(dataset.graph)
         self.edges = schedule.update != "attributes"
         self.attributes = schedule.update != "edges" and not dataset.random_attributes

@@ -30,6 +30,8 @@ from gnnguard_audit.tasks import spaces
 
 # In standard deviations of the likeness between runs from different seeds.
 SAME_SEED = 4.0
+# A replay this like the target is the same run, up to the rounding of another machine.
+SAME_RUN = 0.8
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Replay:
     first: bool  # the replay ranks the target first
     likeness: float  # the cosine between its departure from the twins' mean and the target's
     resembled: bool  # the suspect ranks the replay first, in the target's place
+
+    @property
+    def shows_direction(self) -> bool:
+        return self.first and self.resembled and self.likeness >= SAME_RUN
 
 
 @dataclass(kw_only=True)
@@ -56,6 +62,9 @@ class Numbers:
     oddity: typical.Oddity | None = None
     guessed: bool | None = None  # measured only where there is an accusation, as is the replay
     replay: Replay | None = None
+
+    def accuses(self, alpha: float) -> bool:
+        return (self.p_value or 1) <= alpha or bool(self.univerifier and self.univerifier.flagged)
 
 
 class Judge:
@@ -83,8 +92,7 @@ class Judge:
             found.univerifier = self._guard.result(answers[FINGERPRINT], output)
         if shown or (found.univerifier and not self.terms.has_recipe):
             found.copy_caught, found.power = self._power(tuple(probes), output)
-        flagged = found.univerifier is not None and found.univerifier.flagged
-        if self.terms.has_recipe and (flagged or (found.p_value or 1) <= self.terms.alpha):
+        if self.terms.has_recipe and found.accuses(self.terms.alpha):
             found.guessed = None if self.terms.private_recipe else self._guessed
             found.replay = self._replay(shown, output) if self.terms.has_seed else None
         return found

@@ -25,20 +25,23 @@ class View:
     graph: Literal["real", "rebuilt", "shadow", "synthetic"] = "real"
 
     def query(self, dataset: Dataset, rng: Generator) -> Query:
-        query = dataset.graph
+        whole = query = dataset.graph
         if self.share < 1:
-            order = torch.randperm(query.units, generator=rng)
-            query = query.keep_units(order < max(2, round(self.share * query.units)))
+            kept = torch.randperm(whole.units, generator=rng) < max(2, round(self.share * whole.units))
+            query = whole.keep_units(kept)
         if self.graph == "rebuilt":
             query = query.with_edges(_both_ways(_nearest(query, rng)))
         elif self.graph == "shadow":
             query = shadow(query, rng)
         elif self.graph == "synthetic":
             query = synthetic(query, rng)
-        if query is dataset.graph:
+        if query is whole:
             return query
-        count = max(2, round(self.share * len(dataset.graph.items)))
-        return query.asking(dataset.task.sample_items(query, count, rng))
+        items = dataset.task.sample_items(query, max(2, round(self.share * len(whole.items))), rng)
+        if self.graph == "real" and whole.batch is None:
+            # The other nodes stay, cut off and never asked: a teacher may have an embedding for each node.
+            return whole.keep_edges(kept[whole.edge_index].all(0)).asking(kept.nonzero()[:, 0][items])
+        return query.asking(items)
 
 
 def _random_peers(query: Query, nodes: Tensor, rng: Generator) -> Tensor:

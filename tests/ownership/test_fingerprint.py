@@ -14,6 +14,7 @@ from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.blueprint import Weighted, build, seeded
 from gnnguard_audit.models.module import weights_of
+from gnnguard_audit.ownership import ensemble
 from gnnguard_audit.ownership.ensemble import Ensemble
 from gnnguard_audit.ownership.fingerprint import Shape, first_fingerprint, is_undirected
 from gnnguard_audit.ownership.joint import Mover, Schedule, learn
@@ -53,6 +54,21 @@ def test_the_stacked_answers_are_those_on_the_graph_that_a_suspect_sees(task, st
     torch.testing.assert_close(stacked, one_by_one, atol=1e-3, rtol=1e-3)
     assert is_undirected(query)
     assert torch.equal(project_attributes(query.x, domain), query.x)
+
+
+def test_a_large_fingerprint_has_the_same_gradients_with_its_activations_recomputed(monkeypatch):
+    dataset = dataset_for(GRAPH)
+    fingerprint, answer = start_of(dataset)[0], Ensemble(untrained(dataset), dataset, CPU)
+
+    def gradients():
+        x, adjacency = (part.clone().requires_grad_() for part in (fingerprint.x, fingerprint.adjacency))
+        answer(replace(fingerprint, x=x, adjacency=adjacency)).square().sum().backward()
+        return x.grad, adjacency.grad
+
+    kept = gradients()
+    monkeypatch.setattr(ensemble, "KEPT_NODES", 0)
+    monkeypatch.setattr(ensemble, "CACHED_NODES", 1)
+    torch.testing.assert_close(gradients(), kept)
 
 
 def test_the_edge_gradient_foretells_what_a_flip_does():

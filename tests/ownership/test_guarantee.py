@@ -85,6 +85,22 @@ def test_code_that_sets_its_own_seed_is_audited_as_it_is(seed, verdict):
     assert len(set(finding.lineup.twin_scores)) == 19
 
 
+class Transductive(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.nodes, self.gcn = torch.nn.Embedding(300, 4), GCN(104, 16, 2, 5)
+
+    def forward(self, x, edge_index):
+        return self.gcn(torch.cat([x, 0.1 * self.nodes.weight], 1), edge_index)
+
+
+def test_a_model_that_takes_only_its_own_graph_gets_the_line_up():
+    recipe = Recipe(MemoryCode.of(Transductive), Training(epochs=20, lr=0.03))
+    finding = audit(recipe=recipe, alpha=0.1, independents=8).judge(suspect(recipe.job(SEED)))
+    assert (finding.verdict, finding.univerifier) == ("derived", None)
+    assert any("Univerifier" in item for item in finding.not_checked)
+
+
 def test_a_stranger_with_the_same_guessable_seed_is_not_accused():
     target = in_plain_pyg(42)
     finding = audit(target).judge(suspect(target))

@@ -1,0 +1,60 @@
+"""What a finding rests on, and what it leaves open."""
+
+from gnnguard_audit.ownership.judge import Numbers
+from gnnguard_audit.ownership.lineup import stages
+from gnnguard_audit.ownership.record import FINGERPRINT, Statement, Terms
+
+
+def assumptions(terms: Terms) -> tuple[str, ...]:
+    items = ["The audit's seed and settings were fixed before any answer of the suspect was seen."]
+    if terms.has_recipe:
+        runs = (
+            "one unselected run"
+            if terms.selected_from == 1
+            else f"the best of at most {terms.selected_from} runs"
+        )
+        items.append(
+            f"The target is {runs} of the recipe, and was not picked from many for its likeness to the"
+            " suspect. No test shows this; a dated record of the target's hash from before the suspect"
+            " appeared does."
+        )
+        items.append(
+            "The owner declares the recipe private: nobody else could have run it from the same seed."
+            if terms.private_recipe
+            else (
+                "The target's seed was secret: it stood in no code or log that the suspect's"
+                " maker could read."
+            )
+        )
+    return tuple(items)
+
+
+def not_checked(terms: Terms, statement: Statement, numbers: Numbers) -> tuple[str, ...]:
+    items = list(terms.omissions)
+    if not terms.has_recipe:
+        items.append(
+            "The line-up. With the target's weights and its recipe (`build` and `train`, or `architecture`"
+            " and `training`), the audit could reach `derived`, which has a guaranteed false-accusation"
+            " rate."
+        )
+    elif numbers.lineup and len(numbers.lineup.twin_scores) + 1 < terms.selected_from / terms.alpha - 1e-9:
+        items.append("Later stages of twins: they are trained only while the target ranks first.")
+    if numbers.power and terms.has_recipe and len(stages(terms.alpha, terms.selected_from)) > 1:
+        items.append(
+            "Power at this alpha: it was measured against the first 99 twins, and is lower against all."
+        )
+    if numbers.accuses(terms.alpha) and not (numbers.replay and numbers.replay.shows_direction):
+        items.append(
+            "Direction: resemblance does not show which model came from which. A replay of the recipe from"
+            " `target.seed` that gives the target would."
+        )
+    failures = dict(statement.failures)
+    if terms.has_guard and numbers.univerifier is None and FINGERPRINT not in failures:
+        items.append(
+            "The Univerifier: it needs class or score answers on the whole fingerprint, within the budget."
+        )
+    if numbers.competence is not None:
+        items += [f"The {name} probe, which it did not answer. {cause}" for name, cause in failures.items()]
+        if not statement.health:
+            items.append("The health probes: the budget of queries does not cover them.")
+    return tuple(items)
