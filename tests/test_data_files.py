@@ -106,6 +106,8 @@ def test_tables_read_the_same_however_they_were_saved(name, tmp_path):
         (NODES.replace('"d, e"', "d, e"), EDGES, "row 5: it has more cells than the header"),
         (NODES.replace("Robots", ""), EDGES, "row 3: it is in the training split, and has no label"),
         (NODES.replace("Robots", "theory"), EDGES, "row 3: .*another letter case"),
+        (NODES.replace("Robots", "Theory."), EDGES, "row 3: .*or spelling"),
+        (NODES + "Total,1,1,,\n", EDGES, "row 7: it looks like a row of totals"),
         (NODES.replace(",val", ",tset"), EDGES, "row 6: 'tset' is no split"),
         (NODES.replace("lone", ""), EDGES, "row 6: its `id` is empty"),
         (NODES, "source,target,Type\n007,7,Undirected\n", "Set `undirected`"),

@@ -5,7 +5,7 @@ import tempfile
 import warnings
 from contextlib import redirect_stderr
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch_geometric import datasets
@@ -88,7 +88,7 @@ def _class_of(family: str, where: str) -> Any:
     for ending in ("", "dataset", "graphdataset"):
         kind = classes.get(family.lower() + ending)
         if isinstance(kind, type) and issubclass(kind, InMemoryDataset):
-            if kind.process is InMemoryDataset.process:
+            if cast(Any, kind).process is InMemoryDataset.process:
                 raise AuditError(where, "it is made in memory, and has no files", "Return it from `load`.")
             return kind
     remedy = 'Name a class of torch_geometric.datasets and its set, such as "Planetoid/Cora" or "TU/ENZYMES".'

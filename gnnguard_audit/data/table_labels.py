@@ -60,8 +60,9 @@ def class_numbers(table: Table, classes: Sequence[str] | None, train: np.ndarray
         # "NA" or "None" is a class like any other if the target trained on it.
         trained = set() if train is None else set(text[train]) - {""}
         names = sorted(set(text[~absent & (text != "-1")]) | trained)
-        if (twice := pd.Series(names).str.casefold().duplicated()).any():
-            cause = "the label {} is also written in another letter case"
+        folded = pd.Series(names, dtype="string").str.normalize("NFKC").str.casefold().str.rstrip(".")
+        if (twice := folded.duplicated()).any():
+            cause = "the label {} is also written in another letter case or spelling"
             remedy = "Write each class one way, or list them in `classes` under [data]."
             raise table.error(text == names[twice.argmax()], cause, remedy, text)
         y = text.map({name: index for index, name in enumerate(names)})

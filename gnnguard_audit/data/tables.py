@@ -54,6 +54,9 @@ def load_tables(source: DataSource, task: Task, folder: Path) -> Any:
     _check_kinds(nodes, edges, source)
     ids = _Ids(nodes, "id", by_graph="graph" in edges)
     graph = _graph(nodes, edges, ids, named)
+    last = np.arange(len(nodes)) == len(nodes) - 1
+    if plain(ids.index[-1]) in ("total", "grandtotal") and not (graph.edge_index == len(nodes) - 1).any():
+        raise nodes.error(last, "it looks like a row of totals", "Delete it, or give that node another id.")
     if links:
         pairs = table("pairs", ENDS, SPLIT, PAIR_LABEL) if source.pairs else edges
         return _links(graph, edges, pairs, ids)
