@@ -63,7 +63,7 @@ def on_pool(experiment: Callable[..., Any], row: Row, device: str) -> Any:
 
 
 def main() -> None:
-    options = parser(__doc__, seed=3)
+    options = parser(__doc__, seed=1)
     options.add_argument(
         "--size", type=int, default=200, help="pirates, and as many independents, for each row"
     )

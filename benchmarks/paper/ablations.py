@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from benchmarks.paper.trial import Trial
-from gnnguard_audit.ownership.plan import FROM_RANDOM, PRESETS
+from gnnguard_audit.ownership.plan import PRESETS
 from gnnguard_audit.ownership.univerifier import Univerifier
 
 
@@ -29,7 +29,7 @@ class Convolutional(Univerifier):
 
 def ablations(trial: Trial) -> dict[str, Any]:
     shape = replace(PRESETS["paper"].schedule.shape, start="marginal", pairs=64)
-    base = replace(FROM_RANDOM, shape=shape)
+    base = replace(trial.default, shape=shape, kept_out=0.0, steps=60)
     schedules = {
         "Edges and attributes updated (the base)": base,
         "Nothing updated": replace(base, steps=0),

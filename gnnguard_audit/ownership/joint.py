@@ -18,7 +18,7 @@ from gnnguard_audit.ownership.univerifier import Univerifier
 from gnnguard_audit.tasks.base import Dataset
 
 SPREAD_ROWS = 200_000
-RIDGE, CLEARLY = 0.1, 1.1
+RIDGE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +26,13 @@ class Schedule:
     shape: Shape = field(default_factory=Shape)
     update: Literal["both", "edges", "attributes"] = "both"
     steps: int = 50
-    kept_out: float = 0.0  # the share of the models that only choose the best step
-    patience: int = 12  # steps without a better one, before learning stops
+    kept_out: float = 0.25  # the share of the models that only choose the best step
+    patience: int = 20  # steps without a better one, before learning stops
     first_steps: int = 20  # of the Univerifier alone, on the start
     verifier_steps: int = 2  # before each step of the fingerprint
     final_steps: int = 200  # of the Univerifier alone, on the finished fingerprint
     lr: float = 1e-3
+    flips: int = 1  # the paper's K, for each graph
     turns: int = 8  # a graph's edges move at every so-many steps: one flip changes a small graph much
     stride: float = 0.01  # a typical attribute's step, as a share of its spread in the data
     # On the Univerifier's inputs: a fingerprint must separate the models by more than this.
@@ -100,8 +101,7 @@ def learn(
         features = trainer.verifier.features(answers[used], refit=True)
         score = _contrast(trainer.verifier.features(answers.detach()), pirate, used) if validated else step
         if score > highest:
-            # Among dozens of steps, one beats the start by chance. It has to do so clearly.
-            best, highest, best_step = fingerprint, score * (1 if step else CLEARLY), step
+            best, highest, best_step = fingerprint, score, step
         if step == schedule.steps or step - best_step > schedule.patience:
             break
         trainer.fit(features, schedule.verifier_steps if step else schedule.first_steps, schedule.noise)
@@ -142,19 +142,14 @@ class Mover:
     """The fingerprint's half: Algorithms 2 to 4."""
 
     def __init__(self, start: Fingerprint, domain: Domain, dataset: Dataset, schedule: Schedule) -> None:
-        self.domain, self.latent = domain, start.x
-        # The paper's K. The very largest gradient often belongs to an edge that is as it should be.
-        self.flips = max(3, start.present.shape[1] // 16)
+        self.domain, self.flips, self.latent = domain, schedule.flips, start.x
         self.undirected = is_undirected(dataset.graph)
         self.edges = schedule.update != "attributes"
         self.attributes = schedule.update != "edges" and not dataset.random_attributes
         spread = dataset.graph.x[:SPREAD_ROWS].float().std(0).nan_to_num().to(start.x.device)
         self.scale = schedule.stride * torch.where(domain.discrete, domain.high - domain.low, spread)
         self.possible = start.present.unsqueeze(1) & start.present.unsqueeze(2)
-        self.turns, self.turn = (
-            schedule.turns if self.attributes else min(schedule.turns, len(start.present)),
-            0,
-        )
+        self.turns, self.turn = schedule.turns, 0
 
     def variable(self, fingerprint: Fingerprint) -> Fingerprint:
         x = fingerprint.x.clone().requires_grad_(self.attributes)

@@ -38,12 +38,8 @@ class Preset:
     wide: bool  # whether the Univerifier learns from all known kinds of model, or from the paper's only
 
 
-# Learning always improves on a random start. It often spoils patches of the data, so there it must prove
-# itself.
-FROM_RANDOM = Schedule(shape=Shape(start="marginal"))
-FROM_DATA = Schedule(shape=Shape(start="data", nodes=256, graphs=256, pairs=4096), kept_out=0.25)
 PRESETS = {
-    "default": Preset(64, 112, FROM_DATA, wide=True),
+    "default": Preset(64, 112, Schedule(shape=Shape(start="data")), wide=True),
     # Sections 3.3, 4.1.2 and 4.1.5.
     "paper": Preset(
         200,
@@ -53,6 +49,7 @@ PRESETS = {
             steps=1000,
             noise=0.0,
             final_noise=0.0,
+            kept_out=0.0,
             turns=1,
         ),
         wide=False,
@@ -62,13 +59,11 @@ PRESETS = {
 
 def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -> Schedule:
     schedule = PRESETS[settings.preset].schedule
-    if schedule.shape.start == "data" and (task.copies_anywhere or settings.probe_data == "synthetic"):
-        schedule = FROM_RANDOM
-    shape = (
-        schedule.shape.within(fingerprint_share(settings.queries, lineup))
-        if settings.queries
-        else schedule.shape
-    )
+    shape = schedule.shape
+    if shape.start == "data" and (task.copies_anywhere or settings.probe_data == "synthetic"):
+        shape = replace(shape, start="marginal")
+    if settings.queries:
+        shape = shape.within(fingerprint_share(settings.queries, lineup))
     steps = schedule.steps if settings.steps is None else settings.steps
     return replace(schedule, shape=shape, steps=steps, update=settings.update)
 

@@ -132,7 +132,7 @@ def halves():
 
 def test_learning_moves_binary_attributes_and_beats_its_start_on_held_out_models():
     train, test, pirate = halves()
-    schedule = Schedule(shape=Shape(start="uniform", nodes=8), steps=60, stride=0.03, kept_out=0)
+    schedule = Schedule(shape=Shape(start="uniform", nodes=8), steps=60, stride=0.03, flips=3, kept_out=0)
 
     def result(steps):
         fingerprint, verifier = learn(train, pirate, dataset_for(NODE), replace(schedule, steps=steps), 0)
