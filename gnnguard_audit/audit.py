@@ -192,6 +192,7 @@ class Audit:
     def _open(self) -> "Case":
         from gnnguard_audit import provenance
         from gnnguard_audit.case import Case
+        from gnnguard_audit.made_features import with_made_features
         from gnnguard_audit.pool.pool import Pool
         from gnnguard_audit.pool.workers import check_device
 
@@ -200,6 +201,8 @@ class Audit:
             check_device(self.runtime.device)
         dataset = request.load()
         target = request.open_target(dataset, self.runtime)
+        if (own := with_made_features(dataset, target)) is not dataset:
+            dataset, target = own, request.open_target(own, self.runtime)
         pool = Pool(dataset, self.runtime, self.progress)
         case = Case(dataset, target, pool, request.settings.seed, request.folder)
         settings = provenance.settings(case, request.settings)

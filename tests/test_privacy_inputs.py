@@ -9,6 +9,7 @@ from torch_geometric.utils import dropout_edge
 
 from gnnguard_audit.privacy import conditions
 from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.contents import Contents
 from gnnguard_audit.settings.privacy import PrivacySettings
 from tests.privacy_support import Net, audited, case_for, outcomes, owners
 from tests.support import GRAPH, LINK, NODE, dataset_for
@@ -136,3 +137,9 @@ def test_no_figure_is_given_and_no_limit_passes_on_the_wrong_inputs(tmp_path):
     assert [outcomes(audit)[name] for name in ("recipe", "memorization", "membership")] == [False] * 3
     assert (audit.finding().memorization.rate, audit.finding().membership.auc) == (None, None)
     assert "into `load`" in audit.check("membership").detail
+
+
+def test_a_model_that_makes_its_own_features_is_not_refused():
+    graph = dataset_for(NODE).graph
+    assert Contents(graph).has_call([graph.edge_index])
+    assert not Contents(graph).has_call([graph.edge_index, torch.rand(graph.edge_index.shape[1])])

@@ -23,6 +23,8 @@ class Contents:
 
     def has_call(self, tensors: list[Tensor]) -> bool:
         """Each side's features have the next edge index. Any further one lists the pairs that are asked."""
+        if is_edge_index(tensors[0]):  # the model makes its own features, and no node can be told by its row
+            return not any(tensor.is_floating_point() for tensor in tensors) or bool(self.values)
         if not self.has_rows(tensors[0]):
             return False
         sides, edges = [], []

@@ -7,8 +7,8 @@ from gnnguard_audit.findings.privacy import Estimate, Membership, Memorization, 
 from gnnguard_audit.settings.privacy import PrivacySettings
 
 NO_RECIPE = (
-    "The target has no recipe. Give `build` and `train`, or `architecture` and `training`, to add "
-    "memorization and the stronger attacks."
+    "Memorization and the stronger attacks need the target's PyTorch weights and its recipe: `build` and "
+    "`train`, or `architecture` and `training`."
 )
 UNTRUSTED = "The `recipe` check failed, so the reference models do not speak for the target."
 

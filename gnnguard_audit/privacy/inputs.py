@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import safetensors.torch
 import torch
+from torch_geometric.utils import sort_edge_index
 
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
@@ -60,5 +61,8 @@ class Fed(Job):
         x = call[0].float() if call[0].is_floating_point() else call[0]
         if not x.equal(graph.x) and Contents(graph).has_rows(x):  # a loader has only renumbered the nodes
             return Result({})
-        seen = {"x": x, "edge_index": next(filter(is_edge_index, call), graph.edge_index).long()}
-        return Result({name: value for name, value in seen.items() if not value.equal(getattr(graph, name))})
+        seen = {} if x.equal(graph.x) else {"x": x}
+        edges = next(filter(is_edge_index, call), graph.edge_index).long()
+        if not sort_edge_index(edges).equal(sort_edge_index(graph.edge_index)):
+            seen["edge_index"] = edges
+        return Result(seen)
