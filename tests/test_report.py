@@ -25,8 +25,8 @@ def words(page):
 @pytest.mark.parametrize(
     ("verdict", "sentences"),
     [
-        ("derived", ["shows that “vendor” was taken", "at most 1 time in 100."]),
-        ("suspected", ["There are signs that “vendor” was taken", "no firm evidence"]),
+        ("derived", ["statistical evidence that “vendor” was derived", "at most 1 time in 100."]),
+        ("suspected", ["There are signs that “vendor” was derived", "no firm evidence"]),
         (
             "no-evidence",
             ["found no evidence", "no proof of independence", "64 trial thefts, this audit caught 48"],
@@ -46,7 +46,7 @@ def test_many_suspects_fit_in_a_megabyte_with_the_gravest_first():
     report = made_up.report(*honest, made_up.finding("thief", twins=9999))
     page = ownership_page(report)
     assert len(page.encode()) < 1e6
-    assert "shows that “thief” was taken" in words(page)
+    assert "evidence that “thief” was derived" in words(page)
     assert "up to 3 false accusations" in words(page)
     assert "honest 298" in page
     assert json.loads(report.to_json())["expected_false_accusations"] == pytest.approx(3)
@@ -55,6 +55,12 @@ def test_many_suspects_fit_in_a_megabyte_with_the_gravest_first():
 def test_a_gap_names_the_suspects_that_it_applies_to():
     report = made_up.report(made_up.finding("a", not_checked=()), made_up.finding("b"))
     assert "Which of the two came first. (For b.)" in words(ownership_page(report))
+
+
+def test_a_services_kept_answers_are_not_passed_off_as_new():
+    for code, said in (({"service": "0"}, True), ({"build": "0"}, False)):
+        report = replace(made_up.report(made_up.finding()), suspect_code={"vendor": code})
+        assert ("from an earlier run" in words(ownership_page(report))) is said
 
 
 def test_a_key_is_set_as_code_and_stays_text():
