@@ -12,9 +12,9 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
 from gnnguard_audit.hashing import generator
-from gnnguard_audit.pool.seeding import all_seeded
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.usercode.seeding import all_seeded
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("GNNGUARD_DATA", ROOT.parent / "shared" / "data"))

@@ -9,7 +9,7 @@ ROOT = Path(gnnguard_audit.__file__).parent
 # A module may import from its own layer and from those above it here. The longest name that fits counts.
 LAYERS = [
     "errors hashing query reading settings findings",
-    "usercode pool.seeding",
+    "usercode",
     "tasks data models",
     "pool",
     "*",  # all that is not named: what opens users' inputs as a case

@@ -9,11 +9,11 @@ from torch_geometric.transforms import RandomLinkSplit
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
-from gnnguard_audit.pool.seeding import all_seeded
 from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Design
 from gnnguard_audit.privacy.references import pool_choices
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.base import Labels
+from gnnguard_audit.usercode.seeding import all_seeded
 from tests.support import GRAPH, LINK, NODE, SOURCES, TASKS, dataset_for
 
 DESIGN = Design(None, 0)

@@ -11,10 +11,10 @@ from torch import nn
 from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.pool.seeding import with_present_seed
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.seeding import with_present_seed
 
 Blueprint = Architecture | Code
 _TEMPLATES: dict[Hashable, nn.Module] = {}

@@ -7,6 +7,7 @@ from gnnguard_audit.case import Case
 from gnnguard_audit.findings.ownership import OwnershipFinding
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.models.health import allowing_for
 from gnnguard_audit.ownership.bounds import bound_for
 from gnnguard_audit.ownership.budget import HEALTH
 from gnnguard_audit.ownership.interview import interview, same_weights
@@ -32,6 +33,10 @@ class OwnershipAudit:
                 suspect, self._queries, len(sent.get(HEALTH, ())), generator("health", self.case.seed)
             )
             given, statement = self.case.target.given, heard.statement
+            if given:
+                rng, graph = generator("health", self.case.seed), self.case.dataset.graph
+                health = allowing_for(self.case.target.model, graph, statement.health, rng)
+                statement = replace(statement, health=health)
             if given and suspect.weights:
                 statement = replace(
                     statement,

@@ -15,8 +15,8 @@ from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Bench, Edit, ModelJob, Result
-from gnnguard_audit.pool.seeding import Seeding, all_seeded
 from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.seeding import Seeding, all_seeded
 
 # Called before each optimizer step, with the module that `train` was given and the steps taken so far.
 Watch = Callable[[nn.Module, Optimizer, int], None]

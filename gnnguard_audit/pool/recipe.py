@@ -6,9 +6,9 @@ from gnnguard_audit.models.blueprint import Blueprint
 from gnnguard_audit.pool.fit import Fit
 from gnnguard_audit.pool.job import Edit, ModelJob
 from gnnguard_audit.pool.owner import OwnerRun
-from gnnguard_audit.pool.seeding import Seeding
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.seeding import Seeding
 
 
 @dataclass(frozen=True)

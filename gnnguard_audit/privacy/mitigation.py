@@ -10,7 +10,6 @@ from gnnguard_audit.findings.privacy import Estimate, Mitigation
 from gnnguard_audit.pool.job import Edit, ModelJob
 from gnnguard_audit.pool.owner import OwnerRun
 from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.pool.seeding import Seeding
 from gnnguard_audit.privacy import roc
 from gnnguard_audit.privacy.membership import rehearse
 from gnnguard_audit.privacy.memorization import memorized
@@ -26,6 +25,7 @@ from gnnguard_audit.privacy.watching import (
 )
 from gnnguard_audit.settings.privacy import Change, PrivacySettings
 from gnnguard_audit.settings.recipe import Training
+from gnnguard_audit.usercode.seeding import Seeding
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,9 @@ class Transductive(torch.nn.Module):
 
 def test_a_model_that_takes_only_its_own_graph_gets_the_line_up():
     recipe = Recipe(MemoryCode.of(Transductive), Training(epochs=20, lr=0.03))
-    finding = audit(recipe=recipe, alpha=0.1, independents=8).judge(suspect(recipe.job(SEED)))
+    tied = audit(recipe=recipe, alpha=0.1, independents=8)
+    finding = tied.judge(suspect(recipe.job(SEED)))
+    assert all(check.passed is not False for check in finding.health)
     assert (finding.verdict, finding.univerifier) == ("derived", None)
     assert any("Univerifier" in item for item in finding.not_checked)
 
