@@ -66,7 +66,9 @@ def judge(panel: Panel, truth: str, start: int) -> list[dict[str, Any]]:
     """Each target's line-up, with the next runs of the true recipe as its honest suspects."""
     runs, rows = plain_runs(panel, truth), []
     for index in range(start, start + CHUNK):
-        references = panel.references(panel.pool.results([runs[index]])[0], steps=0)
+        references = panel.references(panel.pool.results([runs[index]])[0])
+        # Only the line-up is tried, so no fingerprint is learned, and every probe is sent whole.
+        references.made = {"target": references.answers([references.plan.victim], inside=True), "sent": {}}
         suspects = [runs[(index + step) % len(runs)] for step in range(1, SUSPECTS)]
         answers = references.answers(suspects, inside=False)
         judge = Judge(references.terms, references)

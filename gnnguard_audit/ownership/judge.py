@@ -75,6 +75,7 @@ class Judge:
         self.members = functools.cache(self._members_of)
         self.scorer = functools.lru_cache(3)(self._scorer_of)
         self.traits = functools.cache(self._traits_of)
+        self._consensus = functools.cache(self._consensus_of)
         self._power = functools.cache(self._power_of)
 
     def numbers(self, interview: Interview) -> Numbers:
@@ -230,7 +231,7 @@ class Judge:
             for name, value in answers.items()
         }
 
-    def _consensus(self, name: str) -> Tensor:
+    def _consensus_of(self, name: str) -> Tensor:
         """The usual answer. With stages it is the background's: the first stage's members include the
         target and not the later twins, and would break the symmetry between them."""
         if not self.terms.has_recipe:
