@@ -178,11 +178,10 @@ def test_a_norm_over_the_whole_batch_is_no_fault_and_noise_is():
 
 def test_lost_messages_show_when_the_edges_are_reordered():
     def overwriting(x, edge_index):
-        return (
-            torch.zeros(len(x), 100)
-            .index_put((edge_index[1],), x[edge_index[0]])[:, :50]
-            .view(-1, 5, 10)
-            .sum(2)
-        )
+        # The last message wins. `index_put` would do that on one thread, and at random on several.
+        edges = torch.arange(edge_index.shape[1])
+        last = torch.zeros(len(x), dtype=torch.long).scatter_reduce(0, edge_index[1], edges, "amax")
+        heard = edge_index[1].bincount(minlength=len(x)) > 0
+        return (x[edge_index[0, last]] * heard[:, None])[:, :50].reshape(-1, 5, 10).sum(2)
 
     assert interviewed(ModuleModel(Function(overwriting), dataset_for(NODE)))[1] == ["reordered edges"]
