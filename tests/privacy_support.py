@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import GCNConv, global_mean_pool, models
 
 from gnnguard_audit.case import Case, Target
 from gnnguard_audit.hashing import digest
@@ -63,3 +63,12 @@ def audited(case, **settings):
 
 def outcomes(audit):
     return {check.name: check.passed for check in audit.finding().checks}
+
+
+class Pooled(torch.nn.Module):
+    def __init__(self, hidden=32):
+        super().__init__()
+        self.gnn = models.GraphSAGE(8, hidden, 2, 3)
+
+    def forward(self, x, edge_index, batch):
+        return global_mean_pool(self.gnn(x, edge_index), batch)

@@ -26,8 +26,8 @@ from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import Columns, DataSource
 from gnnguard_audit.tasks import get_task
 from tests.exports import GCN
+from tests.model_files import Payload
 from tests.support import GRAPH, LINK, MATCH, NODE, cora, dataset_for, shared
-from tests.test_model_files import Payload
 
 # An unlabelled node, an isolated one, a class of one, and directed and repeated edges with attributes.
 NODES = """id,size,age,label,split

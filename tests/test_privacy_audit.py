@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import torch
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import global_mean_pool, models
 
 from gnnguard_audit.data.generated import node_graph
 from gnnguard_audit.errors import AuditError
@@ -23,7 +22,7 @@ from gnnguard_audit.report.writing import privacy_page
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.tasks import get_task
 from tests.browser import assert_sound, chromium
-from tests.privacy_support import BUILT_IN, audited, case_for, fit, outcomes, owners, train
+from tests.privacy_support import BUILT_IN, Pooled, audited, case_for, fit, outcomes, owners, train
 from tests.support import GRAPH, LINK, MATCH, NODE, SOURCES, dataset_for
 
 LOOSE = {"max_memorization_rate": 0.99, "max_auc": 0.999}
@@ -237,15 +236,6 @@ def test_preprocessing_in_train_gives_what_it_gives_in_load(tmp_path):
     inside = audited(case_for(dataset_for(NODE), tmp_path, owners(standardising)), kernels=False).finding()
     assert (inside.population.inputs_changed, outside.population.inputs_changed) == (True, False)
     assert (inside.memorization, inside.membership) == (outside.memorization, outside.membership)
-
-
-class Pooled(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.gnn = models.GraphSAGE(8, 32, 2, 3)
-
-    def forward(self, x, edge_index, batch):
-        return global_mean_pool(self.gnn(x, edge_index), batch)
 
 
 @pytest.mark.parametrize(("splits", "failed"), [(["train"], []), (["train", "test"], [conditions.MASKS])])

@@ -4,24 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import GCNConv, global_mean_pool, models
+from torch_geometric.nn import GCNConv
 from torch_geometric.utils import dropout_edge
 
 from gnnguard_audit.privacy import conditions
 from gnnguard_audit.privacy.audit import PrivacyAudit
 from gnnguard_audit.privacy.contents import Contents
 from gnnguard_audit.settings.privacy import PrivacySettings
-from tests.privacy_support import Net, audited, case_for, outcomes, owners
+from tests.privacy_support import Net, Pooled, audited, case_for, outcomes, owners
 from tests.support import GRAPH, LINK, NODE, dataset_for
-
-
-class Pooled(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.gnn = models.GraphSAGE(8, 8, 2, 3)
-
-    def forward(self, x, edge_index, batch):
-        return global_mean_pool(self.gnn(x, edge_index), batch)
 
 
 class Coder(torch.nn.Module):
@@ -100,7 +91,7 @@ CHANGES = {
 
 
 def case_of(loop, change, folder):
-    task, build = {batches: (GRAPH, Pooled), encoded: (LINK, coder)}.get(loop, (NODE, Net))
+    task, build = {batches: (GRAPH, lambda: Pooled(8)), encoded: (LINK, coder)}.get(loop, (NODE, Net))
     transform = CHANGES[change]
     return case_for(
         dataset_for(task), folder, owners(lambda model, data: loop(model, data, transform), build)
