@@ -201,9 +201,11 @@ class Audit:
             check_device(self.runtime.device)
         dataset = request.load()
         target = request.open_target(dataset, self.runtime)
-        if (own := with_made_features(dataset, target)) is not dataset:
-            dataset, target = own, request.open_target(own, self.runtime)
         pool = Pool(dataset, self.runtime, self.progress)
+        if (own := with_made_features(pool, target.recipe)) is not dataset:
+            pool.close()
+            dataset, target = own, request.open_target(own, self.runtime)
+            pool = Pool(dataset, self.runtime, self.progress)
         case = Case(dataset, target, pool, request.settings.seed, request.folder)
         settings = provenance.settings(case, request.settings)
         versions = provenance.versions(self.runtime.device)

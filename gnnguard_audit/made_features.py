@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch_geometric.data import Data
 
-from gnnguard_audit.case import Target
 from gnnguard_audit.data.checks import check_size
 from gnnguard_audit.errors import AuditError
-from gnnguard_audit.pool.job import Bench
+from gnnguard_audit.hashing import derive_seed
+from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.pool.job import Bench, Job, Result
+from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.query import Query
 from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
 
@@ -26,34 +27,46 @@ class _Seen(BaseException):
     """Ends the run, past any `except Exception` in it."""
 
 
-def with_made_features(dataset: Dataset, target: Target) -> Dataset:
-    """The data set itself, unless the owner's code fills in its features or cannot do with them."""
-    recipe = target.recipe
+def with_made_features(pool: Pool, recipe: Recipe | None) -> Dataset:
+    """The pool's data set itself, unless the owner's code fills in its features or cannot do with them.
+
+    The target has no say in this, or the line-up's probes would depend on it.
+    """
+    dataset = pool.dataset
     if recipe is None or not isinstance(recipe.train, Code):
         return dataset
-    if not dataset.random_attributes:
-        return _rescaled(dataset, target, recipe)
-    return _filled(dataset, recipe) if isinstance(recipe.blueprint, Code) else dataset
+    if dataset.random_attributes:
+        return _filled(dataset, recipe) if isinstance(recipe.blueprint, Code) else dataset
+    if dataset.graph.batch is None and (made := pool.results([Rescaled(recipe)], "Features")[0]):
+        return replace(dataset, graph=replace(dataset.graph, x=made["x"]), made_x=True)
+    return dataset
 
 
-def _rescaled(dataset: Dataset, target: Target, recipe: Recipe) -> Dataset:
-    """For a `train` that standardises a graph's features, so that the target is useless on the raw ones."""
-    graph, space = dataset.graph, dataset.space
-    if graph.batch is not None:
-        return dataset
-    labels = dataset.task.scorable(dataset.train, graph)
-    needed = (1 + space.chance(labels.y)) / 2
+@dataclass(frozen=True)
+class Rescaled(Job):
+    """The features that `train` makes of a graph's, if a spare run fits its labels on those alone."""
 
-    def fits(query: Query) -> bool:
-        with suppress(AuditError, ValueError):
-            raw = target.model.ask(query.asking(labels.items))
-            return space.score(space.logits(raw, space.output_of(raw)), labels.y) > needed
-        return False
+    recipe: Recipe
 
-    if fits(graph) or (seen := _first_input(dataset, recipe)) is None:
-        return dataset
-    made = replace(graph, x=seen[0].detach().to_dense().float())
-    return replace(dataset, graph=made, made_x=True) if made.nodes == graph.nodes and fits(made) else dataset
+    def run(self, bench: Bench) -> Result:
+        dataset, graph, space = bench.dataset, bench.dataset.graph, bench.dataset.space
+        if (seen := _first_input(dataset, self.recipe)) is None:
+            return Result({})
+        x = seen[0].detach().to_dense().float().contiguous()
+        if len(x) != graph.nodes or torch.equal(x, graph.x):
+            return Result({})
+        spare = self.recipe.job(derive_seed("features")).run(bench)
+        model = Weighted(self.recipe.blueprint, spare.tensors).load(dataset)
+        labels = dataset.task.scorable(dataset.train, graph)
+
+        def fits(features: Tensor) -> bool:
+            with suppress(AuditError, ValueError):
+                raw = model.ask(replace(graph, x=features, items=labels.items))
+                score = space.score(space.logits(raw, space.output_of(raw)), labels.y)
+                return score > (1 + space.chance(labels.y)) / 2
+            return False
+
+        return Result({"x": x} if not fits(graph.x) and fits(x) else {}, spare.epochs)
 
 
 def _filled(dataset: Dataset, recipe: Recipe) -> Dataset:

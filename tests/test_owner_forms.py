@@ -1,5 +1,8 @@
 """The forms in which owners write their models and their data."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,14 +12,15 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCNConv, global_mean_pool
 from torch_geometric.transforms import OneHotDegree
 
-from gnnguard_audit.case import Target
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.made_features import with_made_features
 from gnnguard_audit.models.calling import call
 from gnnguard_audit.models.health import RELABELLED, REPEATED, allowing_for
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.support import GRAPH, LINK, NODE, SOURCES, dataset_for
@@ -134,13 +138,17 @@ def featureless(transform):
         name: [Data(edge_index=g.edge_index, y=g.y, num_nodes=len(g.x)) for g in part]
         for name, part in SOURCES[GRAPH]().items()
     }
-    dataset = get_task(GRAPH).prepare(splits)
-    recipe = Recipe(MemoryCode.of(Pooled), MemoryCode.of(train))
-    return with_made_features(dataset, Target(model=None, digest="", given=None, recipe=recipe))
+    return as_asked(get_task(GRAPH).prepare(splits), Pooled, train)
+
+
+def as_asked(dataset, build, train):
+    with tempfile.TemporaryDirectory() as cache:
+        pool = Pool(dataset, Runtime(cache=Path(cache), workers=1))
+        return with_made_features(pool, Recipe(MemoryCode.of(build), MemoryCode.of(train)))
 
 
 @pytest.mark.parametrize(("shift", "rescaled"), [(0, False), (100, True)])
-def test_features_that_train_centres_are_taken_if_the_target_needs_them(shift, rescaled):
+def test_features_that_train_centres_are_taken_if_its_models_need_them(shift, rescaled):
     class Reader(nn.Module):
         def forward(self, x, edge_index):
             return x
@@ -150,9 +158,7 @@ def test_features_that_train_centres_are_taken_if_the_target_needs_them(shift, r
 
     data = SOURCES[NODE]()
     data.x = F.one_hot(data.y) + shift * torch.arange(5.0)
-    dataset, recipe = get_task(NODE).prepare(data), Recipe(MemoryCode.of(Reader), MemoryCode.of(train))
-    target = Target(model=ModuleModel(Reader(), dataset), digest="", given=None, recipe=recipe)
-    asked = with_made_features(dataset, target).graph.x
+    asked = as_asked(get_task(NODE).prepare(data), Reader, train).graph.x
     assert torch.equal(asked, data.x - data.x.mean(0) if rescaled else data.x)
 
 
