@@ -11,10 +11,11 @@ from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.models.builtin.matrix import SparseMatrix
-from gnnguard_audit.models.builtin.network import Network
+from gnnguard_audit.models.builtin.network import NORMS, Network
 from gnnguard_audit.models.builtin.run import Run, WindowNoise
 from gnnguard_audit.models.builtin.sparse import SparseGraph
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.pool.adam import Adam
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.tasks.base import Dataset, Draw
@@ -80,7 +81,9 @@ def train_stack(
     template, depth, alone = networks[0], networks[0].architecture.layers, len(networks) == 1
     batches = _Lessons(lessons, device)
     queries = lessons[0].query if alone else [lesson.query for lesson in lessons]
-    graph = SparseGraph(queries, depth, device, whole=batches.fresh)
+    rate = template.architecture.dropout
+    merge = None if rate else NORMS[template.architecture.kind]
+    graph = SparseGraph(queries, depth, device, whole=batches.fresh, merge=merge)
     tensors = template.state_dict(keep_vars=True)
     states = [network.state_dict() for network in networks]
     # The sparse product wants the first layer's weights as [features, outputs], so they are trained so.
@@ -97,7 +100,6 @@ def train_stack(
     for name, tensor in tensors.items():
         stack = torch.stack([state[name] for state in states]).squeeze(0)
         leaves[name] = upright(name, stack).contiguous().to(device).requires_grad_(tensor.requires_grad)
-    rate = template.architecture.dropout
     noise = WindowNoise(rate, [lesson.seed for lesson in lessons]) if rate else None
 
     def run(on: SparseGraph, noise: WindowNoise | None) -> Tensor:
@@ -169,7 +171,7 @@ def _descend(
     trained = [tensor for tensor in tensors if tensor.requires_grad]
     if not trained:
         return
-    optimizer = torch.optim.Adam(trained, lr=training.lr, weight_decay=training.weight_decay, fused=True)
+    optimizer = Adam(trained, training.lr, training.weight_decay)
     best = [tensor.detach().clone() for tensor in trained] if validation else []
     lowest = torch.tensor(torch.inf, device=batches.device)
     for _ in range(training.epochs):
@@ -179,8 +181,6 @@ def _descend(
             return
         losses.backward(weights)
         optimizer.step()
-        for tensor in trained:
-            tensor.grad = None
         if validation:
             with torch.no_grad():
                 reached = validation()

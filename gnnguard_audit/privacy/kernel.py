@@ -13,9 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from gnnguard_audit.errors import AuditError
-from gnnguard_audit.models.builtin.matrix import SparseMatrix
+from gnnguard_audit.models.builtin.matrix import SPARSE_SHARE, SparseMatrix
 from gnnguard_audit.models.builtin.network import Network
-from gnnguard_audit.models.builtin.sparse import SPARSE_SHARE
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.query import Query
 

@@ -41,15 +41,17 @@ class GraphMatcher(PooledNetwork):
     def answer(self, run: Run) -> Tensor:
         nodes = self.encode(run)
         graphs = self.pool.read(run, nodes)
-        first, second = run.graph.pick(graphs, 0), run.graph.pick(graphs, 1)
-        if self.simgnn:
-            slices = run.graph.pick(run.linear(self.tensor, graphs), 0).unflatten(-1, (SLICES, -1))
-            bilinear = (slices * second.unsqueeze(-2)).sum(-1)
-            relation = (bilinear + run.linear(self.block, torch.cat([first, second], -1))).relu()
-            features = torch.cat([relation, _histogram(run, nodes.detach())], -1)
-        else:
-            features = torch.cat([(first - second).abs(), first * second], -1)
-        return run.linear(self.head, run.linear(self.compare, features).relu()).sigmoid()
+        features = self._relate(run, nodes, graphs) if self.simgnn else run.graph.contrast(graphs)
+        return run.linear(self.head, run.linear(self.compare, features).relu_()).sigmoid()
+
+    def _relate(self, run: Run, nodes: Tensor, graphs: Tensor) -> Tensor:
+        # Each half of `block` reads one graph, so it is applied for each graph and not for each pair.
+        first, second = run.weight(self.block.weight).chunk(2, -1)
+        slices = run.linear(self.tensor, graphs).unflatten(-1, (SLICES, -1)) + second.unsqueeze(-3)
+        alone = run.shifted(graphs @ first.mT, self.block.bias)
+        relation = (run.graph.dots(slices, graphs) + run.graph.pick(alone, 0)).relu_()
+        counts = run.graph.histogram(nodes.detach(), BINS)
+        return torch.cat([relation, counts / counts.sum(-1, keepdim=True).clamp(min=1)], -1)
 
     def forward(
         self,
@@ -65,19 +67,6 @@ class GraphMatcher(PooledNetwork):
         first = torch.arange(0, graph.count, 2, device=x_1.device)
         graph.items = torch.stack([first, first + 1], 1)
         return self.answer(self.plain(graph))[:, 0]
-
-
-def _histogram(run: Run, nodes: Tensor) -> Tensor:
-    """[..., pairs, BINS]: how the sigmoid similarities of a pair's nodes are spread. It has no gradient."""
-    padded = run.graph.padded(torch.cat([nodes, torch.ones_like(nodes[..., :1])], -1))
-    first, second = (
-        run.graph.pick(padded.flatten(-2), s).unflatten(-1, (-1, padded.shape[-1])) for s in (0, 1)
-    )
-    similarity = (first[..., :-1] @ second[..., :-1].mT).sigmoid().flatten(-2)
-    present = (first[..., -1:] * second[..., -1:].mT).flatten(-2)
-    bins = (similarity.nan_to_num() * BINS).long().clamp(max=BINS - 1)
-    counts = present.new_zeros(*present.shape[:-1], BINS).scatter_add(-1, bins, present)
-    return counts / counts.sum(-1, keepdim=True).clamp(min=1)
 
 
 class GraphMatching(Task):

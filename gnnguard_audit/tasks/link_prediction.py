@@ -24,7 +24,8 @@ class LinkPredictor(Network):
     """A stock encoder, and the dot product of its embeddings as the logit."""
 
     def answer(self, run: Run) -> Tensor:
-        return run.graph.dot(self.encode(run))
+        nodes = self.encode(run)
+        return run.graph.dots(nodes.unsqueeze(-2), nodes)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_label_index: Tensor) -> Tensor:
         return self.answer(self.plain(EdgeListGraph(x, edge_index, items=edge_label_index.T)))[:, 0]
@@ -105,12 +106,18 @@ class LinkPrediction(Task):
         stride = torch.tensor([graph.nodes, 1])
         known = (graph.edge_index.T @ stride).unique()
         zeros = torch.zeros(len(labels), 1)
+        # A search is slow, so only the pairs that share a slot with an edge are looked up.
+        slots = (32 << len(known).bit_length()) - 1
+        taken = torch.zeros(slots + 1, dtype=torch.bool).index_fill_(0, known & slots, True)
 
         def negatives(rng: Generator) -> tuple[Tensor, Tensor, Tensor]:
             pairs = torch.randint(graph.nodes, (len(labels), 2), generator=rng)
-            keys = pairs[:, 0] * graph.nodes + pairs[:, 1]
-            nearest = known[torch.searchsorted(known, keys).clamp_(max=len(known) - 1)]
-            return pairs, zeros, ((nearest != keys) & (pairs[:, 0] != pairs[:, 1])).float()
+            first, second = pairs.unbind(1)
+            keys, absent = second.add(first, alpha=graph.nodes), first != second
+            doubtful = (taken.index_select(0, keys & slots) & absent).nonzero()[:, 0]
+            keys = keys[doubtful]
+            absent[doubtful] = known[torch.searchsorted(known, keys).clamp_(max=len(known) - 1)] != keys
+            return pairs, zeros, absent.float()
 
         return negatives
 

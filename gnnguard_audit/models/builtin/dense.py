@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gnnguard_audit.models.builtin.graph import ATTENTION_SLOPE, Graph, Norm
+from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE
+from gnnguard_audit.models.builtin.graph import Graph, Norm
 from gnnguard_audit.models.builtin.run import Noise
 
 

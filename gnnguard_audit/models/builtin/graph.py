@@ -1,17 +1,23 @@
 """The operations that a built-in model needs of a graph, and their plainest form."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gnnguard_audit.models.builtin.compiled import pairs
+from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE
+from gnnguard_audit.models.builtin.compiled.clusters import Clusters
+from gnnguard_audit.models.builtin.compiled.kernel import WIDEST
+
 if TYPE_CHECKING:
     from gnnguard_audit.models.builtin.run import Noise
 
 Norm = Literal["gcn", "mean", "sum"]
-ATTENTION_SLOPE = 0.2
+NODES = -2  # in place of a layer's number: a head's pass from all the nodes to all the nodes
 
 
 class Graph(ABC):
@@ -19,14 +25,40 @@ class Graph(ABC):
 
     x: Any  # [..., nodes, features], dense or a `SparseMatrix`
     items: Tensor  # [..., items, arity]
+    compiled = False  # whether the CPU's compiled loops may stand in for torch's operations
+
+    def compiles(self, values: Tensor) -> bool:
+        return self.compiled and values.shape[-1] <= WIDEST and values.dtype == torch.float32
+
+    @cached_property
+    def spans(self) -> Tensor:
+        """[graphs, 2]: each graph's first node, and the one after its last. Only compiled loops read it."""
+        raise NotImplementedError
 
     def roots(self, h: Any, layer: int) -> Any:
         """The rows of a layer's input whose output is needed."""
         return h
 
+    def by_node(self, h: Tensor) -> Tensor:
+        """The last layer's output, with a row for each node."""
+        return h
+
     @abstractmethod
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
         """Each node's incoming values, summed. `gcn` adds self-loops and normalises symmetrically."""
+
+    def with_neighbours(self, h: Tensor, eps: Tensor, layer: int) -> Tensor:
+        """GIN's aggregation: the incoming values, and 1 + `eps` times a node's own."""
+        return self.aggregate(h, "sum", layer).addcmul(self.roots(h, layer), 1 + eps)
+
+    def attention(self, h: Tensor, vectors: Tensor, layer: int, noise: "Noise | None") -> Tensor:
+        """`attend`, with the [..., 2, heads, width] vectors that score a source and a target."""
+        heads, width = h.shape[-2:]
+        # Every head's two scores in one product: each row of `scorer` is zero outside its head's columns.
+        own = torch.eye(heads, device=h.device).repeat_interleave(width, 1)
+        scorer = (vectors.flatten(-2).unsqueeze(-2) * own).flatten(-3, -2)
+        scores = (scorer @ h.flatten(-2).mT).mT
+        return self.attend(h, scores[..., :heads], scores[..., heads:], layer, noise)
 
     @abstractmethod
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: "Noise | None") -> Tensor:
@@ -46,6 +78,8 @@ class Graph(ABC):
 
     def pool_clusters(self, shares: Tensor, h: Tensor) -> Tensor:
         """[..., graphs, clusters, width]: each graph's transposed `shares` times `h`, over its node count."""
+        if self.compiles(h):
+            return Clusters.apply(shares, h, self.spans)
         return self.pool((shares.unsqueeze(-1) * h.unsqueeze(-2)).flatten(-2)).unflatten(
             -1, (shares.shape[-1], -1)
         )
@@ -54,9 +88,44 @@ class Graph(ABC):
         """The value of one unit of each item."""
         return values.index_select(-2, self.items[:, side])
 
-    def dot(self, values: Tensor) -> Tensor:
-        """[..., items, 1]: the dot product of the values of each item's two units."""
-        return (self.pick(values, 0) * self.pick(values, 1)).sum(-1, keepdim=True)
+    def agreement(self, h: Tensor, values: Tensor) -> Tensor:
+        """[..., nodes, 1]: the dot product of each node's value with its graph's."""
+        if self.compiles(h):
+            return pairs.Dots.apply(h.unsqueeze(-2), values, self._owners)
+        return (h * self.spread(values)).sum(-1, keepdim=True)
+
+    def dots(self, slices: Tensor, values: Tensor) -> Tensor:
+        """[..., items, slices]: the first unit's [..., units, slices, width] times the second's value."""
+        if self.compiles(values):
+            return pairs.Dots.apply(slices, values, self.items)
+        first = self.pick(slices.flatten(-2), 0).unflatten(-1, slices.shape[-2:])
+        return (first * self.pick(values, 1).unsqueeze(-2)).sum(-1)
+
+    def contrast(self, values: Tensor) -> Tensor:
+        """[..., items, 2 * width]: the absolute difference of the two units' values, and their product."""
+        if self.compiles(values):
+            return pairs.Contrast.apply(values, self.items)
+        first, second = self.pick(values, 0), self.pick(values, 1)
+        return torch.cat([(first - second).abs(), first * second], -1)
+
+    def histogram(self, h: Tensor, bins: int) -> Tensor:
+        """[..., items, bins] counts of the sigmoid dot products between the nodes of each item's graphs."""
+        if self.compiles(h):
+            return pairs.histogram(h, self.spans, self.items, bins)
+        padded = self.padded(torch.cat([h, torch.ones_like(h[..., :1])], -1))
+        first, second = (
+            self.pick(padded.flatten(-2), s).unflatten(-1, (-1, padded.shape[-1])) for s in (0, 1)
+        )
+        similarity = (first[..., :-1] @ second[..., :-1].mT).sigmoid().flatten(-2)
+        present = (first[..., -1:] * second[..., -1:].mT).flatten(-2)
+        places = (similarity.nan_to_num() * bins).long().clamp(max=bins - 1)
+        return present.new_zeros(*present.shape[:-1], bins).scatter_add(-1, places, present)
+
+    @cached_property
+    def _owners(self) -> Tensor:
+        """[nodes, 2]: each node, and its graph."""
+        graphs = self.spread(torch.arange(len(self.spans))[:, None])
+        return torch.cat([torch.arange(len(graphs))[:, None], graphs], 1)
 
 
 class EdgeListGraph(Graph):

@@ -14,6 +14,7 @@ from torch import Tensor
 # Features with fewer non-zeros than this are multiplied faster as a sparse matrix.
 SPARSE_SHARE, SPARSE_WIDTH = 0.15, 64
 LANES = 8
+Compact = tuple[Tensor, Tensor, Tensor]
 
 
 class SparseMatrix:
@@ -61,6 +62,16 @@ class SparseMatrix:
             self._tensor(a.astype(np.int64)) for a in (flipped.indptr, flipped.indices, flipped.data)
         )
         return offsets, columns, self.values[order], order
+
+    @cached_property
+    def compact(self) -> Compact:
+        """The offsets, columns and values, for a compiled loop, which reads unsigned indices faster."""
+        return self.offsets.to(torch.uint32), self.columns.to(torch.uint32), self.values
+
+    @cached_property
+    def compact_transposed(self) -> Compact:
+        offsets, columns, values, _ = self.transposed
+        return offsets.to(torch.uint32), columns.to(torch.uint32), values
 
     @cached_property
     def pattern(self) -> Tensor:

@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from torch_geometric.nn import models
 
 from gnnguard_audit.models.builtin.graph import Graph, Norm
-from gnnguard_audit.models.builtin.run import Noise, Run
+from gnnguard_audit.models.builtin.run import NARROW, Noise, Run
 from gnnguard_audit.settings.recipe import Architecture
 
 STOCK = {"gcn": models.GCN, "sage": models.GraphSAGE, "gat": models.GAT, "gin": models.GIN}
+# How each kind weighs a node's neighbours, as far as the graph alone decides it.
+NORMS = {"gcn": "gcn", "sage": "mean", "gat": "loops", "gin": "sum", "mlp": "sum"}
 
 
 class Network(nn.Module):
@@ -38,7 +40,7 @@ class Network(nn.Module):
             if layer:
                 h = run.activate(h)
             h = LAYERS[self.architecture.kind](run, conv, h, layer)
-        return h
+        return run.graph.by_node(h)
 
     def plain(self, graph: Graph) -> Run:
         """A pass with the module's own weights, in its present mode."""
@@ -56,39 +58,33 @@ def _convolve(run: Run, linear: Any, h: Any, norm: Norm, layer: int) -> Tensor:
 
 
 def _gcn(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
-    return _convolve(run, conv.lin, h, "gcn", layer) + run.row(conv.bias)
+    return run.shifted(_convolve(run, conv.lin, h, "gcn", layer), conv.bias)
 
 
 def _sage(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
-    neighbours = _convolve(run, conv.lin_l, h, "mean", layer) + run.row(conv.lin_l.bias)
-    return neighbours + run.project(conv.lin_r, run.graph.roots(h, layer))
+    neighbours = run.shifted(_convolve(run, conv.lin_l, h, "mean", layer), conv.lin_l.bias)
+    return run.linear(conv.lin_r, run.graph.roots(h, layer), neighbours)
 
 
 def _gat(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
     h = run.project(conv.lin, h).contiguous()
-    heads = (conv.heads, -1)
-    # Every head's two scores in one product: each row of `scorer` is zero outside its head's columns.
-    own = torch.eye(conv.heads, device=h.device).repeat_interleave(conv.out_channels, 1)
-    scorer = torch.cat([run.row(att) * own for att in (conv.att_src, conv.att_dst)], -2)
-    scores = (scorer @ h.mT).mT
-    source, target = scores[..., : conv.heads], scores[..., conv.heads :]
-    out = run.graph.attend(h.unflatten(-1, heads), source, target, layer, run.noise)
-    if conv.concat or conv.heads == 1:
-        return out.flatten(-2) + run.row(conv.bias)
-    # The heads' mean as a product, which is faster than a reduction over so short an axis.
-    mean = torch.eye(conv.out_channels, device=h.device).repeat(1, conv.heads) / conv.heads
-    return (mean @ out.flatten(-2).mT).mT + run.row(conv.bias)
+    vectors = torch.cat([run.weight(conv.att_src), run.weight(conv.att_dst)], -3)
+    out = run.graph.attention(h.unflatten(-1, (conv.heads, -1)), vectors, layer, run.noise).flatten(-2)
+    if not conv.concat and conv.heads > 1:
+        # The heads' mean as a product, which is faster than a reduction over so short an axis.
+        mean = torch.eye(conv.out_channels, device=h.device).repeat(1, conv.heads) / conv.heads
+        out = (mean @ out.mT).mT if conv.out_channels < NARROW else out @ mean.T
+    return run.shifted(out, conv.bias)
 
 
 def _gin(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
     first, second = conv.nn.lins
-
-    def summed(h: Tensor) -> Tensor:
-        return run.graph.aggregate(h, "sum", layer).addcmul(run.graph.roots(h, layer), 1 + run.row(conv.eps))
-
-    narrow = isinstance(h, Tensor) and h.shape[-1] <= len(first.weight)
-    h = run.project(first, summed(h)) if narrow else summed(run.project(first, h))
-    return run.linear(second, (h + run.row(first.bias)).relu_())
+    eps = run.row(conv.eps)
+    if isinstance(h, Tensor) and h.shape[-1] <= len(first.weight):
+        h = run.project(first, run.graph.with_neighbours(h, eps, layer))
+    else:
+        h = run.graph.with_neighbours(run.project(first, h), eps, layer)
+    return run.linear(second, run.shifted(h, first.bias).relu_())
 
 
 def _mlp(run: Run, linear: Any, h: Any, layer: int) -> Tensor:

@@ -1,8 +1,8 @@
 """From node embeddings to one embedding a graph."""
 
-import torch
 from torch import Tensor, nn
 
+from gnnguard_audit.models.builtin.graph import NODES
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.settings.recipe import Architecture
@@ -32,12 +32,12 @@ class DiffPool(MeanPool):
 
     def read(self, run: Run, h: Tensor) -> Tensor:
         graph = run.graph
-        shares = graph.aggregate(run.linear(self.assign, h), "gcn", 0).mT.softmax(-2).mT.contiguous()
+        shares = graph.aggregate(run.linear(self.assign, h), "gcn", NODES).mT.softmax(-2).mT.contiguous()
         clusters = graph.pool_clusters(shares, h) * CLUSTERS
-        links = graph.pool_clusters(shares, graph.aggregate(shares, "sum", 0))
+        links = graph.pool_clusters(shares, graph.aggregate(shares, "sum", NODES))
         mixed = links @ clusters / (links.sum(-1, keepdim=True) + 1e-3)
-        out = run.linear(self.neighbours, mixed.flatten(-3, -2)) + run.linear(
-            self.root, clusters.flatten(-3, -2)
+        out = run.linear(
+            self.root, clusters.flatten(-3, -2), run.linear(self.neighbours, mixed.flatten(-3, -2))
         )
         return out.relu().unflatten(-2, (-1, CLUSTERS)).mean(-2)
 
@@ -50,8 +50,8 @@ class AttentionPool(MeanPool):
         self.context = nn.Linear(hidden, hidden, bias=False)
 
     def read(self, run: Run, h: Tensor) -> Tensor:
-        context = run.graph.spread(run.linear(self.context, run.graph.pool(h)).tanh())
-        return run.graph.pool(h * torch.sigmoid((h * context).sum(-1, keepdim=True)))
+        gates = run.graph.agreement(h, run.linear(self.context, run.graph.pool(h)).tanh()).sigmoid()
+        return run.graph.pool_clusters(gates, h).squeeze(-2)
 
 
 POOLS = {"mean": MeanPool, "diff": DiffPool, "simgnn": AttentionPool}

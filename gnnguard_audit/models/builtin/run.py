@@ -70,9 +70,22 @@ class Run:
         weight = self.weight(tensor)
         return weight.flatten() if weight.dim() == tensor.dim() else weight.reshape(len(weight), 1, -1)
 
-    def linear(self, layer: Any, h: Any) -> Tensor:
-        out = self.project(layer, h)
-        return out if layer.bias is None else out + self.row(layer.bias)
+    def linear(self, layer: Any, h: Any, onto: Tensor | None = None) -> Tensor:
+        """A linear layer's output, added to `onto`, which it overwrites."""
+        weight = self.weight(layer.weight)
+        if onto is None:
+            out = self.project(layer, h)
+        elif isinstance(h, Tensor) and weight.dim() == 2 and len(weight) >= NARROW:
+            out = onto.addmm_(h, weight.T)
+        else:
+            out = onto.add_(self.project(layer, h))
+        return self.shifted(out, layer.bias)
+
+    def shifted(self, h: Tensor, bias: Tensor | None) -> Tensor:
+        """Adds a bias to a layer's output, in place unless it is a view: autograd would copy that."""
+        if bias is None:
+            return h
+        return h.add_(self.row(bias)) if h._base is None else h + self.row(bias)
 
     def project(self, layer: Any, h: Any) -> Tensor:
         """A linear layer without its bias. `h` may be a `SparseMatrix`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,97 +10,37 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.weak import WeakTensorKeyDictionary
 
-from gnnguard_audit.models.builtin.graph import ATTENTION_SLOPE, Graph, Norm
-from gnnguard_audit.models.builtin.matrix import SPARSE_SHARE, SPARSE_WIDTH, SparseMatrix
+from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE, Attention
+from gnnguard_audit.models.builtin.field import Field, selection
+from gnnguard_audit.models.builtin.graph import Graph, Norm
+from gnnguard_audit.models.builtin.matrix import SparseMatrix
 from gnnguard_audit.models.builtin.run import Noise
 from gnnguard_audit.query import Query
 
 SAFE_SCORE = 30  # its exponential, squared, is well within float32
-_SPARSE_FEATURES = WeakTensorKeyDictionary()
-
-
-class Field:
-    """The receptive field of a query's items, with the nodes ordered by their distance from them.
-
-    A layer then reads a prefix of the nodes and writes a shorter one. With few labels that is a small
-    part of the work for the whole graph, and gives the same answers and gradients.
-    """
-
-    def __init__(self, query: Query, depth: int, whole: bool) -> None:
-        self.query = query
-        source, target = query.edge_index.numpy()
-        ones = np.ones(len(source), dtype=np.float32)
-        self.incoming = sparse.csr_array((ones, (target, source)), shape=(query.nodes, query.nodes))
-        asked = np.full(query.units, whole)
-        asked[query.items.numpy()] = True
-        reached = asked if query.batch is None else asked[query.batch.numpy()]
-        self.items = torch.from_numpy(asked.cumsum() - 1)[query.items]
-        rings = [np.flatnonzero(reached)]
-        for _ in range(depth):
-            neighbours = np.zeros_like(reached)
-            neighbours[self.incoming[rings[-1]].indices] = True
-            rings.append(np.flatnonzero(neighbours & ~reached))
-            reached = reached | neighbours
-        self.order = np.concatenate(rings)
-        # Layer i reads the first sizes[i] nodes and writes the first sizes[i + 1].
-        self.sizes = np.cumsum([len(ring) for ring in rings])[::-1].tolist()
-        if query.batch is not None:
-            self.batch = (asked.cumsum() - 1)[query.batch.numpy()[self.order]]
-        self._operators: dict[str, Any] = {}
-
-    def features(self) -> Any:
-        x = self.query.x
-        if x not in _SPARSE_FEATURES:
-            _SPARSE_FEATURES[x] = _compressed(x)
-        compressed = _SPARSE_FEATURES[x]
-        return x[self.order].float() if compressed is None else compressed[self.order]
-
-    def operator(self, norm: str, layer: int) -> Any:
-        if norm not in self._operators:
-            self._operators[norm] = _normalised(self.incoming, norm)[self.order][
-                :, self.order
-            ].sorted_indices()
-        return self._operators[norm][: self.sizes[layer + 1]]
-
-    def members(self) -> Any:
-        """[graphs, nodes], holding one over each graph's size."""
-        sizes = np.bincount(self.batch)
-        return sparse.csr_array((1 / sizes[self.batch], np.arange(len(self.batch)), np.r_[0, sizes.cumsum()]))
-
-
-def _compressed(x: Tensor) -> Any:
-    present = x.numpy() != 0
-    if x.shape[1] < SPARSE_WIDTH or np.count_nonzero(present) > SPARSE_SHARE * x.numel():
-        return None
-    flat = np.flatnonzero(present)
-    offsets = np.searchsorted(flat, np.arange(len(x) + 1) * x.shape[1])
-    return sparse.csr_array((x.numpy().ravel()[flat], flat % x.shape[1], offsets), shape=x.shape)
-
-
-def _normalised(incoming: Any, norm: str) -> Any:
-    if norm in ("gcn", "loops"):
-        incoming = (incoming + sparse.diags_array(1 - incoming.diagonal())).tocsr()
-    if norm in ("sum", "loops"):
-        return incoming
-    degree = np.maximum(incoming.sum(1), 1)
-    rows = np.repeat(degree, np.diff(incoming.indptr))
-    values = incoming.data / (rows if norm == "mean" else np.sqrt(rows * degree[incoming.indices]))
-    return sparse.csr_array((values, incoming.indices, incoming.indptr), shape=incoming.shape)
 
 
 class SparseGraph(Graph):
     """One query for a single model, or a sequence of them for a stack: each padded to the largest.
 
-    With `whole`, every node is computed, so that `items` may be replaced between passes.
+    With `whole`, every node is computed, so that `items` may be replaced between passes. A single
+    model without dropout may `merge` the nodes that its layers' norm cannot tell apart.
     """
 
     def __init__(
-        self, queries: Query | Sequence[Query], depth: int, device: torch.device, whole: bool = False
+        self,
+        queries: Query | Sequence[Query],
+        depth: int,
+        device: torch.device,
+        whole: bool = False,
+        merge: str | None = None,
     ) -> None:
         self.stacked, self.device = not isinstance(queries, Query), device
         self.fields = [Field(q, depth, whole) for q in ([queries] if isinstance(queries, Query) else queries)]
+        self.compiled = device.type == "cpu" and not self.stacked
+        if merge and not self.stacked and self.fields[0].query.batch is not None:
+            self.fields[0].merge(merge)
         self.sizes = np.max([field.sizes for field in self.fields], 0).tolist()
         self.items = self._stack([field.items for field in self.fields])
         # Where the items are just the units that are computed, in order, there is nothing to pick.
@@ -118,15 +58,38 @@ class SparseGraph(Graph):
             )
 
     def roots(self, h: Any, layer: int) -> Any:
-        rows = self.sizes[layer + 1]
+        rows, field = self.sizes[layer + 1], self.fields[0]
+        if field.merged:
+            shape = (rows, self.sizes[layer])
+            own = self._keep(
+                ("own", layer),
+                lambda: SparseMatrix([selection(field.own(layer), shape[1])], shape, self.device),
+            )
+            return self._times("roots", own, h)
         if rows == self.sizes[layer]:
             return h
         return self._keep("roots", lambda: h.head(rows)) if isinstance(h, SparseMatrix) else h[..., :rows, :]
 
-    def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
-        if h is self.x:  # constant, so it is aggregated once for all epochs
-            return self._keep(("input", norm), lambda: self._operator(norm, layer) @ h)
-        return self._operator(norm, layer) @ h
+    def by_node(self, h: Tensor) -> Tensor:
+        return self.roots(h, len(self.sizes) - 3)
+
+    def aggregate(self, h: Tensor, norm: Norm | Literal["own"], layer: int) -> Tensor:
+        return self._times(norm, self._operator(norm, layer), h)
+
+    def with_neighbours(self, h: Tensor, eps: Tensor, layer: int) -> Tensor:
+        if self.compiled and not eps.any():
+            return self.aggregate(h, "own", layer)
+        return super().with_neighbours(h, eps, layer)
+
+    def attention(self, h: Tensor, vectors: Tensor, layer: int, noise: Noise | None) -> Tensor:
+        if not self.compiles(h):
+            return super().attention(h, vectors, layer, noise)
+        matrix = self._operator("loops", layer)
+        own = self._keep(
+            ("rows", layer), lambda: torch.from_numpy(self.fields[0].own(layer).astype(np.uint32))
+        )
+        mask = None if noise is None else noise.draw(len(matrix.values) * h.shape[-2], h.device)[0]
+        return Attention.apply(h, vectors, matrix.compact, own, mask)
 
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: Noise | None) -> Tensor:
         heads = h.shape[-2]
@@ -162,6 +125,8 @@ class SparseGraph(Graph):
         return (self._slots @ h).unflatten(-2, (self._members.shape[0], -1))
 
     def pool_clusters(self, shares: Tensor, h: Tensor) -> Tensor:
+        if self.compiles(h):
+            return super().pool_clusters(shares, h)
         clusters = shares.shape[-1]
         graphs, nodes = self._members.shape
         matrix = self._keep(
@@ -178,6 +143,10 @@ class SparseGraph(Graph):
 
     def pick(self, values: Tensor, side: int) -> Tensor:
         return values if self.items is self._all else _take(values, self.items[..., side])
+
+    @cached_property
+    def spans(self) -> Tensor:
+        return self._members.offsets.unfold(0, 2, 1).contiguous()
 
     @cached_property
     def _members(self) -> SparseMatrix:
@@ -204,7 +173,17 @@ class SparseGraph(Graph):
                 blocks = [sparse.kron(block, sparse.eye_array(heads), format="csr") for block in blocks]
             return SparseMatrix(blocks, shape, self.device)
 
-        return self._keep((norm, heads, *(tuple(f.sizes[layer : layer + 2]) for f in self.fields)), build)
+        # Layers of one size have one operator, unless each has its own rows.
+        sizes = (
+            layer
+            if self.fields[0].merged
+            else tuple((f.sizes[layer], f.sizes[layer + 1]) for f in self.fields)
+        )
+        return self._keep((norm, heads, sizes), build)
+
+    def _times(self, name: str, matrix: SparseMatrix, h: Tensor) -> Tensor:
+        """The features are constant, so a product with them is made once for all epochs."""
+        return self._keep(("input", name), lambda: matrix @ h) if h is self.x else matrix @ h
 
     def _keep(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self._kept:

@@ -1,0 +1,53 @@
+"""From a Python loop to machine code that takes tensors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from torch import Tensor
+
+Loop = Callable[..., None]
+WIDEST = 256  # a longer row would spill from the registers, and take long to compile
+
+
+def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
+    """`make(*sizes)` returns a loop in which those sizes are constants.
+
+    The loop is compiled at its first call, for that call's types, and kept on disk for later processes. It
+    takes contiguous tensors, or tuples of them, and writes its results into some.
+    """
+
+    @functools.cache
+    def sized(*sizes: int) -> Loop:
+        loop, compiled = make(*sizes), None
+        # The name is the file's. Numba can confuse two forms that processes write under one name at once.
+        loop.__qualname__ = "_".join([make.__name__, *map(str, sizes)])
+
+        def call(*tensors: Any) -> None:
+            nonlocal compiled
+            arrays = _arrays(tensors)
+            compiled = compiled or _compiled(loop, tuple(map(numba.typeof, arrays)))
+            compiled(*arrays)
+
+        return call
+
+    return sized
+
+
+def _arrays(tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([_arrays(t) if isinstance(t, tuple) else t.numpy(force=True) for t in tensors])
+
+
+def _compiled(loop: Loop, signature: tuple[Any, ...]) -> Loop:
+    build = functools.partial(numba.njit, [signature], error_model="numpy")
+    try:
+        return build(cache=True)(loop)
+    except Exception:  # no folder to write to, a full disk or a damaged file; any other error comes again
+        return build()(loop)
+
+
+def stacked(tensor: Tensor, axes: int = 2) -> Tensor:
+    """Contiguous, with an axis of models before the last `axes`."""
+    tensor = tensor.contiguous()
+    return tensor if tensor.dim() > axes else tensor[None]
