@@ -9,6 +9,7 @@ from torch_geometric.utils import to_dense_adj
 
 from gnnguard_audit.models.blueprint import Weighted, build, seeded
 from gnnguard_audit.models.builtin.dense import DenseGraph
+from gnnguard_audit.models.builtin.graph import EdgeListGraph
 from gnnguard_audit.models.builtin.network import STOCK
 from gnnguard_audit.models.builtin.run import Run, WindowNoise
 from gnnguard_audit.models.calling import call
@@ -171,7 +172,10 @@ def test_a_stack_on_sparse_features_gives_each_models_answers_and_gradients():
         x = (torch.rand(9, 100) * (torch.rand(9, 100) < 0.02)).requires_grad_()
     found, wanted = (
         (out, *torch.autograd.grad((out * pull).sum(), x))
-        for out in (Run(None, {layer.weight: stack}).project(layer, x), x @ stack.mT)
+        for out in (
+            Run(EdgeListGraph(x, torch.zeros(2, 0)), {layer.weight: stack}).affine(layer.weight, None, x),
+            x @ stack.mT,
+        )
     )
     torch.testing.assert_close(found, wanted)
 

@@ -56,7 +56,7 @@ class Stock(nn.Module):
         return h
 
     def _answer(self, nodes: Tensor, graph: Any) -> Tensor:
-        self.network.encode = lambda run: nodes
+        self.network.encode = lambda run, relu=False: nodes.relu() if relu else nodes
         return self.network.answer(Run(graph))
 
 

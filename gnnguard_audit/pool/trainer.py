@@ -12,6 +12,7 @@ from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.models.builtin.matrix import SparseMatrix
 from gnnguard_audit.models.builtin.network import NORMS, Network
+from gnnguard_audit.models.builtin.recording import recorded
 from gnnguard_audit.models.builtin.run import Run, WindowNoise
 from gnnguard_audit.models.builtin.sparse import SparseGraph
 from gnnguard_audit.models.module import ModuleModel
@@ -21,6 +22,7 @@ from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.tasks.base import Dataset, Draw
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets, for each item
+RECORDED_EPOCHS = 20  # fewer do not repay the recording
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def train_stack(
         return lambda: run(prepared, None)
 
     validation = _validation(training, dataset, device, on_query)
-    _descend(list(leaves.values()), forward, batches, lessons[0].loss, training, validation)
+    _descend(list(leaves.values()), forward, batches, lessons[0].loss, training, validation, graph.compiled)
     final = {
         name: upright(name, leaf.detach()).cpu().reshape(-1, *tensors[name].shape)
         for name, leaf in leaves.items()
@@ -166,7 +168,8 @@ def _descend(
     batches: _Lessons,
     loss: Loss,
     training: Training,
-    validation: Callable[[], Tensor] | None = None,
+    validation: Callable[[], Tensor] | None,
+    record: bool = False,
 ) -> None:
     trained = [tensor for tensor in tensors if tensor.requires_grad]
     if not trained:
@@ -174,13 +177,25 @@ def _descend(
     optimizer = Adam(trained, training.lr, training.weight_decay)
     best = [tensor.detach().clone() for tensor in trained] if validation else []
     lowest = torch.tensor(torch.inf, device=batches.device)
-    for _ in range(training.epochs):
-        items, targets, weights = batches.epoch()
+    batch = batches.epoch()
+
+    def step() -> None:
+        items, targets, weights = batch
         losses = loss(forward(items), targets)
-        if not losses.requires_grad:  # a module that returns labels cannot be tuned
-            return
-        losses.backward(weights)
-        optimizer.step()
+        if losses.requires_grad:  # a module that returns labels cannot be tuned
+            losses.backward(weights)
+            optimizer.step()
+
+    again = step
+    for epoch in range(training.epochs):
+        if epoch and batches.fresh:
+            for tensor, drawn in zip(batch, batches.epoch(), strict=True):
+                tensor.copy_(drawn)
+        # The first epoch also prepares the graph, so it is the second that the others repeat.
+        if epoch == 1 and record and training.epochs >= RECORDED_EPOCHS:
+            again = recorded(step)
+        else:
+            again()
         if validation:
             with torch.no_grad():
                 reached = validation()

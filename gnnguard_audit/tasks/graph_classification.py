@@ -22,7 +22,7 @@ class GraphClassifier(PooledNetwork):
         self.head = nn.Linear(architecture.hidden, width)
 
     def classify(self, run: Run) -> Tensor:
-        return run.linear(self.head, self.pool.read(run, self.encode(run).relu_()))
+        return run.linear(self.head, self.pool.read(run, self.encode(run, relu=True)))
 
     def answer(self, run: Run) -> Tensor:
         return run.graph.pick(self.classify(run), 0)

@@ -42,13 +42,13 @@ class GraphMatcher(PooledNetwork):
         nodes = self.encode(run)
         graphs = self.pool.read(run, nodes)
         features = self._relate(run, nodes, graphs) if self.simgnn else run.graph.contrast(graphs)
-        return run.linear(self.head, run.linear(self.compare, features).relu_()).sigmoid()
+        return run.linear(self.head, run.linear(self.compare, features, relu=True)).sigmoid()
 
     def _relate(self, run: Run, nodes: Tensor, graphs: Tensor) -> Tensor:
         # Each half of `block` reads one graph, so it is applied for each graph and not for each pair.
         first, second = run.weight(self.block.weight).chunk(2, -1)
         slices = run.linear(self.tensor, graphs).unflatten(-1, (SLICES, -1)) + second.unsqueeze(-3)
-        alone = run.shifted(graphs @ first.mT, self.block.bias)
+        alone = graphs @ first.mT + run.row(self.block.bias)
         relation = (run.graph.dots(slices, graphs) + run.graph.pick(alone, 0)).relu_()
         counts = run.graph.histogram(nodes.detach(), BINS)
         return torch.cat([relation, counts / counts.sum(-1, keepdim=True).clamp(min=1)], -1)

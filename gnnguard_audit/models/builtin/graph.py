@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gnnguard_audit.models.builtin.compiled import pairs
 from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE
-from gnnguard_audit.models.builtin.compiled.clusters import Clusters
+from gnnguard_audit.models.builtin.compiled.clusters import Clusters, Softmax
 from gnnguard_audit.models.builtin.compiled.kernel import WIDEST
 
 if TYPE_CHECKING:
@@ -52,13 +52,14 @@ class Graph(ABC):
         return self.aggregate(h, "sum", layer).addcmul(self.roots(h, layer), 1 + eps)
 
     def attention(self, h: Tensor, vectors: Tensor, layer: int, noise: "Noise | None") -> Tensor:
-        """`attend`, with the [..., 2, heads, width] vectors that score a source and a target."""
-        heads, width = h.shape[-2:]
+        """`attend` on the heads side by side, with [..., 2, heads, width] vectors that score either end."""
+        heads, width = vectors.shape[-2:]
         # Every head's two scores in one product: each row of `scorer` is zero outside its head's columns.
         own = torch.eye(heads, device=h.device).repeat_interleave(width, 1)
         scorer = (vectors.flatten(-2).unsqueeze(-2) * own).flatten(-3, -2)
-        scores = (scorer @ h.flatten(-2).mT).mT
-        return self.attend(h, scores[..., :heads], scores[..., heads:], layer, noise)
+        scores = (scorer @ h.mT).mT
+        h = h.unflatten(-1, (heads, -1))
+        return self.attend(h, scores[..., :heads], scores[..., heads:], layer, noise).flatten(-2)
 
     @abstractmethod
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: "Noise | None") -> Tensor:
@@ -75,6 +76,12 @@ class Graph(ABC):
     @abstractmethod
     def padded(self, h: Tensor) -> Tensor:
         """[..., graphs, most nodes, width], filled up with zeros."""
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Over a few columns."""
+        if self.compiles(scores):
+            return Softmax.apply(scores)
+        return scores.mT.softmax(-2).mT.contiguous()  # faster along the longer axis
 
     def pool_clusters(self, shares: Tensor, h: Tensor) -> Tensor:
         """[..., graphs, clusters, width]: each graph's transposed `shares` times `h`, over its node count."""

@@ -14,7 +14,8 @@ from torch import Tensor
 # Features with fewer non-zeros than this are multiplied faster as a sparse matrix.
 SPARSE_SHARE, SPARSE_WIDTH = 0.15, 64
 LANES = 8
-Compact = tuple[Tensor, Tensor, Tensor]
+Compact = tuple[Tensor, Tensor, Tensor, Tensor]  # see `compact`
+SORTED_ROWS = 128
 
 
 class SparseMatrix:
@@ -65,13 +66,11 @@ class SparseMatrix:
 
     @cached_property
     def compact(self) -> Compact:
-        """The offsets, columns and values, for a compiled loop, which reads unsigned indices faster."""
-        return self.offsets.to(torch.uint32), self.columns.to(torch.uint32), self.values
+        return compact(self.offsets, self.columns, self.values)
 
     @cached_property
     def compact_transposed(self) -> Compact:
-        offsets, columns, values, _ = self.transposed
-        return offsets.to(torch.uint32), columns.to(torch.uint32), values
+        return compact(*self.transposed[:3])
 
     @cached_property
     def pattern(self) -> Tensor:
@@ -80,6 +79,14 @@ class SparseMatrix:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
+
+
+def compact(offsets: Tensor, columns: Tensor, values: Tensor) -> Compact:
+    """For a compiled loop: an order of the rows, then the CSR arrays. The processor foresees the end of a row
+    that is as long as the last, so nearby rows go by length. An unsigned index needs no test of its sign."""
+    lengths = np.diff(offsets.numpy())
+    order = torch.from_numpy(np.lexsort((lengths, np.arange(len(lengths)) // SORTED_ROWS)))
+    return order.to(torch.uint32), offsets.to(torch.uint32), columns.to(torch.uint32), values
 
 
 def bag(dense: Tensor, offsets: Tensor, columns: Tensor, values: Tensor) -> Tensor:

@@ -1,14 +1,15 @@
 """PyG's stock GCN, GraphSAGE, GAT and GIN: their modules hold the weights, and these functions run them."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import models
 
-from gnnguard_audit.models.builtin.graph import Graph, Norm
-from gnnguard_audit.models.builtin.run import NARROW, Noise, Run
+from gnnguard_audit.models.builtin.graph import Graph
+from gnnguard_audit.models.builtin.run import Noise, Run
 from gnnguard_audit.settings.recipe import Architecture
 
 STOCK = {"gcn": models.GCN, "sage": models.GraphSAGE, "gat": models.GAT, "gin": models.GIN}
@@ -34,12 +35,13 @@ class Network(nn.Module):
         """[..., items, width] logits."""
         raise NotImplementedError
 
-    def encode(self, run: Run) -> Tensor:
-        h = run.graph.x
+    def encode(self, run: Run, relu: bool = False) -> Tensor:
+        """Each node's embedding. With `relu`, the last layer ends in one as the others do."""
+        h, last = run.graph.x, len(self.convs) - 1
         for layer, conv in enumerate(self.convs):
-            if layer:
-                h = run.activate(h)
-            h = LAYERS[self.architecture.kind](run, conv, h, layer)
+            h = LAYERS[self.architecture.kind](
+                run, conv, run.dropout(h) if layer else h, layer, relu or layer < last
+            )
         return run.graph.by_node(h)
 
     def plain(self, graph: Graph) -> Run:
@@ -48,50 +50,48 @@ class Network(nn.Module):
         return Run(graph, noise=Noise(rate) if self.training and rate else None)
 
 
-def _convolve(run: Run, linear: Any, h: Any, norm: Norm, layer: int) -> Tensor:
+def _convolve(
+    run: Run, weight: Tensor, bias: Tensor | None, h: Any, aggregate: Callable[[Tensor], Tensor], relu: bool
+) -> Tensor:
     """Aggregation and projection commute, so the aggregation goes on whichever side is cheaper."""
-    outputs, inputs = linear.weight.shape
+    outputs, inputs = weight.shape
     constant = h is run.graph.x and isinstance(h, Tensor) and not h.requires_grad
     if constant or (isinstance(h, Tensor) and inputs <= outputs):
-        return run.project(linear, run.graph.aggregate(h, norm, layer))
-    return run.graph.aggregate(run.project(linear, h), norm, layer)
+        return run.affine(weight, bias, aggregate(h), relu=relu)
+    return run.finished(aggregate(run.affine(weight, None, h)), bias, relu)
 
 
-def _gcn(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
-    return run.shifted(_convolve(run, conv.lin, h, "gcn", layer), conv.bias)
+def _gcn(run: Run, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
+    smoothed = partial(run.graph.aggregate, norm="gcn", layer=layer)
+    return _convolve(run, conv.lin.weight, conv.bias, h, smoothed, relu)
 
 
-def _sage(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
-    neighbours = run.shifted(_convolve(run, conv.lin_l, h, "mean", layer), conv.lin_l.bias)
-    return run.linear(conv.lin_r, run.graph.roots(h, layer), neighbours)
+def _sage(run: Run, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
+    mean = partial(run.graph.aggregate, norm="mean", layer=layer)
+    neighbours = _convolve(run, conv.lin_l.weight, None, h, mean, False)
+    return run.affine(conv.lin_r.weight, conv.lin_l.bias, run.graph.roots(h, layer), neighbours, relu)
 
 
-def _gat(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
-    h = run.project(conv.lin, h).contiguous()
+def _gat(run: Run, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
+    h = run.linear(conv.lin, h).contiguous()
     vectors = torch.cat([run.weight(conv.att_src), run.weight(conv.att_dst)], -3)
-    out = run.graph.attention(h.unflatten(-1, (conv.heads, -1)), vectors, layer, run.noise).flatten(-2)
+    out = run.graph.attention(h, vectors, layer, run.noise)
     if not conv.concat and conv.heads > 1:
-        # The heads' mean as a product, which is faster than a reduction over so short an axis.
-        mean = torch.eye(conv.out_channels, device=h.device).repeat(1, conv.heads) / conv.heads
-        out = (mean @ out.mT).mT if conv.out_channels < NARROW else out @ mean.T
-    return run.shifted(out, conv.bias)
+        out = reduce(torch.add, out.chunk(conv.heads, -1)) / conv.heads
+    return run.finished(out, conv.bias, relu)
 
 
-def _gin(run: Run, conv: Any, h: Any, layer: int) -> Tensor:
+def _gin(run: Run, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
     first, second = conv.nn.lins
-    eps = run.row(conv.eps)
-    if isinstance(h, Tensor) and h.shape[-1] <= len(first.weight):
-        h = run.project(first, run.graph.with_neighbours(h, eps, layer))
-    else:
-        h = run.graph.with_neighbours(run.project(first, h), eps, layer)
-    return run.linear(second, run.shifted(h, first.bias).relu_())
+    summed = partial(run.graph.with_neighbours, eps=run.row(conv.eps), layer=layer)
+    return run.linear(second, _convolve(run, first.weight, first.bias, h, summed, True), relu=relu)
 
 
-def _mlp(run: Run, linear: Any, h: Any, layer: int) -> Tensor:
-    return run.linear(linear, run.graph.roots(h, layer))
+def _mlp(run: Run, linear: Any, h: Any, layer: int, relu: bool) -> Tensor:
+    return run.linear(linear, run.graph.roots(h, layer), relu=relu)
 
 
-LAYERS: dict[str, Callable[[Run, Any, Any, int], Tensor]] = {
+LAYERS: dict[str, Callable[[Run, Any, Any, int, bool], Tensor]] = {
     "gcn": _gcn,
     "sage": _sage,
     "gat": _gat,

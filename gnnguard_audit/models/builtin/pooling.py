@@ -32,14 +32,13 @@ class DiffPool(MeanPool):
 
     def read(self, run: Run, h: Tensor) -> Tensor:
         graph = run.graph
-        shares = graph.aggregate(run.linear(self.assign, h), "gcn", NODES).mT.softmax(-2).mT.contiguous()
+        shares = graph.softmax(graph.aggregate(run.linear(self.assign, h), "gcn", NODES))
         clusters = graph.pool_clusters(shares, h) * CLUSTERS
         links = graph.pool_clusters(shares, graph.aggregate(shares, "sum", NODES))
-        mixed = links @ clusters / (links.sum(-1, keepdim=True) + 1e-3)
-        out = run.linear(
-            self.root, clusters.flatten(-3, -2), run.linear(self.neighbours, mixed.flatten(-3, -2))
-        )
-        return out.relu().unflatten(-2, (-1, CLUSTERS)).mean(-2)
+        mixed = (links / (links.sum(-1, keepdim=True) + 1e-3)) @ clusters
+        out = run.linear(self.neighbours, mixed.flatten(-3, -2))
+        out = run.linear(self.root, clusters.flatten(-3, -2), out, relu=True)
+        return out.unflatten(-2, (-1, CLUSTERS)).sum(-2) / CLUSTERS
 
 
 class AttentionPool(MeanPool):

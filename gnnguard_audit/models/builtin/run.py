@@ -11,8 +11,11 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.builtin.compiled.linear import Linear, suits
+from gnnguard_audit.models.builtin.compiled.product import Product
 from gnnguard_audit.models.builtin.graph import Graph
 from gnnguard_audit.models.builtin.matrix import SPARSE_SHARE, SPARSE_WIDTH, bag
+from gnnguard_audit.models.builtin.recording import afresh
 
 # Matrix products with fewer output columns than this are several times as fast transposed.
 NARROW = 16
@@ -50,6 +53,9 @@ class WindowNoise(Noise):
         if count + self.SLACK > self.pool.shape[1]:
             draws = [torch.rand(count + self.SLACK, generator=generator("dropout", s)) for s in self.seeds]
             self.pool = (torch.stack(draws) >= self.rate).to(device) / (1 - self.rate)
+        return afresh(lambda: self._window(count))
+
+    def _window(self, count: int) -> Tensor:
         start = self.starts.randrange(self.SLACK)
         return self.pool[:, start : start + count]
 
@@ -70,28 +76,31 @@ class Run:
         weight = self.weight(tensor)
         return weight.flatten() if weight.dim() == tensor.dim() else weight.reshape(len(weight), 1, -1)
 
-    def linear(self, layer: Any, h: Any, onto: Tensor | None = None) -> Tensor:
-        """A linear layer's output, added to `onto`, which it overwrites."""
-        weight = self.weight(layer.weight)
-        if onto is None:
-            out = self.project(layer, h)
-        elif isinstance(h, Tensor) and weight.dim() == 2 and len(weight) >= NARROW:
-            out = onto.addmm_(h, weight.T)
-        else:
-            out = onto.add_(self.project(layer, h))
-        return self.shifted(out, layer.bias)
+    def linear(self, layer: Any, h: Any, onto: Tensor | None = None, relu: bool = False) -> Tensor:
+        return self.affine(layer.weight, layer.bias, h, onto, relu)
 
-    def shifted(self, h: Tensor, bias: Tensor | None) -> Tensor:
-        """Adds a bias to a layer's output, in place unless it is a view: autograd would copy that."""
-        if bias is None:
-            return h
-        return h.add_(self.row(bias)) if h._base is None else h + self.row(bias)
+    def affine(
+        self, weight: Tensor, bias: Tensor | None, h: Any, onto: Tensor | None = None, relu: bool = False
+    ) -> Tensor:
+        """A linear layer's output, added to `onto`, which it may overwrite. `h` may be a `SparseMatrix`."""
+        weight = self.weight(weight)
+        if isinstance(h, Tensor) and self.graph.compiles(h) and suits(h, weight):
+            return Linear.apply(h, weight, None if bias is None else self.weight(bias), onto, relu)
+        out = self._project(weight, h)
+        return self.finished(out if onto is None else _add(onto, out), bias, relu)
 
-    def project(self, layer: Any, h: Any) -> Tensor:
-        """A linear layer without its bias. `h` may be a `SparseMatrix`."""
-        weight = self.weight(layer.weight)
+    def finished(self, h: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+        """A layer's output, which it may overwrite, with its bias and perhaps a ReLU."""
+        h = h if bias is None else _add(h, self.row(bias))
+        return h if not relu else h.relu_() if h._base is None else h.relu()
+
+    def dropout(self, h: Tensor) -> Tensor:
+        return h if self.noise is None else h * self.noise.mask(h)
+
+    def _project(self, weight: Tensor, h: Any) -> Tensor:
         if not isinstance(h, Tensor):
-            return h @ weight.mT
+            table = weight.mT
+            return Product.apply(table, h) if self.graph.compiles(table) else h @ table
         if weight.dim() == 2:
             narrow = len(weight) < NARROW and self.weights is not None
             return (weight @ h.T).T if narrow else F.linear(h, weight)
@@ -104,10 +113,10 @@ class Run:
             return shared.unflatten(1, weight.shape[:2]).transpose(0, 1).contiguous()
         return torch.bmm(weight, h.mT).mT if weight.shape[1] < NARROW else torch.bmm(h, weight.mT)
 
-    def activate(self, h: Tensor) -> Tensor:
-        """ReLU and dropout of a layer's output, which it overwrites. The mask is not negative, so it can
-        go first."""
-        return h.relu_() if self.noise is None else (h * self.noise.mask(h)).relu_()
+
+def _add(h: Tensor, other: Tensor) -> Tensor:
+    """In place, except in a view, for which autograd would make copies."""
+    return h.add_(other) if h._base is None else h + other
 
 
 def _few_entries(h: Tensor, stack: Tensor) -> bool:

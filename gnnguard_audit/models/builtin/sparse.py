@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE, Attention
+from gnnguard_audit.models.builtin.compiled.product import Product
 from gnnguard_audit.models.builtin.field import Field, selection
 from gnnguard_audit.models.builtin.graph import Graph, Norm
 from gnnguard_audit.models.builtin.matrix import SparseMatrix
@@ -77,7 +78,8 @@ class SparseGraph(Graph):
         return self._times(norm, self._operator(norm, layer), h)
 
     def with_neighbours(self, h: Tensor, eps: Tensor, layer: int) -> Tensor:
-        if self.compiled and not eps.any():
+        # `eps` is a buffer, so a recording of the training may rely on this test.
+        if self.compiled and not eps.numpy().any():
             return self.aggregate(h, "own", layer)
         return super().with_neighbours(h, eps, layer)
 
@@ -88,7 +90,7 @@ class SparseGraph(Graph):
         own = self._keep(
             ("rows", layer), lambda: torch.from_numpy(self.fields[0].own(layer).astype(np.uint32))
         )
-        mask = None if noise is None else noise.draw(len(matrix.values) * h.shape[-2], h.device)[0]
+        mask = None if noise is None else noise.draw(len(matrix.values) * vectors.shape[-2], h.device)[0]
         return Attention.apply(h, vectors, matrix.compact, own, mask)
 
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: Noise | None) -> Tensor:
@@ -114,7 +116,7 @@ class SparseGraph(Graph):
         return matrix.times(h.flatten(-3, -2), weights).unflatten(-2, (-1, heads))
 
     def pool(self, h: Tensor) -> Tensor:
-        return self._members @ h
+        return self._times("members", self._members, h)
 
     def spread(self, values: Tensor) -> Tensor:
         return _take(
@@ -183,7 +185,9 @@ class SparseGraph(Graph):
 
     def _times(self, name: str, matrix: SparseMatrix, h: Tensor) -> Tensor:
         """The features are constant, so a product with them is made once for all epochs."""
-        return self._keep(("input", name), lambda: matrix @ h) if h is self.x else matrix @ h
+        if h is self.x:
+            return self._keep(("input", name), lambda: matrix @ h)
+        return Product.apply(h, matrix) if self.compiles(h) else matrix @ h
 
     def _keep(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self._kept:

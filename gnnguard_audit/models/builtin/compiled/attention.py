@@ -19,15 +19,16 @@ SLOPE, ZERO, ONE = np.float32(ATTENTION_SLOPE), np.float32(0), np.float32(1)
 
 @kernel
 def _score(heads: int, width: int) -> Loop:
-    def loop(offsets: Any, columns: Any, own: Any, h: Any, vectors: Any, ends: Any, scores: Any) -> None:
+    def loop(matrix: Any, own: Any, h: Any, vectors: Any, ends: Any, scores: Any) -> None:
+        order, offsets, columns, _ = matrix
         for model in range(len(h)):
             for node in range(h.shape[1]):
                 for head in range(heads):
                     value = load(h, (model, node, head), width)
                     for end in range(2):
                         ends[model, end, head, node] = total(value * load(vectors, (model, end, head), width))
-            place = np.uint64(0)
-            for row in range(len(own)):
+            for row in order:
+                place = np.uint64(offsets[row] * heads)
                 for head in range(heads):
                     start, target, peak = place, ends[model, 1, head, own[row]], np.float32(-np.inf)
                     for entry in range(offsets[row], offsets[row + 1]):
@@ -43,12 +44,11 @@ def _score(heads: int, width: int) -> Loop:
 
 @kernel
 def _gather(heads: int, width: int, masked: int) -> Loop:
-    def loop(
-        offsets: Any, columns: Any, counts: Any, h: Any, weights: Any, mask: Any, sums: Any, out: Any
-    ) -> None:
+    def loop(matrix: Any, h: Any, weights: Any, mask: Any, sums: Any, out: Any) -> None:
+        order, offsets, columns, counts = matrix
         for model in range(len(h)):
-            place = np.uint64(0)
-            for row in range(len(offsets) - 1):
+            for row in order:
+                place = np.uint64(offsets[row] * heads)
                 for head in range(heads):
                     summed, weighed = zeros(width), ZERO
                     for entry in range(offsets[row], offsets[row + 1]):
@@ -66,10 +66,13 @@ def _gather(heads: int, width: int, masked: int) -> Loop:
 @kernel
 def _scatter(heads: int, width: int, masked: int) -> Loop:
     def loop(graph: Any, kept: Any, grad: Any, by_h: Any, by_vectors: Any) -> None:
-        (offsets, columns, own, mask), (h, vectors, ends, weights, sums, by_ends, pulls) = graph, kept
+        ((order, offsets, columns, _), own, mask), (h, vectors, ends, weights, sums, by_ends, pulls) = (
+            graph,
+            kept,
+        )
         for model in range(len(h)):
-            place = np.uint64(0)
-            for row in range(len(own)):
+            for row in order:
+                place = np.uint64(offsets[row] * heads)
                 for head in range(heads):
                     start, mean, scale = place, ZERO, ONE / sums[model, row, head]
                     pull = load(grad, (model, row, head), width) * scale
@@ -100,23 +103,23 @@ def _scatter(heads: int, width: int, masked: int) -> Loop:
 
 
 class Attention(torch.autograd.Function):
-    """[..., rows, heads, width] from [..., nodes, heads, width] and [..., 2, heads, width] vectors that
+    """[..., rows, heads * width] from [..., nodes, heads * width] and the [..., 2, heads, width] vectors that
     score a source and a target. `matrix` counts each row's edges and loop, and `own` is its node."""
 
     @staticmethod
     def forward(
         ctx: Any, h: Tensor, vectors: Tensor, matrix: Compact, own: Tensor, mask: Tensor | None
     ) -> Tensor:
-        offsets, columns, counts = matrix
-        out = h.new_empty(*h.shape[:-3], len(own), *h.shape[-2:])
-        ctx.shapes, h, vectors = (h.shape, vectors.shape), stacked(h, 3), stacked(vectors, 3)
-        models, nodes, heads, width = h.shape
+        out = h.new_empty(*h.shape[:-2], len(own), h.shape[-1])
+        ctx.shapes, vectors = (h.shape, vectors.shape), stacked(vectors, 3)
+        (models, _, heads, width), nodes = vectors.shape, h.shape[-2]
+        h = h.contiguous().view(models, nodes, heads, width)
         ctx.sizes, mask = (heads, width, mask is not None), h.new_empty(0) if mask is None else mask
-        ends, weights = h.new_empty(models, 2, heads, nodes), h.new_empty(models, heads * len(columns))
+        ends, weights = h.new_empty(models, 2, heads, nodes), h.new_empty(models, heads * len(matrix[2]))
         sums = h.new_empty(models, len(own), heads)
-        _score(heads, width)(offsets, columns, own, h, vectors, ends, weights)
-        _gather(*ctx.sizes)(offsets, columns, counts, h, weights.exp_(), mask, sums, stacked(out, 3))
-        ctx.graph = offsets, columns, own, mask
+        _score(heads, width)(matrix, own, h, vectors, ends, weights)
+        _gather(*ctx.sizes)(matrix, h, weights.exp_(), mask, sums, out.view(models, -1, heads, width))
+        ctx.graph = matrix, own, mask
         ctx.save_for_backward(h, vectors, ends, weights, sums)
         return out
 
@@ -124,6 +127,7 @@ class Attention(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         kept = ctx.saved_tensors
         by_h, by_vectors, by_ends = map(torch.zeros_like, kept[:3])
-        pulls = grad.new_empty(len(ctx.graph[1]))
-        _scatter(*ctx.sizes)(ctx.graph, (*kept, by_ends, pulls), stacked(grad, 3), by_h, by_vectors)
+        pulls = grad.new_empty(len(ctx.graph[0][2]))
+        grad = grad.contiguous().view(len(by_h), -1, *by_h.shape[2:])
+        _scatter(*ctx.sizes)(ctx.graph, (*kept, by_ends, pulls), grad, by_h, by_vectors)
         return by_h.view(ctx.shapes[0]), by_vectors.view(ctx.shapes[1]), None, None, None

@@ -1,4 +1,4 @@
-"""Each graph's nodes, summed into its clusters."""
+"""Each graph's nodes, shared among its clusters and summed."""
 
 from typing import Any
 
@@ -70,3 +70,54 @@ class Clusters(torch.autograd.Function):
             spans, stacked(shares), stacked(h), stacked(grad, 3), stacked(by_shares), stacked(by_h)
         )
         return by_shares, by_h, None
+
+
+@kernel
+def _below_peak(clusters: int) -> Loop:
+    def loop(scores: Any, out: Any) -> None:
+        for node in range(len(out)):
+            peak = scores[node, 0]
+            for cluster in range(1, clusters):
+                peak = max(peak, scores[node, cluster])
+            store(out, (node,), load(scores, (node,), clusters) - peak)
+
+    return loop
+
+
+@kernel
+def _normalise(clusters: int) -> Loop:
+    def loop(out: Any) -> None:
+        for node in range(len(out)):
+            row = load(out, (node,), clusters)
+            store(out, (node,), row * (np.float32(1) / total(row)))
+
+    return loop
+
+
+@kernel
+def _softmax_backward(clusters: int) -> Loop:
+    def loop(shares: Any, grad: Any, by_scores: Any) -> None:
+        for node in range(len(shares)):
+            share, pull = load(shares, (node,), clusters), load(grad, (node,), clusters)
+            store(by_scores, (node,), share * (pull - total(share * pull)))
+
+    return loop
+
+
+class Softmax(torch.autograd.Function):
+    """Each node's shares, from [..., nodes, clusters] scores."""
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor) -> Tensor:
+        shares, clusters = scores.new_empty(scores.shape), scores.shape[-1]
+        _below_peak(clusters)(scores.contiguous().view(-1, clusters), shares.view(-1, clusters))
+        _normalise(clusters)(shares.exp_().view(-1, clusters))
+        ctx.save_for_backward(shares)
+        return shares
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        [shares], clusters = ctx.saved_tensors, grad.shape[-1]
+        by_scores = torch.empty_like(shares)
+        _softmax_backward(clusters)(*(t.contiguous().view(-1, clusters) for t in (shares, grad, by_scores)))
+        return by_scores

@@ -7,6 +7,8 @@ from typing import Any
 import numba
 from torch import Tensor
 
+from gnnguard_audit.models.builtin.recording import repeated
+
 Loop = Callable[..., None]
 WIDEST = 256  # a longer row would spill from the registers, and take long to compile
 
@@ -15,7 +17,7 @@ def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
     """`make(*sizes)` returns a loop in which those sizes are constants.
 
     The loop is compiled at its first call, for that call's types, and kept on disk for later processes. It
-    takes contiguous tensors, or tuples of them, and writes its results into some.
+    takes numbers, contiguous tensors and tuples of them, and writes its results into some.
     """
 
     @functools.cache
@@ -28,7 +30,7 @@ def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
             nonlocal compiled
             arrays = _arrays(tensors)
             compiled = compiled or _compiled(loop, tuple(map(numba.typeof, arrays)))
-            compiled(*arrays)
+            repeated(functools.partial(compiled, *arrays))
 
         return call
 
@@ -36,7 +38,12 @@ def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
 
 
 def _arrays(tensors: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple([_arrays(t) if isinstance(t, tuple) else t.numpy(force=True) for t in tensors])
+    return tuple(
+        [
+            t.numpy(force=True) if isinstance(t, Tensor) else _arrays(t) if isinstance(t, tuple) else t
+            for t in tensors
+        ]
+    )
 
 
 def _compiled(loop: Loop, signature: tuple[Any, ...]) -> Loop:

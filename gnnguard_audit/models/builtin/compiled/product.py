@@ -12,9 +12,9 @@ from gnnguard_audit.models.builtin.matrix import Compact, SparseMatrix
 
 @kernel
 def _product(width: int) -> Loop:
-    def loop(offsets: Any, columns: Any, values: Any, h: Any, out: Any) -> None:
+    def loop(order: Any, offsets: Any, columns: Any, values: Any, h: Any, out: Any) -> None:
         for model in range(len(h)):
-            for row in range(len(offsets) - 1):
+            for row in order:
                 summed = zeros(width)
                 for entry in range(offsets[row], offsets[row + 1]):
                     summed += load(h, (model, columns[entry]), width) * values[entry]
@@ -24,7 +24,7 @@ def _product(width: int) -> Loop:
 
 
 def _times(matrix: Compact, h: Tensor) -> Tensor:
-    out = h.new_empty(*h.shape[:-2], len(matrix[0]) - 1, h.shape[-1])
+    out = h.new_empty(*h.shape[:-2], len(matrix[0]), h.shape[-1])
     _product(h.shape[-1])(*matrix, stacked(h), stacked(out))
     return out
 

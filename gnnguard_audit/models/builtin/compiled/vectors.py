@@ -94,6 +94,17 @@ def total(_: Any, vector: Any) -> Any:
     return types.float32(vector), emit
 
 
+@intrinsic
+def at_least(_: Any, vector: Any, floor: Any) -> Any:
+    """What is not a number stays so."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floors = _as_vector(context, builder, values[1], floor, vector.width)
+        return builder.select(builder.fcmp_ordered(">", floors, values[0]), floors, values[0])
+
+    return vector(vector, floor), emit
+
+
 def _define(operators: Any, instruction: Any) -> None:
     def result(left: Any, right: Any) -> Any:
         return left if isinstance(left, Vector) and (right == left or right in types.number_domain) else None

@@ -1,0 +1,136 @@
+"""The compiled loops, the merged nodes and the recorded epoch, against torch's operations."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.blueprint import build, seeded
+from gnnguard_audit.models.builtin.compiled import linear, pairs
+from gnnguard_audit.models.builtin.graph import EdgeListGraph
+from gnnguard_audit.models.builtin.network import NORMS
+from gnnguard_audit.models.builtin.recording import recorded
+from gnnguard_audit.models.builtin.run import Run
+from gnnguard_audit.models.builtin.sparse import SparseGraph
+from gnnguard_audit.pool import trainer
+from gnnguard_audit.pool.adam import Adam
+from gnnguard_audit.pool.fit import Fit
+from gnnguard_audit.pool.job import Bench
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.tasks.base import Labels
+from tests.support import LINK, NODE, dataset_for
+from tests.test_builtin import CPU, every
+
+
+def with_gradients(out, inputs):
+    pull = torch.randn(out.shape, generator=generator("pull"))
+    return out, *torch.autograd.grad((out * pull).sum(), inputs)
+
+
+@every
+def test_answers_and_gradients_are_those_of_the_edge_list(task, architecture, monkeypatch):
+    monkeypatch.setattr(linear, "FEWEST_ROWS", 0)
+    dataset = dataset_for(task)
+    kinds = torch.randint(2, (dataset.graph.nodes,), generator=generator("kinds"))
+    query = replace(dataset.graph, x=F.one_hot(kinds, dataset.features).float())
+    with seeded(0):
+        network = build(architecture, dataset)
+    weights = list(network.parameters())
+    plain = EdgeListGraph(query.x, query.edge_index, query.batch, query.items)
+    wanted = with_gradients(network.answer(Run(plain)), weights)
+    for compiled in (True, False):  # without, it is the path of a single model on a GPU
+        graph = SparseGraph(query, architecture.layers, CPU, merge=NORMS[architecture.kind])
+        assert (graph.sizes[0] == 2) == (query.batch is not None)
+        graph.compiled = compiled
+        found = with_gradients(network.answer(Run(graph)), weights)
+        torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(131, 21, 32), (3, 16, 4), (66, 4, 16)])
+@pytest.mark.parametrize("relu", [False, True])
+def test_a_linear_layer_of_any_length(rows, inputs, outputs, relu):
+    shapes = [(rows, inputs), (outputs, inputs), (outputs,), (rows, outputs)]
+    with seeded(0):
+        h, weight, bias, onto = given = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    expected = F.linear(h, weight, bias) + onto
+    found = with_gradients(linear.Linear.apply(*given, relu), given)
+    wanted = with_gradients(expected.relu() if relu else expected, given)
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_a_relu_does_not_hide_a_model_that_has_diverged():
+    out = linear.Linear.apply(torch.tensor([[torch.nan], [-1.0]]), torch.ones(4, 1), None, None, True)
+    assert out[0].isnan().all()
+    assert not out[1].any()
+
+
+def test_the_histogram_counts_every_pair_of_nodes_in_graphs_of_any_size():
+    sizes = torch.tensor([1, 40, 17, 2])
+    nodes = torch.randn(60, 16, generator=generator("nodes"))
+    nodes[41:58] *= 50  # their sigmoids round to 0 and 1
+    items = torch.cartesian_prod(torch.arange(4), torch.arange(4))
+    plain = EdgeListGraph(nodes, torch.zeros(2, 0), torch.repeat_interleave(sizes), items)
+    spans = torch.stack([sizes.cumsum(0) - sizes, sizes.cumsum(0)], 1)
+    assert torch.equal(pairs.histogram(nodes, spans, items, 16), plain.histogram(nodes, 16))
+
+
+def test_gin_keeps_a_trained_eps():
+    dataset = dataset_for(NODE)
+    network, query = build(Architecture(kind="gin", hidden=16), dataset), dataset.graph
+    network.convs[1].eps += 0.5
+    found = network.answer(Run(SparseGraph(query, 2, CPU)))
+    torch.testing.assert_close(found, network(query.x, query.edge_index), atol=1e-4, rtol=1e-4)
+
+
+@every
+def test_recorded_epochs_end_exactly_as_the_others_do(task, architecture, monkeypatch):
+    replays = []
+
+    def watched(step):
+        replays.append((again := recorded(step)) is not step)
+        return again
+
+    monkeypatch.setattr(trainer, "recorded", watched)
+    job, bench = (
+        Fit(architecture, Training(epochs=5, weight_decay=1e-3), 1),
+        Bench(dataset_for(task), CPU, {}),
+    )
+    expected = job.run(bench).tensors
+    monkeypatch.setattr(trainer, "RECORDED_EPOCHS", 2)
+    torch.testing.assert_close(job.run(bench).tensors, expected, atol=0, rtol=0)
+    assert replays == [True]
+
+
+def test_work_that_branches_on_a_value_is_not_replayed():
+    count = torch.zeros(())
+
+    def work():
+        if count < 2:
+            count.add_(1)
+
+    again = recorded(work)
+    for _ in range(3):
+        again()
+    assert count == 2
+
+
+def test_adam_takes_the_steps_of_torchs():
+    ours, theirs = ([torch.ones(5, requires_grad=True), torch.ones(2, requires_grad=True)] for _ in range(2))
+    optimizers = Adam(ours, 0.1, 0.01), torch.optim.Adam(theirs, 0.1, weight_decay=0.01)
+    for step in range(6):
+        optimizers[1].zero_grad()
+        for tensors, optimizer in zip((ours, theirs), optimizers, strict=True):
+            sum((t * torch.arange(len(t))).sin().sum() for t in tensors[: 1 + step % 2]).backward()
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_a_drawn_pair_counts_unless_it_is_an_edge_or_a_loop():
+    dataset = dataset_for(LINK)
+    graph, links = dataset.graph, Labels(torch.zeros(20_000, 2), torch.ones(20_000))
+    drawn, _, weights = dataset.task.draw(links, graph)(generator("draw"))
+    known = torch.eye(graph.nodes).index_put_(tuple(graph.edge_index), torch.tensor(1.0))
+    assert torch.equal(weights, 1 - known[tuple(drawn.T)])
+    assert weights.min() == 0
