@@ -9,9 +9,9 @@ from torch_geometric.utils import to_dense_adj
 
 from gnnguard_audit.models.blueprint import Weighted, build, seeded
 from gnnguard_audit.models.builtin.dense import DenseGraph
-from gnnguard_audit.models.builtin.graph import EdgeListGraph
 from gnnguard_audit.models.builtin.network import STOCK
 from gnnguard_audit.models.builtin.run import Run, WindowNoise
+from gnnguard_audit.models.builtin.shared import SharedFeatures
 from gnnguard_audit.models.calling import call
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.edits import Subset
@@ -166,18 +166,19 @@ def test_dense_attention_has_the_gradients_of_its_definition(heads):
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 
-def test_a_stack_on_sparse_features_gives_each_models_answers_and_gradients():
+@pytest.mark.parametrize("share", [0.05, 0.9])
+def test_shared_features_give_each_models_products_and_gradients_as_they_change(share):
     with seeded(0):
-        layer, stack, pull = torch.nn.Linear(100, 4), torch.randn(3, 4, 100), torch.randn(3, 9, 4)
-        x = (torch.rand(9, 100) * (torch.rand(9, 100) < 0.02)).requires_grad_()
-    found, wanted = (
-        (out, *torch.autograd.grad((out * pull).sum(), x))
-        for out in (
-            Run(EdgeListGraph(x, torch.zeros(2, 0)), {layer.weight: stack}).affine(layer.weight, None, x),
-            x @ stack.mT,
+        stack, pull, shared = torch.randn(3, 4, 100), torch.randn(3, 9, 4), None
+        x = torch.rand(9, 100) * (torch.rand(9, 100) < share)
+    for step in range(3):
+        x = x.detach().index_put((torch.tensor(step), torch.tensor(7)), torch.tensor(2.0)).requires_grad_()
+        shared = SharedFeatures(x, shared)
+        assert (stack in shared.earlier) == (step > 0)
+        found, wanted = (
+            (out, *torch.autograd.grad((out * pull).sum(), x)) for out in (shared.times(stack), x @ stack.mT)
         )
-    )
-    torch.testing.assert_close(found, wanted)
+        torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 
 def test_attention_holds_for_scores_too_large_to_exponentiate():

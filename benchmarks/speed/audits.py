@@ -10,7 +10,7 @@ from unittest import mock
 
 from benchmarks.datasets import MATCH, NODE, load
 from benchmarks.plain import stock_model, train_node_classifier
-from benchmarks.speed.replay import EPOCHS, Replay
+from benchmarks.speed.replay import EPOCHS, Pass, Replay
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
 from benchmarks.speed.training import GCN, TRAINING
 from gnnguard_audit.case import Case, Target
@@ -20,6 +20,7 @@ from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.ownership.audit import OwnershipAudit
 from gnnguard_audit.ownership.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint import Fingerprint, Variable
 from gnnguard_audit.pool import workers
 from gnnguard_audit.pool.job import Given, ModelJob
 from gnnguard_audit.pool.kinds import Maker
@@ -62,17 +63,25 @@ def _student(case: Case) -> Suspect:
 
 
 def _ownership(device: str, task: str, name: str, seed: int) -> Row:
-    dataset, jobs, spent, work = load(task, name), [], Counter[str](), workers.work
+    dataset, jobs, spent, passes, steps = load(task, name), [], Counter[str](), Counter[Pass](), []
+    work, answer = workers.work, Ensemble.__call__
 
     def recorded(*arguments: Any) -> Any:
-        began, results = now(device), work(*arguments)
         jobs.extend(arguments[2])
+        began, results = now(device), work(*arguments)
         spent[type(jobs[-1]).__name__] += now(device) - began
         return results
 
+    def counted(ensemble: Ensemble, fingerprint: Fingerprint) -> Any:
+        gradients = fingerprint.x.requires_grad, fingerprint.adjacency.requires_grad
+        steps.append(isinstance(fingerprint, Variable))
+        for model in ensemble.models:
+            passes[type(jobs[-1]).__name__, replace(model.blueprint, dropout=0.0), *gradients] += 1
+        return answer(ensemble, fingerprint)
+
     with (
         mock.patch.object(workers, "work", recorded),
-        mock.patch.object(Ensemble, "__call__", autospec=True, side_effect=Ensemble.__call__) as calls,
+        mock.patch.object(Ensemble, "__call__", counted),
         cold_pool(dataset, device) as pool,
     ):
         case = _case(pool, recipe_for(dataset), seed)
@@ -81,14 +90,14 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
         jobs.clear()
         spent.clear()
         began, finding = now(device), audit.judge(suspect)
-        found = {"seconds": now(device) - began, "verdict": finding.verdict, "spent": spent}
-        found["steps"] = sum(call.args[1].x.requires_grad for call in calls.call_args_list)
+        found = {"seconds": now(device) - began, "verdict": finding.verdict, "steps": sum(steps)}
+        found |= {"jobs": jobs.copy(), "spent": spent.copy(), "passes": passes.copy()}
         found["warm"] = timed(lambda: OwnershipAudit(case, settings).judge(suspect), device)
         if task == NODE:
             found |= _onnx_suspects(audit)
     references = audit.references
     most = {"most steps": references.plan.schedule.steps + 1, "stages": references.sizes}
-    return found | most | {"jobs": jobs, "fingerprint": references.fingerprint}
+    return found | most | {"fingerprint": references.fingerprint}
 
 
 def _onnx_suspects(audit: OwnershipAudit) -> Row:
@@ -113,7 +122,7 @@ def _onnx_suspects(audit: OwnershipAudit) -> Row:
 
 def _plain_ownership(device: str, task: str, name: str, ours: Row, by_pair: bool = False) -> Row:
     dataset = load(task, name)
-    spent = Replay(dataset, device, ours["fingerprint"], ours["steps"], by_pair).seconds(ours["jobs"])
+    spent = Replay(dataset, device, by_pair).seconds(ours["jobs"], ours["fingerprint"], ours["passes"])
     # The statistics, and all else that is no matter of running models, cost what they do in the product.
     found = {
         "seconds": ours["seconds"] + sum(spent[kind] - ours["spent"][kind] for kind in spent),

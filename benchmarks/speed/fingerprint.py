@@ -17,7 +17,7 @@ from gnnguard_audit.ownership.univerifier import Univerifier
 from gnnguard_audit.pool.kinds import Maker
 from gnnguard_audit.settings.ownership import OwnershipSettings
 
-MODELS, STEPS = 200, 4
+MODELS, STEPS = 200, 8  # the edges of each graph move once in as many steps
 
 
 def _side(device: str, task: str, name: str, settings: OwnershipSettings, seed: int, plain: bool) -> Row:
@@ -39,7 +39,7 @@ def _side(device: str, task: str, name: str, settings: OwnershipSettings, seed: 
         variable = mover.variable(fingerprint)
         features = trainer.verifier.features(answer(variable), refit=True)
         trainer.fit(features, schedule.verifier_steps, schedule.noise)
-        trainer.objective(features, schedule.noise).backward()
+        trainer.pull(features, schedule.noise)
         fingerprint = mover.moved(variable)
 
     return {"seconds": timed(step, device, STEPS), "shape": tuple(fingerprint.present.shape)}

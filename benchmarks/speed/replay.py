@@ -29,25 +29,19 @@ from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 
 EPOCHS = 3
+# A model's answer to the fingerprint: the type of job, and whether attributes and edges get a gradient.
+Pass = tuple[str, Architecture, bool, bool]
 LOSSES = {"accuracy": F.cross_entropy, "ROC AUC": F.binary_cross_entropy_with_logits}
 
 
 class Replay:
-    def __init__(
-        self, dataset: Dataset, device: str, fingerprint: Fingerprint, steps: int, by_pair: bool = False
-    ) -> None:
+    def __init__(self, dataset: Dataset, device: str, by_pair: bool = False) -> None:
         """With `by_pair`, training embeds both graphs of each pair, and not each graph once."""
-        self.by_pair = by_pair
-        self.dataset, self.device, self.fingerprint, self.steps = (
-            dataset,
-            device,
-            fingerprint.to(device),
-            steps,
-        )
-        for name in ("_training", "_pass", "_examination", "_step"):
+        self.dataset, self.device, self.by_pair = dataset, device, by_pair
+        for name in ("_training", "_pass", "_examination"):
             setattr(self, name, functools.cache(getattr(self, name)))
 
-    def seconds(self, jobs: Iterable[Any]) -> Counter[str]:
+    def seconds(self, jobs: Iterable[Any], fingerprint: Fingerprint, passes: Counter[Pass]) -> Counter[str]:
         """By the type of job. Types that are left out are those for which plain PyG has no other way."""
         total = Counter[str]()
         for job in jobs:
@@ -55,6 +49,9 @@ class Replay:
                 type(job)
             ):
                 total[type(job).__name__] += cost(job)
+        for (job_type, *kind), count in passes.items():
+            if job_type in total:
+                total[job_type] += count * self._step(fingerprint.to(self.device), *kind)
         return total
 
     def _fit(self, job: Any) -> float:
@@ -67,12 +64,9 @@ class Replay:
         return self._examination(replace(job.model.blueprint, dropout=0.0), job.probes)
 
     def _guard(self, job: Any) -> float:
-        """Each model is scored on the task once, and then answers the fingerprint."""
-        kinds = [
-            replace(model.blueprint, dropout=0.0) for model in job.needs() if hasattr(model, "blueprint")
-        ]
-        steps = self.steps if isinstance(job, Learn) else 0
-        return sum(self._pass(kind) + steps * self._step(kind) for kind in kinds)
+        """Each model is scored on the task once. Its answers on the fingerprint are among the `passes`."""
+        models = job.needs() if isinstance(job, Learn) else [m.job for m in (*job.pirates, *job.independents)]
+        return sum(self._pass(replace(model.blueprint, dropout=0.0)) for model in models)
 
     def _training(self, architecture: Architecture, view: View | None, tune: Any) -> tuple[float, float]:
         """The seconds before the first epoch, and those of an epoch."""
@@ -113,8 +107,16 @@ class Replay:
         model = Stock(architecture, self.dataset).to(self.device).eval()
         return sum(timed(functools.partial(model, q.to(self.device)), self.device, 1) for q in queries)
 
-    def _step(self, architecture: Architecture) -> float:
+    def _step(self, fingerprint: Fingerprint, architecture: Architecture, by_x: bool, by_edge: bool) -> float:
         answer = one_by_one([Stock(architecture, self.dataset, on_fingerprint=True).to(self.device)])
-        x, adjacency = (t.clone().requires_grad_() for t in (self.fingerprint.x, self.fingerprint.adjacency))
-        variable = replace(self.fingerprint, x=x, adjacency=adjacency)
-        return timed(lambda: answer(variable).square().sum().backward(), self.device, EPOCHS)
+        x, adjacency = (
+            fingerprint.x.clone().requires_grad_(by_x),
+            fingerprint.adjacency.clone().requires_grad_(by_edge),
+        )
+
+        def step() -> None:
+            answers = answer(replace(fingerprint, x=x, adjacency=adjacency))
+            if answers.requires_grad:
+                answers.square().sum().backward()
+
+        return timed(step, self.device, EPOCHS)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import torch
@@ -11,14 +12,18 @@ from torch.utils.checkpoint import checkpoint
 
 from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.builtin.dense import DenseGraph
+from gnnguard_audit.models.builtin.matrix import SPARSE_WIDTH
 from gnnguard_audit.models.builtin.run import Run
-from gnnguard_audit.ownership.fingerprint import Fingerprint
+from gnnguard_audit.models.builtin.shared import SharedFeatures
+from gnnguard_audit.models.builtin.small import SmallGraphs
+from gnnguard_audit.ownership.fingerprint import Fingerprint, Variable
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 
 # On the CPU a stack is run in chunks of this many nodes, over all their models, which its cache can hold.
 CACHED_NODES = 30_000
-KEPT_NODES = 2048
+# Beyond this many hidden values, the models' activations are not kept for the gradient but computed again.
+KEPT_VALUES = 50_000_000
 
 
 class Ensemble:
@@ -29,7 +34,9 @@ class Ensemble:
     """
 
     def __init__(self, models: Sequence[Weighted], dataset: Dataset, device: torch.device) -> None:
-        self.dataset = dataset
+        self.models, self.dataset, self.device = models, dataset, device
+        self._features: SharedFeatures | None = None
+        self._chunks: dict[int, list[tuple[Any, dict[Tensor, Tensor]]]] = {}
         groups: dict[Architecture, list[int]] = defaultdict(list)
         others = []
         for index, model in enumerate(models):
@@ -53,21 +60,44 @@ class Ensemble:
             torch.tensor([i for members in (*groups.values(), others) for i in members]).argsort().to(device)
         )
 
+    def only(self, chosen: Tensor) -> "Ensemble":
+        """The models of a mask."""
+        return Ensemble(list(compress(self.models, chosen.tolist())), self.dataset, self.device)
+
     def __call__(self, fingerprint: Fingerprint) -> Tensor:
         """[models, items, width] logits."""
-        graph = DenseGraph(fingerprint.x, fingerprint.adjacency, fingerprint.present, fingerprint.items)
-        size = max(1, CACHED_NODES // len(fingerprint.x)) if self.on_cpu else len(self.order)
-        answers = []
-        for network, weights in self.stacks:
-            for chunk in zip(*(stack.split(size) for stack in weights.values()), strict=True):
-                run = Run(graph, dict(zip(weights, chunk, strict=True)))
-                # All the models' activations on many graphs would take gigabytes, so they are computed again.
-                again = self.on_cpu and len(fingerprint.x) > KEPT_NODES and torch.is_grad_enabled()
-                logits = (
-                    checkpoint(network.answer, run, use_reentrant=False) if again else network.answer(run)
-                )
-                answers.append(self.dataset.space.logits(logits, "logits"))
+        graph, nodes, answers, values = self._graph(fingerprint), len(fingerprint.x), [], 0
+        for network, weights in self._in_chunks(
+            max(1, CACHED_NODES // nodes) if self.on_cpu else len(self.order)
+        ):
+            run, shape = Run(graph, weights), network.architecture
+            values += len(next(iter(weights.values()))) * nodes * shape.hidden * shape.layers
+            again = self.on_cpu and values > KEPT_VALUES and torch.is_grad_enabled()
+            logits = checkpoint(network.answer, run, use_reentrant=False) if again else network.answer(run)
+            answers.append(self.dataset.space.logits(logits, "logits"))
         if self.modules:
             query = fingerprint.query(self.dataset)
             answers.append(torch.stack([model.logits(query) for model in self.modules]))
         return torch.cat(answers)[self.order]
+
+    def _graph(self, fingerprint: Fingerprint) -> DenseGraph:
+        x, adjacency, present = fingerprint.x, fingerprint.adjacency, fingerprint.present
+        if not self.on_cpu:
+            return DenseGraph(x, adjacency, present, fingerprint.items)
+        # A fingerprint may come from a file, and a compiled loop would not check its items.
+        items = torch.arange(len(x) if self.dataset.graph.batch is None else len(present))[fingerprint.items]
+        moving = fingerprint.moving if isinstance(fingerprint, Variable) else slice(None)
+        graph = SmallGraphs(x, adjacency, present, items, moving)
+        if x.shape[1] >= SPARSE_WIDTH:
+            graph.x = self._features = SharedFeatures(x, self._features)
+        return graph
+
+    def _in_chunks(self, size: int) -> list[tuple[Any, dict[Tensor, Tensor]]]:
+        """The same tensors at each call, since products are kept under them."""
+        if size not in self._chunks:
+            self._chunks[size] = [
+                (network, dict(zip(weights, chunk, strict=True)))
+                for network, weights in self.stacks
+                for chunk in zip(*(stack.split(size) for stack in weights.values()), strict=True)
+            ]
+        return self._chunks[size]

@@ -66,6 +66,13 @@ class Fingerprint:
         return Fingerprint(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
 
 
+@dataclass(frozen=True, eq=False)
+class Variable(Fingerprint):
+    """A fingerprint at one step of its learning."""
+
+    moving: slice  # the graphs whose edges need a gradient
+
+
 def is_undirected(query: Query) -> bool:
     source, target = query.edge_index
     return torch.equal((source * query.nodes + target).unique(), (target * query.nodes + source).unique())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import torch
@@ -12,9 +12,17 @@ from torch import Tensor
 from gnnguard_audit.data.domains import Domain
 from gnnguard_audit.hashing import derive_seed, generator
 from gnnguard_audit.models.blueprint import seeded
-from gnnguard_audit.ownership.fingerprint import Fingerprint, Shape, first_fingerprint, is_undirected
+from gnnguard_audit.ownership.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint import (
+    Fingerprint,
+    Shape,
+    Variable,
+    first_fingerprint,
+    is_undirected,
+)
 from gnnguard_audit.ownership.projection import flip_edges, project_attributes, step_attributes
 from gnnguard_audit.ownership.univerifier import Univerifier
+from gnnguard_audit.pool.adam import Adam
 from gnnguard_audit.tasks.base import Dataset
 
 SPREAD_ROWS = 200_000
@@ -54,21 +62,24 @@ class Trainer:
         self.rng = generator("noise", seed)
         self.sign = pirate * 2.0 - 1
         self.weight = torch.where(pirate, 0.5 / pirate.sum(), 0.5 / (~pirate).sum())
-        self.optimizer = torch.optim.Adam(verifier.parameters(), lr=schedule.lr, fused=True)
+        self.optimizer = Adam(verifier.parameters(), schedule.lr)
 
     def objective(self, features: Tensor, noise: float) -> Tensor:
         draws = torch.randn(features.shape, generator=self.rng).to(features.device)
-        return F.logsigmoid(self.sign * self.verifier.odds(features + noise * draws)) @ self.weight
+        return F.logsigmoid(self.sign * self.verifier.odds(features.add(draws, alpha=noise))) @ self.weight
 
     def fit(self, features: Tensor, steps: int, noise: float) -> None:
         for _ in range(steps):
-            self.optimizer.zero_grad()
             (-self.objective(features.detach(), noise)).backward()
             self.optimizer.step()
 
+    def pull(self, features: Tensor, noise: float) -> None:
+        """Equation 2: the objective's gradient, for all that the features were made from."""
+        features.backward(torch.autograd.grad(self.objective(features, noise), features))
+
 
 def learn(
-    answer: Callable[[Fingerprint], Tensor],
+    answer: Ensemble,
     pirate: Tensor,
     dataset: Dataset,
     schedule: Schedule,
@@ -93,19 +104,24 @@ def learn(
     validated = min(int(kept_out[pirate].sum()), int(kept_out[~pirate].sum())) > 2
 
     used = ~kept_out if validated else torch.ones_like(pirate)
+    # The models kept out need no gradient, so they run apart.
+    learning, watching = (answer.only(used), answer.only(kept_out)) if validated else (answer, None)
     trainer, highest, best_step = None, -math.inf, 0
     for step in range(schedule.steps + 1 if schedule.steps and (mover.edges or mover.attributes) else 0):
         variable = mover.variable(fingerprint)
-        answers = answer(variable)
+        answers = learning(variable)
         trainer = trainer or Trainer(answers, pirate[used], schedule, seed, verifier_of)
-        features = trainer.verifier.features(answers[used], refit=True)
-        score = _contrast(trainer.verifier.features(answers.detach()), pirate, used) if validated else step
+        features, score = trainer.verifier.features(answers, refit=True), float(step)
+        if watching:
+            with torch.no_grad():
+                others = trainer.verifier.features(watching(fingerprint))
+                score = _contrast(features, pirate[used], others, pirate[kept_out])
         if score > highest:
             best, highest, best_step = fingerprint, score, step
         if step == schedule.steps or step - best_step > schedule.patience:
             break
         trainer.fit(features, schedule.verifier_steps if step else schedule.first_steps, schedule.noise)
-        trainer.objective(features, schedule.noise).backward()  # equation 2
+        trainer.pull(features, schedule.noise)
         fingerprint = mover.moved(variable)
 
     with torch.no_grad():
@@ -122,17 +138,17 @@ def fit_univerifier(
     return trainer.verifier.cpu().requires_grad_(False)
 
 
-def _contrast(features: Tensor, pirate: Tensor, used: Tensor) -> float:
+def _contrast(known: Tensor, known_pirate: Tensor, kept_out: Tensor, pirate: Tensor) -> float:
     """How many standard deviations apart the models kept out lie, by a ridge classifier of the others.
 
     Unlike the Univerifier's own score, it does not rise merely because training has gone on.
     """
-    known = features[used].double()
+    known = known.double()
     gram = known @ known.T / known.shape[1] + RIDGE * torch.eye(len(known), device=known.device)
-    scores = features[~used].double() @ (known.T @ torch.linalg.solve(gram, pirate[used].double() * 2 - 1))
+    scores = kept_out.double() @ (known.T @ torch.linalg.solve(gram, known_pirate.double() * 2 - 1))
     # The pirates nearest the independents are what matters: copies of the weights are far out whatever is
     # asked.
-    pirates, independents = scores[pirate[~used]].sort().values, scores[~pirate[~used]]
+    pirates, independents = scores[pirate].sort().values, scores[~pirate]
     return float(
         (pirates[: len(pirates) // 2 + 1].mean() - independents.mean()) / independents.std().clamp(min=1e-12)
     )
@@ -151,12 +167,16 @@ class Mover:
         self.possible = start.present.unsqueeze(1) & start.present.unsqueeze(2)
         self.turns, self.turn = schedule.turns, 0
 
-    def variable(self, fingerprint: Fingerprint) -> Fingerprint:
+    def variable(self, fingerprint: Fingerprint) -> Variable:
         x = fingerprint.x.clone().requires_grad_(self.attributes)
         due = self.edges and self.turn < len(fingerprint.adjacency)
-        return replace(fingerprint, x=x, adjacency=fingerprint.adjacency.clone().requires_grad_(due))
+        adjacency, moving = (
+            fingerprint.adjacency.clone().requires_grad_(due),
+            slice(self.turn, None, self.turns),
+        )
+        return Variable(x, adjacency, fingerprint.present, fingerprint.items, moving)
 
-    def moved(self, variable: Fingerprint) -> Fingerprint:
+    def moved(self, variable: Variable) -> Fingerprint:
         """One step up the gradients that the variable has been given."""
         x, adjacency = variable.x.detach(), variable.adjacency.detach()
         if variable.x.grad is not None:
@@ -165,8 +185,8 @@ class Mover:
             self.latent = step_attributes(self.latent, self.scale * pull, self.domain)
             x = project_attributes(self.latent, self.domain)
         if variable.adjacency.grad is not None:
-            due = torch.arange(len(adjacency), device=x.device) % self.turns == self.turn
-            gradient = variable.adjacency.grad * (self.possible & due[:, None, None])
-            adjacency = flip_edges(adjacency, gradient, self.flips, self.undirected)
+            moving, adjacency = variable.moving, adjacency.clone()
+            gradient = variable.adjacency.grad[moving] * self.possible[moving]
+            adjacency[moving] = flip_edges(adjacency[moving], gradient, self.flips, self.undirected)
         self.turn = (self.turn + 1) % self.turns
-        return replace(variable, x=x, adjacency=adjacency)
+        return Fingerprint(x, adjacency, variable.present, variable.items)

@@ -28,13 +28,14 @@ class Univerifier(nn.Module):
         """The concatenated answers. Each model's are put on one scale, so that a temperature is no disguise,
         and each answer is then standardised over the training models: with `refit`, over these."""
         answers = _unit_scale(logits.flatten(1) - logits.mean((1, 2))[:, None])
-        centre, spread = self.centre, self.spread
+        centre, spread = answers.mean(0) if refit else self.centre, self.spread
+        apart = answers - centre
         if refit:
-            centre, variance = answers.mean(0), answers.var(0)
+            variance = (apart * apart).sum(0) / (len(apart) - 1)  # several times as fast as `var`
             spread = (variance + 0.1 * variance.mean() + 1e-8).sqrt()
             self.centre, self.spread = centre.detach(), spread.detach()
         # A model unlike any seen would otherwise get an extreme score, of either sign.
-        return _unit_scale(((answers - centre) / (CLIP * spread)).tanh())
+        return _unit_scale((apart * (CLIP * spread).reciprocal()).tanh())
 
     def odds(self, features: Tensor) -> Tensor:
         return self.layers(features).diff()[..., 0]
@@ -44,7 +45,7 @@ class Univerifier(nn.Module):
 
 
 def _unit_scale(rows: Tensor) -> Tensor:
-    return rows * rows.square().mean(1, keepdim=True).clamp(min=1e-12).rsqrt()
+    return rows * (rows * rows).mean(1, keepdim=True).clamp(min=1e-12).rsqrt()
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,14 @@ from gnnguard_audit.models.blueprint import Weighted, build, seeded
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.ownership import ensemble
 from gnnguard_audit.ownership.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint import Shape, first_fingerprint, is_undirected
+from gnnguard_audit.ownership.fingerprint import Shape, Variable, first_fingerprint, is_undirected
 from gnnguard_audit.ownership.joint import Mover, Schedule, learn
 from gnnguard_audit.ownership.projection import project_attributes
 from gnnguard_audit.ownership.univerifier import Separation
 from gnnguard_audit.pool.kinds import PAPER_THEFTS
 from gnnguard_audit.pool.population import Population
 from tests.ownership.support import RECIPE, SEED, audit, pool_for, suspect
-from tests.support import GRAPH, NODE, TASKS, dataset_for, needs_cuda
+from tests.support import GRAPH, LINK, NODE, TASKS, dataset_for, needs_cuda
 
 CPU = torch.device("cpu")
 SHAPE = Shape(nodes=16, graphs=6, pairs=20)
@@ -37,7 +37,9 @@ def start_of(dataset, shape=SHAPE):
 def untrained(dataset):
     with seeded(0):
         designs = [
-            replace(shape, kind=kind) for shape in dataset.task.shapes for kind in ("gat", "gcn", "gat")
+            replace(shape, kind=kind, heads=1 + (kind == "gat"))
+            for shape in dataset.task.shapes
+            for kind in ("gat", "gcn", "gat", "sage", "gin")
         ]
         return [Weighted(design, weights_of(build(design, dataset))) for design in designs]
 
@@ -66,9 +68,32 @@ def test_a_large_fingerprint_has_the_same_gradients_with_its_activations_recompu
         return x.grad, adjacency.grad
 
     kept = gradients()
-    monkeypatch.setattr(ensemble, "KEPT_NODES", 0)
+    monkeypatch.setattr(ensemble, "KEPT_VALUES", 0)
     monkeypatch.setattr(ensemble, "CACHED_NODES", 1)
     torch.testing.assert_close(gradients(), kept)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_cpus_answers_and_gradients_are_those_of_the_dense_products_that_a_gpu_makes(task):
+    dataset = dataset_for(task)
+    start, answer = (
+        start_of(dataset, replace(SHAPE, start="data"))[0],
+        Ensemble(untrained(dataset), dataset, CPU),
+    )
+    moving, results = slice(0, None, 4), []
+    for answer.on_cpu in (True, False):
+        x, adjacency = (part.clone().requires_grad_() for part in (start.x, start.adjacency))
+        answers = answer(Variable(x, adjacency, start.present, start.items, moving))
+        (answers * torch.randn(answers.shape, generator=generator(2))).sum().backward()
+        results.append((answers, x.grad, adjacency.grad[moving]))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+def test_a_fingerprint_whose_items_are_not_in_it_is_refused():
+    dataset = dataset_for(LINK)
+    start = start_of(dataset)[0]
+    with pytest.raises(IndexError):
+        Ensemble(untrained(dataset), dataset, CPU)(replace(start, items=start.items + 10**6))
 
 
 def test_the_edge_gradient_foretells_what_a_flip_does():

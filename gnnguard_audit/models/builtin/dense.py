@@ -29,6 +29,7 @@ class DenseGraph(Graph):
             "gcn": scale * self.looped * scale.mT,
             "mean": incoming / incoming.sum(-1, keepdim=True).clamp(min=1),
             "sum": incoming,
+            "own": self.looped,
         }
 
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
@@ -80,10 +81,12 @@ class _Attention(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         h, scores, shares, weights, scale, looped, out = ctx.saved_tensors
         grad = grad.contiguous() * scale
         by_edge = (grad @ h.mT).sub_((grad * out).sum(-1, keepdim=True)).mul_(shares)
         by_looped = by_edge.sum_to_size(looped.shape).squeeze(1).clone() if ctx.needs_input_grad[3] else None
+        if not any(ctx.needs_input_grad[:3]):
+            return None, None, None, by_looped
         by_score = torch.ops.aten.leaky_relu_backward(by_edge.mul_(looped), scores, ATTENTION_SLOPE, True)
         return weights.mT @ grad, by_score.sum(-2), by_score.sum(-1), by_looped

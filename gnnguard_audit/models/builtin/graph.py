@@ -16,14 +16,14 @@ from gnnguard_audit.models.builtin.compiled.kernel import WIDEST
 if TYPE_CHECKING:
     from gnnguard_audit.models.builtin.run import Noise
 
-Norm = Literal["gcn", "mean", "sum"]
+Norm = Literal["gcn", "mean", "sum", "own"]
 NODES = -2  # in place of a layer's number: a head's pass from all the nodes to all the nodes
 
 
 class Graph(ABC):
     """Node values are [..., nodes, width], and graph values [..., graphs, width]."""
 
-    x: Any  # [..., nodes, features], dense or a `SparseMatrix`
+    x: Any  # [..., nodes, features], dense, a `SparseMatrix` or `SharedFeatures`
     items: Tensor  # [..., items, arity]
     compiled = False  # whether the CPU's compiled loops may stand in for torch's operations
 
@@ -45,10 +45,16 @@ class Graph(ABC):
 
     @abstractmethod
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
-        """Each node's incoming values, summed. `gcn` adds self-loops and normalises symmetrically."""
+        """Each node's incoming values, summed. `gcn` adds self-loops and normalises symmetrically.
+
+        `own` adds a node's own value, and is asked only of a compiled graph.
+        """
 
     def with_neighbours(self, h: Tensor, eps: Tensor, layer: int) -> Tensor:
         """GIN's aggregation: the incoming values, and 1 + `eps` times a node's own."""
+        # It is a buffer, so a recording of the training may rely on this test.
+        if self.compiled and not eps.numpy().any():
+            return self.aggregate(h, "own", layer)
         return self.aggregate(h, "sum", layer).addcmul(self.roots(h, layer), 1 + eps)
 
     def attention(self, h: Tensor, vectors: Tensor, layer: int, noise: "Noise | None") -> Tensor:

@@ -8,18 +8,16 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.builtin.compiled.linear import Linear, suits
 from gnnguard_audit.models.builtin.compiled.product import Product
 from gnnguard_audit.models.builtin.graph import Graph
-from gnnguard_audit.models.builtin.matrix import SPARSE_SHARE, SPARSE_WIDTH, bag
 from gnnguard_audit.models.builtin.recording import afresh
+from gnnguard_audit.models.builtin.shared import SharedFeatures
 
 # Matrix products with fewer output columns than this are several times as fast transposed.
 NARROW = 16
-_BY_FEATURE = WeakTensorKeyDictionary()
 
 
 class Noise:
@@ -82,7 +80,7 @@ class Run:
     def affine(
         self, weight: Tensor, bias: Tensor | None, h: Any, onto: Tensor | None = None, relu: bool = False
     ) -> Tensor:
-        """A linear layer's output, added to `onto`, which it may overwrite. `h` may be a `SparseMatrix`."""
+        """A linear layer's output, added to `onto`, which it may overwrite. `h` may be a graph's `x`."""
         weight = self.weight(weight)
         if isinstance(h, Tensor) and self.graph.compiles(h) and suits(h, weight):
             return Linear.apply(h, weight, None if bias is None else self.weight(bias), onto, relu)
@@ -98,6 +96,8 @@ class Run:
         return h if self.noise is None else h * self.noise.mask(h)
 
     def _project(self, weight: Tensor, h: Any) -> Tensor:
+        if isinstance(h, SharedFeatures):
+            return h.times(weight)
         if not isinstance(h, Tensor):
             table = weight.mT
             return Product.apply(table, h) if self.graph.compiles(table) else h @ table
@@ -105,11 +105,7 @@ class Run:
             narrow = len(weight) < NARROW and self.weights is not None
             return (weight @ h.T).T if narrow else F.linear(h, weight)
         if h.dim() == 2:  # one input for the whole stack, so one product
-            shared = (
-                _SharedInput.apply(h, weight)
-                if _few_entries(h, weight)
-                else F.linear(h, weight.flatten(0, 1))
-            )
+            shared = F.linear(h, weight.flatten(0, 1))
             return shared.unflatten(1, weight.shape[:2]).transpose(0, 1).contiguous()
         return torch.bmm(weight, h.mT).mT if weight.shape[1] < NARROW else torch.bmm(h, weight.mT)
 
@@ -117,26 +113,3 @@ class Run:
 def _add(h: Tensor, other: Tensor) -> Tensor:
     """In place, except in a view, for which autograd would make copies."""
     return h.add_(other) if h._base is None else h + other
-
-
-def _few_entries(h: Tensor, stack: Tensor) -> bool:
-    if stack.requires_grad or h.shape[1] < SPARSE_WIDTH or h.is_cuda:
-        return False
-    return bool(h.detach().count_nonzero() < SPARSE_SHARE * h.numel())
-
-
-class _SharedInput(torch.autograd.Function):
-    """Mostly zero features times a stack of fixed weights. The zeros have a gradient too."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, stack: Tensor) -> Tensor:
-        if stack not in _BY_FEATURE:
-            _BY_FEATURE[stack] = stack.flatten(0, 1).T.contiguous()
-        ctx.table = _BY_FEATURE[stack]
-        rows, columns = x.nonzero().T.contiguous()
-        offsets = torch.searchsorted(rows, torch.arange(len(x) + 1))
-        return bag(ctx.table, offsets, columns, x[rows, columns])
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad @ ctx.table.T, None

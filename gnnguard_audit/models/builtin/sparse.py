@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,14 +74,8 @@ class SparseGraph(Graph):
     def by_node(self, h: Tensor) -> Tensor:
         return self.roots(h, len(self.sizes) - 3)
 
-    def aggregate(self, h: Tensor, norm: Norm | Literal["own"], layer: int) -> Tensor:
+    def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
         return self._times(norm, self._operator(norm, layer), h)
-
-    def with_neighbours(self, h: Tensor, eps: Tensor, layer: int) -> Tensor:
-        # `eps` is a buffer, so a recording of the training may rely on this test.
-        if self.compiled and not eps.numpy().any():
-            return self.aggregate(h, "own", layer)
-        return super().with_neighbours(h, eps, layer)
 
     def attention(self, h: Tensor, vectors: Tensor, layer: int, noise: Noise | None) -> Tensor:
         if not self.compiles(h):

@@ -13,19 +13,14 @@ from gnnguard_audit.models.builtin.compiled.vectors import add_to, at_least, loa
 TILE = 16
 BLOCK = 64  # rows that stay in the first cache
 LARGEST = 64  # BLAS is as fast on a layer with more inputs or outputs
-FEWEST_ROWS = 1000  # on fewer, the call costs more than it saves
+FEWEST_ROWS = 1000  # for one model on fewer, the call costs more than it saves
 NOTHING, NO_ROWS = torch.empty(0, 0, 0), torch.empty(0, 0)
 
 
 def suits(h: Tensor, weight: Tensor) -> bool:
     outputs, inputs = weight.shape[-2:]
-    own_input = h.dim() == weight.dim()
-    return (
-        own_input
-        and h.numel() >= FEWEST_ROWS * inputs
-        and max(inputs, outputs) <= LARGEST
-        and _tiles(outputs)
-    )
+    worthwhile = weight.dim() == 3 or len(h) >= FEWEST_ROWS
+    return worthwhile and max(inputs, outputs) <= LARGEST and _tiles(outputs)
 
 
 def _tiles(width: int) -> bool:
@@ -38,6 +33,7 @@ def _forward(tile: int) -> Loop:
         models, rows, outputs = out.shape
         last = np.uint64(rows - 1)
         for model in range(models):
+            own = np.uint64(model % len(h))  # one input may serve all
             for row in range(0, rows, 4):
                 p, q = np.uint64(row), min(np.uint64(row + 1), last)
                 r, s = min(np.uint64(row + 2), last), min(np.uint64(row + 3), last)
@@ -54,8 +50,8 @@ def _forward(tile: int) -> Loop:
                         )
                     for k in range(h.shape[2]):
                         w = load(table, (model, k, column), tile)
-                        a, b = a + w * h[model, p, k], b + w * h[model, q, k]
-                        c, d = c + w * h[model, r, k], d + w * h[model, s, k]
+                        a, b = a + w * h[own, p, k], b + w * h[own, q, k]
+                        c, d = c + w * h[own, r, k], d + w * h[own, s, k]
                     store(out, (model, p, column), at_least(a, floor))
                     store(out, (model, q, column), at_least(b, floor))
                     store(out, (model, r, column), at_least(c, floor))
@@ -133,6 +129,8 @@ class Linear(torch.autograd.Function):
             by_weight = by_table[:inputs].T
         else:
             passed = grad if out is None else torch.ops.aten.threshold_backward(grad, out, 0)
-        if needed[0]:
+        if needed[0] and h.dim() < weight.dim():
+            by_h = torch.addbmm(h, passed, weight, beta=0)
+        elif needed[0]:
             by_h = _apply(passed, weight) if _tiles(inputs) else passed @ weight
         return by_h, by_weight, by_bias if needed[2] else None, passed if needed[3] else None, None
