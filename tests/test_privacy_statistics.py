@@ -1,17 +1,19 @@
 """The privacy audit's statistics and gates, on numbers whose answer is known."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from scipy import stats
-from scipy.special import logit
+from scipy.special import log_expit, logit, logsumexp
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.speed.membership import check as plain_membership
 from gnnguard_audit.findings.common import Check, Rate
 from gnnguard_audit.findings.privacy import Attack, Estimate, Membership, Memorization, Population, Protocol
-from gnnguard_audit.privacy import gates, memorization, roc
+from gnnguard_audit.privacy import attacks, gates, membership, memorization, roc
 from gnnguard_audit.privacy.design import WITH_EDGES
 from gnnguard_audit.privacy.disagreement import label_disagreement
 from gnnguard_audit.privacy.explanations import separation
@@ -43,6 +45,14 @@ def test_ties_and_order_give_nothing_away():
     assert roc.auc(coarse, member).value == pytest.approx(roc_auc_score(member, coarse))
 
 
+@pytest.mark.parametrize("decimals", [0, 3, 12])
+def test_the_positives_caught_are_those_of_a_ranking_with_ties_in_random_order(decimals):
+    member = np.arange(900) % 3 == 0
+    scores = (np.random.default_rng(1).normal(size=900) + member).round(decimals)
+    ranked = member[np.lexsort((np.random.default_rng(0).random(900), -scores))]
+    assert roc.caught(scores, member).tolist() == [*ranked.cumsum()[~ranked], 300]
+
+
 @pytest.mark.parametrize(
     ("others", "given"), [(299, [False, False]), (300, [True, False]), (3000, [True, True])]
 )
@@ -60,6 +70,38 @@ def test_a_score_is_the_mean_with_less_the_mean_without(parts):
     scores = memorization.scores(Answers(inside, {WITH_EDGES: logit(chance)}, inside, np.zeros(2), parts))
     np.testing.assert_allclose(scores.value, chance.mean(0, where=inside) - chance.mean(0, where=~inside))
     assert 0.91 < np.mean((scores.low <= gain) & (gain <= scores.high)) < 0.99
+
+
+@pytest.mark.parametrize("parts", [2, 4])
+def test_the_membership_check_gives_what_a_plain_script_gives(parts):
+    rng, member = np.random.default_rng(0), np.arange(1200) % parts == 0
+    inside = np.concatenate([rng.permutation(1200) % parts == np.arange(parts)[:, None] for _ in range(8)])
+    ease, gain = rng.normal(0, 4, 1200), rng.uniform(0, 2, 1200)
+    own, values = (
+        (ease + gain * side + rng.normal(size=side.shape)).astype("f") for side in (member, inside)
+    )
+    pool = Answers(inside, {WITH_EDGES: values}, inside, np.zeros((len(inside), 2)), parts)
+    traits = {"class": rng.integers(3, size=1200), "degree": rng.poisson(3 + member).astype(float)}
+    cohort = SimpleNamespace(
+        member=torch.tensor(member), traits={k: torch.tensor(v) for k, v in traits.items()}
+    )
+    expected = plain_membership({WITH_EDGES: own}, pool, member, traits)
+    scores = membership.attack_scores(SimpleNamespace(confidence={WITH_EDGES: own}), pool)
+    found = membership.infer(scores, cohort, chosen := membership.rehearse(pool).key)
+    assert chosen == expected["chosen"] == ("LiRA", WITH_EDGES)
+    assert astuple(found.control.auc) == pytest.approx(expected["control"]["auc"], abs=2e-3)
+    for attack in found.attacks:
+        figures, (false, true) = expected[attack.name, attack.query], np.transpose(attack.roc)
+        assert astuple(attack.auc) == pytest.approx(figures["auc"], abs=1e-5)
+        assert astuple(attack.tpr_at_1pct_fpr) == pytest.approx(figures[0.01], abs=1e-5)
+        assert true[1:] == pytest.approx(np.interp(false, *figures["roc"][:2])[1:], abs=1e-5)
+
+
+def test_base_holds_for_a_candidate_that_every_model_finds_impossible():
+    values = np.array([[-2000, 3], [-2001, 5]], dtype="f")
+    pool = Answers(values > 0, {WITH_EDGES: values}, values > 0, np.zeros(2), 2)
+    expected = log_expit(values[0].astype(float)) - logsumexp(log_expit(values.astype(float)), 0, b=0.5)
+    assert attacks.base(values[0], pool, WITH_EDGES) == pytest.approx(expected, abs=1e-6)
 
 
 def test_label_disagreement_shares_ties_evenly():

@@ -10,6 +10,7 @@ from unittest import mock
 
 from benchmarks.datasets import MATCH, NODE, load
 from benchmarks.plain import stock_model, train_node_classifier
+from benchmarks.speed.membership import check as plain_membership
 from benchmarks.speed.replay import EPOCHS, Pass, Replay
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
 from benchmarks.speed.training import GCN, TRAINING
@@ -26,7 +27,9 @@ from gnnguard_audit.pool.job import Given, ModelJob
 from gnnguard_audit.pool.kinds import Maker
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.privacy import membership
 from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.design import Design
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.settings.recipe import Architecture, Training
@@ -169,19 +172,28 @@ def _privacy(device: str, name: str, seed: int) -> Row:
     dataset = load(NODE, name)
     with cold_pool(dataset, device) as pool:
         case = _case(pool, recipe_for(dataset), seed)
-        cold, warm = _checks(case, device), _checks(case, device)
-    return cold | {"seconds": sum(cold.values()), "warm": sum(warm.values())}
+        cold = _checks(case, device)
+        with mock.patch.object(membership, "attack_scores", wraps=membership.attack_scores) as attacked:
+            warm = _checks(case, device)
+        target, answers = attacked.call_args.args
+        cohort = Design(None, seed).cohort(dataset)
+    traits = {trait: values.numpy() for trait, values in cohort.traits.items()}
+    given = target.confidence, answers, cohort.member.numpy(), traits
+    return cold | {"seconds": sum(cold.values()), "warm": sum(warm.values()), "answers": given}
 
 
-def _plain_privacy(device: str, name: str) -> Row:
+def _plain_privacy(device: str, name: str, answers: tuple[Any, ...]) -> Row:
     from benchmarks.privacy.plain import audit
 
     _, seconds = audit(load(NODE, name), GCN, TRAINING)
+    # That audit's attacks have no rehearsal, control or intervals, so they are not the same work.
+    seconds["membership"] = timed(lambda: plain_membership(*answers))
     return seconds | {"seconds": sum(seconds.values())}
 
 
 def privacy(device: str, name: str, seed: int) -> list[Row]:
-    ours, plain = apart(_privacy, device, name, seed), apart(_plain_privacy, "cpu", name)
+    ours = apart(_privacy, device, name, seed)
+    plain = apart(_plain_privacy, "cpu", name, ours["answers"])
     checks = [key for key in plain if key in ours and key not in ("seconds", "MB")]
     return [
         compared(f"Privacy, cold, {name}", ours, plain, "plain run in full, on the CPU"),

@@ -1,47 +1,72 @@
-"""Membership scores from a model's confidence in each candidate. Higher means more likely a member."""
+"""Membership scores from a model's confidence in each candidate. Higher means more likely a member.
+
+The confidences are [..., candidates], so that several models are attacked with one reading of the pool.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy import stats
-from scipy.special import log_expit, logsumexp
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from sklearn.preprocessing import OneHotEncoder
+from scipy.special import expit, gammaln, log_expit
+from sklearn.model_selection import StratifiedKFold
 
 from gnnguard_audit.privacy.design import Cohort
-from gnnguard_audit.privacy.memorization import sides
 from gnnguard_audit.privacy.references import Answers
 
 LOSS = "loss threshold"
 # The weight, in models, of the variance pooled over all candidates in each one's own.
 PRIOR = 6
-FOLDS = 5
+FOLDS, NEWTON_STEPS = 5, 50
 
 
 def lira(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:
     """The likelihood ratio of Carlini et al. (2022). A few models estimate one candidate's figures badly,
     so its variances, and the gap between its means, are shrunk towards those of the others."""
-    inside, outside = sides(pool, pool.confidence[view].astype(float))
-    middle, gap = (inside.mean(0) + outside.mean(0)) / 2, inside.mean(0) - outside.mean(0)
+    inside, outside = (_Sample(pool.confidence[view], side) for side in (pool.inside, ~pool.inside))
+    gap = inside.mean.astype(float) - outside.mean
+    middle = outside.mean + gap / 2
     # The usual gap depends on how easy a candidate is. The weight on its own gap is James and Stein's.
-    ease = np.vander(stats.rankdata(middle) / len(middle), 4)
-    usual = ease @ np.linalg.lstsq(ease, gap)[0]
-    noise = sum(side.var(0, ddof=1).mean() / len(side) for side in (inside, outside))
+    ease = 2 * _ranks(middle) / len(middle) - 1
+    powers = np.stack([np.ones_like(ease), ease, ease * ease, ease * ease * ease])
+    usual = np.linalg.lstsq(powers @ powers.T, powers @ gap, rcond=1e-12)[0] @ powers
+    noise = sum(side.variance.mean() / side.count for side in (inside, outside))
     gap = usual + max(0, 1 - noise / (np.square(gap - usual).mean() + 1e-12)) * (gap - usual)
+    return inside.log_density(confidence - middle - gap / 2) - outside.log_density(
+        confidence - middle + gap / 2
+    )
 
-    def log_likelihood(mean: np.ndarray, values: np.ndarray) -> np.ndarray:
-        count, own = len(values), values.var(0, ddof=1)
-        freedom = count - 1 + PRIOR
-        variance = ((count - 1) * own + PRIOR * own.mean()) / freedom * (1 + 1 / count)
-        return stats.t.logpdf(confidence, freedom, mean, np.sqrt(variance + 1e-12))
 
-    return log_likelihood(middle + gap / 2, inside) - log_likelihood(middle - gap / 2, outside)
+class _Sample:
+    """The [models, candidates] confidences of one `side`, which holds equally many for each candidate."""
+
+    def __init__(self, values: np.ndarray, side: np.ndarray) -> None:
+        self.count, taken = int(side[:, 0].sum()), side.astype(values.dtype)
+        self.mean = np.einsum("mc,mc->c", values, taken) / self.count
+        apart = (values - self.mean) * taken
+        self.variance = np.einsum("mc,mc->c", apart, apart).astype(float) / (self.count - 1)
+
+    def log_density(self, apart: np.ndarray) -> np.ndarray:
+        """Student's, for one more model whose confidence is this far from the mean."""
+        count, freedom = self.count, self.count - 1 + PRIOR
+        squares = ((count - 1) * self.variance + PRIOR * self.variance.mean()) * (
+            1 + 1 / count
+        ) + 1e-12 * freedom
+        scale = gammaln((freedom + 1) / 2) - gammaln(freedom / 2) - np.log(np.pi * squares) / 2
+        return scale - (freedom + 1) / 2 * np.log1p(np.square(apart) / squares)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From 1, and the mean for a tie."""
+    _, levels, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[levels]
 
 
 def base(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:
     """BASE (Lassila et al., 2025): log p under the target, less the log of its mean over the pool."""
-    mean = logsumexp(log_expit(pool.confidence[view].astype(float)), 0, b=1 / len(pool))
+    values = pool.confidence[view]
+    # The probabilities are taken relative to the highest, so that their mean is never 0.
+    peak = np.minimum(values.max(0), 0)
+    with np.errstate(over="ignore"):
+        mean = np.log(np.reciprocal(np.exp(peak - values) + np.exp(peak, dtype=float)).mean(0)) + peak
     return log_expit(confidence.astype(float)) - mean
 
 
@@ -55,13 +80,31 @@ ATTACKS: dict[str, Callable[[np.ndarray, Answers, str], np.ndarray]] = {
 def model_free(cohort: Cohort) -> np.ndarray:
     """What the split itself gives away: a regression on the candidates' traits, scored out of fold."""
     columns = [
-        trait.numpy() if name == "class" else stats.rankdata(trait.nan_to_num(-1)) * 4 // (len(trait) + 1)
+        trait.numpy() if name == "class" else _ranks(trait.nan_to_num(-1).numpy()) * 4 // (len(trait) + 1)
         for name, trait in cohort.traits.items()
     ]
-    return cross_val_predict(
-        LogisticRegression(max_iter=1000),
-        OneHotEncoder().fit_transform(np.stack(columns, 1)),
-        cohort.member.numpy(),
-        cv=StratifiedKFold(FOLDS, shuffle=True, random_state=0),
-        method="decision_function",
-    )
+    # Candidates with the same traits are one weighted row, and there are few such cells.
+    levels = [np.unique(column, return_inverse=True)[1] for column in columns]
+    keys = np.ravel_multi_index(levels, [level.max() + 1 for level in levels])
+    _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
+    rows = np.hstack([np.eye(level.max() + 1)[level[first]] for level in levels])
+    member, scores = cohort.member.numpy(), np.empty(len(cells))
+    for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(cells, member):
+        counts = (np.bincount(cells[train], weights, len(rows)) for weights in (None, member[train]))
+        scores[test] = _log_odds(rows, *counts)[cells[test]]
+    return scores
+
+
+def _log_odds(rows: np.ndarray, trials: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """Each row's, by scikit-learn's default logistic regression. Its checks take far longer than Newton's
+    method does on so few rows."""
+    design, penalty = np.c_[rows, np.ones(len(rows))], np.diag([1.0] * rows.shape[1] + [1e-9])
+    weights = np.zeros(len(penalty))
+    for _ in range(NEWTON_STEPS):
+        chance = expit(design @ weights)
+        curvature = design.T * (trials * chance * (1 - chance)) @ design + penalty
+        step = np.linalg.solve(curvature, design.T @ (hits - trials * chance) - penalty @ weights)
+        weights += step
+        if np.abs(step).max() < 1e-6:
+            break
+    return design @ weights

@@ -29,12 +29,15 @@ class Rehearsal:
 def rehearse(pool: Answers) -> Rehearsal:
     """The attack that does best on the pool. The target plays no part, so its figure is not inflated."""
     figures: dict[Key, list[tuple[float, float]]] = {}
-    for model in range(REHEARSALS):
-        rest, inside = pool.without_round(model), pool.inside[model]
+    for first in range(0, REHEARSALS, pool.parts):
+        rest, models = pool.without_round(first), slice(first, min(first + pool.parts, REHEARSALS))
         for view, confidence in pool.confidence.items():
             for name, attack in ATTACKS.items():
-                found = roc.caught(attack(confidence[model], rest, view), inside)[:-1] / inside.sum()
-                figures.setdefault((name, view), []).append((found.mean(), found[len(found) // 100]))
+                for scores, inside in zip(
+                    attack(confidence[models], rest, view), pool.inside[models], strict=True
+                ):
+                    found = roc.caught(scores, inside)[:-1] / inside.sum()
+                    figures.setdefault((name, view), []).append((found.mean(), found[len(found) // 100]))
     best = max(figures, key=lambda key: np.sum(figures[key]))
     return Rehearsal(best, *np.transpose(figures[best]))
 

@@ -1,10 +1,10 @@
 """How well scores tell two groups apart. The positive group is the one that should score higher."""
 
+from functools import cache, lru_cache
+
 import numpy as np
-from scipy import stats
 from scipy.optimize import brentq
-from scipy.special import betainc
-from sklearn.metrics import roc_curve
+from scipy.special import bdtrc, betainc
 
 from gnnguard_audit.findings.privacy import Attack, Estimate
 
@@ -15,7 +15,8 @@ CURVE_POINTS = 40
 
 def measure(name: str, query: str, scores: np.ndarray, member: np.ndarray) -> Attack:
     grid = np.geomspace(1 / (~member).sum(), 1, CURVE_POINTS)
-    curve = np.interp(grid + 1e-12, *roc_curve(member, scores)[:2])
+    false, true = (np.append(0, side[::-1].cumsum()) / side.sum() for side in _counts(scores, member))
+    curve = np.interp(grid + 1e-12, false, true)
     return Attack(
         name=name,
         query=query,
@@ -28,11 +29,20 @@ def measure(name: str, query: str, scores: np.ndarray, member: np.ndarray) -> At
 
 def auc(scores: np.ndarray, positive: np.ndarray) -> Estimate:
     """With DeLong's interval. A tie counts as a half."""
-    ranks = stats.rankdata(scores)
-    beaten = [(ranks[side] - stats.rankdata(scores[side])) / (~side).sum() for side in (positive, ~positive)]
-    value = float(beaten[0].mean())
-    margin = 1.96 * float(np.sqrt(sum(side.var(ddof=1) / len(side) for side in beaten)))
+    sides = _counts(scores, positive)
+    means, variance = [], 0.0
+    for own, other in (sides[::-1], sides):
+        beaten, count = (other.cumsum() - other / 2) / other.sum(), own.sum()
+        means.append(own @ beaten / count)
+        variance += own @ np.square(beaten - means[-1]) / (count - 1) / count
+    value, margin = float(means[0]), 1.96 * float(np.sqrt(variance))
     return Estimate(value, max(0.0, value - margin), min(1.0, value + margin))
+
+
+def _counts(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The negatives and the positives at each distinct score, from the lowest."""
+    levels = np.unique(scores, return_inverse=True)[1]
+    return np.bincount(levels, ~positive), np.bincount(levels, positive)
 
 
 def caught(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
@@ -40,8 +50,20 @@ def caught(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
 
     Ties are broken at random, as an attacker must who wants a given false-positive rate.
     """
-    order = np.lexsort((np.random.default_rng(0).random(len(scores)), -scores))
-    return np.append(positive[order].cumsum()[~positive[order]], positive.sum())
+    ahead, behind = (np.sort(-scores.compress(side)) for side in (positive, ~positive))
+    found = np.searchsorted(ahead, behind)
+    if len(ahead) and (shared := ahead.take(found, mode="clip") == behind).any():
+        tied = np.flatnonzero(np.isin(-scores, behind[shared]))
+        tied = tied[np.lexsort((_lots(len(scores))[tied], -scores[tied]))]
+        before, negative = np.append(0, positive[tied].cumsum()), ~positive[tied]
+        # To those with a higher score, each tied negative adds the positives of its own that go before it.
+        found[shared] += (before[:-1] - before[np.searchsorted(-scores[tied], -scores[tied])])[negative]
+    return np.append(found, len(ahead))
+
+
+@lru_cache(maxsize=1)
+def _lots(count: int) -> np.ndarray:
+    return np.random.default_rng(0).random(count)
 
 
 def true_positive_rate(scores: np.ndarray, positive: np.ndarray, fpr: float) -> Estimate | None:
@@ -54,17 +76,24 @@ def true_positive_rate(scores: np.ndarray, positive: np.ndarray, fpr: float) -> 
     if negatives * fpr < FEWEST_FALSE:
         return None
     found = caught(scores, positive)
-    k = np.arange(int(stats.binom.isf(1e-9, negatives, fpr)) + 1)
-    weights = stats.binom.pmf(k, negatives, fpr)
+    weights = _binomial(negatives, fpr)
+    k = np.arange(len(weights))
 
     def upper(counts: np.ndarray) -> float:
-        def excess(rate: float) -> float:
-            below = np.where(
-                counts < positives, betainc(counts + 1, np.maximum(positives - counts, 1), rate), 0
-            )
-            return float((weights * below).sum()) - 0.975
+        possible = counts < positives
+        shares, first, second = weights[possible], counts[possible] + 1, positives - counts[possible]
 
-        return float(brentq(excess, 0, 1)) if excess(1) > 0 else 1.0
+        def excess(rate: float) -> float:
+            return float(shares @ betainc(first, second, rate)) - 0.975
+
+        return float(brentq(excess, 0, 1, xtol=1e-9)) if excess(1) > 0 else 1.0
 
     missed = positives - np.append(0, found)[k]
     return Estimate(float(found[int(negatives * fpr + 1e-9)] / positives), 1 - upper(missed), upper(found[k]))
+
+
+@cache
+def _binomial(trials: int, chance: float) -> np.ndarray:
+    """The probabilities of 0, 1 and so on, until the rest is negligible."""
+    tail = bdtrc(np.arange(min(trials, int(2 * trials * chance) + 50) + 1), trials, chance)
+    return -np.diff(tail[: np.argmax(tail <= 1e-9) + 1], prepend=1)
