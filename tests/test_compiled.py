@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numba
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,8 @@ import torch.nn.functional as F
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.blueprint import build, seeded
 from gnnguard_audit.models.builtin.compiled import linear, pairs
+from gnnguard_audit.models.builtin.compiled.kernel import kernel
+from gnnguard_audit.models.builtin.compiled.vectors import load, store
 from gnnguard_audit.models.builtin.graph import EdgeListGraph
 from gnnguard_audit.models.builtin.network import NORMS
 from gnnguard_audit.models.builtin.recording import recorded
@@ -18,10 +21,11 @@ from gnnguard_audit.pool import trainer
 from gnnguard_audit.pool.adam import Adam
 from gnnguard_audit.pool.fit import Fit
 from gnnguard_audit.pool.job import Bench
+from gnnguard_audit.pool.surgery import Surgery
 from gnnguard_audit.settings.recipe import Architecture, Training
-from gnnguard_audit.tasks.base import Labels
-from tests.support import LINK, NODE, dataset_for
-from tests.test_builtin import CPU, every
+from gnnguard_audit.tasks.base import Labels, edgeless
+from tests.support import LINK, MATCH, NODE, dataset_for
+from tests.test_builtin import CPU, every, same_training
 
 
 def with_gradients(out, inputs):
@@ -82,6 +86,42 @@ def test_gin_keeps_a_trained_eps():
     network.convs[1].eps += 0.5
     found = network.answer(Run(SparseGraph(query, 2, CPU)))
     torch.testing.assert_close(found, network(query.x, query.edge_index), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("task", [NODE, MATCH])
+@pytest.mark.parametrize(
+    "architecture", [Architecture(kind="gat", hidden=300), Architecture(kind="sage", hidden=3, layers=1)]
+)
+@pytest.mark.parametrize("tune", ["all", "head"])
+def test_a_model_of_an_odd_size_trains_alone_as_in_a_stack(task, architecture, tune, monkeypatch):
+    monkeypatch.setattr(trainer, "RECORDED_EPOCHS", 2)
+    architecture = replace(architecture, pooling="diff" if task == MATCH else "mean")
+    job = Fit(architecture, Training(epochs=4, lr=1e-3, keep="best"), 1, surgery=Surgery(tune=tune))
+    bench = Bench(dataset_for(task), CPU, {})
+    assert same_training(job.run(bench).tensors, Fit.run_stack([job, job], bench)[0].tensors, 1e-4)
+
+
+def test_graphs_without_edges_merge_into_their_kinds_of_node():
+    query = edgeless(dataset_for(MATCH).graph)
+    query = replace(query, x=torch.eye(2).repeat(1, query.nodes)[:, : query.nodes].T)
+    assert SparseGraph(query, 2, CPU, merge="mean").sizes[:3] == [2, 2, 2]
+
+
+def test_a_loop_whose_files_are_damaged_is_compiled_again(tmp_path, monkeypatch):
+    def make(width):
+        def loop(row):
+            store(row, (0,), load(row, (0,), width) + 1)
+
+        return loop
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    kernel(make)(3)(row := torch.zeros(3))
+    files = list(tmp_path.rglob("*.nb?"))
+    for file in files:
+        file.write_bytes(b"damaged")
+    kernel(make)(3)(row)
+    assert len(files) == 2
+    assert row.tolist() == [2, 2, 2]
 
 
 @every

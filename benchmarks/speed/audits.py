@@ -10,6 +10,7 @@ from unittest import mock
 
 from benchmarks.datasets import MATCH, NODE, load
 from benchmarks.plain import stock_model, train_node_classifier
+from benchmarks.speed.compiling import warm_up
 from benchmarks.speed.membership import check as plain_membership
 from benchmarks.speed.replay import EPOCHS, Pass, Replay
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
@@ -68,6 +69,7 @@ def _student(case: Case) -> Suspect:
 def _ownership(device: str, task: str, name: str, seed: int) -> Row:
     dataset, jobs, spent, passes, steps = load(task, name), [], Counter[str](), Counter[Pass](), []
     work, answer = workers.work, Ensemble.__call__
+    warm_up(dataset, device)
 
     def recorded(*arguments: Any) -> Any:
         jobs.extend(arguments[2])
@@ -170,6 +172,7 @@ def _checks(case: Case, device: str, **settings: Any) -> Row:
 
 def _privacy(device: str, name: str, seed: int) -> Row:
     dataset = load(NODE, name)
+    warm_up(dataset, device)
     with cold_pool(dataset, device) as pool:
         case = _case(pool, recipe_for(dataset), seed)
         cold = _checks(case, device)

@@ -1,15 +1,12 @@
 """Where jobs run: in this process, in processes of this machine, or on a Dask cluster."""
 
 import functools
-import multiprocessing
 import os
 import tempfile
-import threading
-import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import cloudpickle
@@ -21,6 +18,7 @@ from joblib.externals import loky
 
 from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.pool.job import Bench, Job
+from gnnguard_audit.pool.startup import begin
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks.base import Dataset
 
@@ -141,21 +139,8 @@ class Processes:
 @functools.lru_cache(maxsize=1)
 def _executor(count: int) -> Any:
     return loky.ProcessPoolExecutor(
-        count, timeout=IDLE_SECONDS, env=WORKER_ENVIRONMENT, initializer=_begin, initargs=(os.getpid(),)
+        count, timeout=IDLE_SECONDS, env=WORKER_ENVIRONMENT, initializer=begin, initargs=(os.getpid(),)
     )
-
-
-def _begin(parent: int) -> None:
-    def end_with_parent() -> None:
-        with suppress(psutil.Error):
-            process = psutil.Process(parent)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    # The owner's DataLoader starts its processes as it does in their script, not in loky's way.
-    multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
 
 
 @functools.lru_cache(maxsize=1)

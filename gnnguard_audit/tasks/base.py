@@ -70,7 +70,7 @@ class Dataset:
         return source if torch.device(device).type == "cpu" else _moved(source, device)
 
 
-# Extra items, targets and weights for one epoch.
+# Extra items, targets and weights for one epoch: equally many in each.
 Draw = Callable[[Generator], tuple[Tensor, Tensor, Tensor]]
 
 

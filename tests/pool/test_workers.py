@@ -1,8 +1,10 @@
 """Other processes give what this one does, whatever happens to them."""
 
+import os
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.ownership.audit import OwnershipAudit
 from gnnguard_audit.pool import pool as pool_module
+from gnnguard_audit.pool import workers
 from gnnguard_audit.pool.job import Given
 from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
@@ -50,6 +53,16 @@ def test_two_workers_train_the_same_models(varied, tmp_path):
 
 def test_two_workers_give_the_same_finding(tmp_path):
     assert finding(tmp_path / "two", workers=2) == finding(tmp_path / "one")
+
+
+def test_a_worker_that_keeps_a_large_jobs_memory_is_not_replaced():
+    def grow():
+        sys.kept = b"x" * 400_000_000
+        time.sleep(1.1)  # loky looks at the memory once a second
+
+    with workers._executor.__wrapped__(1) as executor:
+        first, _, last = (executor.submit(job).result() for job in (os.getpid, grow, os.getpid))
+    assert first == last
 
 
 def test_a_function_that_cannot_travel_is_a_clear_error(tmp_path):

@@ -50,10 +50,11 @@ class Field:
 
         This is colour refinement: two nodes stay alike while `norm` gives them the same weights on nodes that
         were alike. In small graphs with a few kinds of node, such as molecules, most do.
+        The query must be a batch of graphs.
         """
-        x = self.query.x[self.order].float().numpy()
+        x = self.query.x[self.order].float().contiguous().numpy()
         found = [_distinct(x.view(f"V{x[0].nbytes}")[:, 0])]
-        if self.query.batch is None or 2 * len(found[0][1]) > len(x):
+        if 2 * len(found[0][1]) > len(x):
             return
         whole, rng = self._whole(norm), np.random.default_rng(0)
 

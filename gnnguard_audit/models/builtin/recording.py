@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _ACTIVE: ContextVar["Recording | None"] = ContextVar("recording", default=None)
-MOST_BYTES = 32 << 20  # a recording frees nothing, and gains nothing once it outgrows the processor's cache
+MOST_BYTES = 64 << 20  # a recording frees nothing, and gains nothing once it outgrows the processor's cache
 
 
 class Recording(TorchDispatchMode):

@@ -2,15 +2,18 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 from torch import Tensor
 
+from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.builtin.recording import repeated
 
 Loop = Callable[..., None]
 WIDEST = 256  # a longer row would spill from the registers, and take long to compile
+_VECTORS = digest(Path(__file__).with_name("vectors.py").read_text("utf-8"))[:8]
 
 
 def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
@@ -23,8 +26,9 @@ def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
     @functools.cache
     def sized(*sizes: int) -> Loop:
         loop, compiled = make(*sizes), None
-        # The name is the file's. Numba can confuse two forms that processes write under one name at once.
-        loop.__qualname__ = "_".join([make.__name__, *map(str, sizes)])
+        # Its files take this name. Numba can confuse two forms that processes write under one name at once,
+        # and it notices a change to the loop's own source only.
+        loop.__qualname__ = "_".join([make.__name__, *map(str, sizes), _VECTORS])
 
         def call(*tensors: Any) -> None:
             nonlocal compiled

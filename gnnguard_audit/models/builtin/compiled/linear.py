@@ -14,7 +14,7 @@ TILE = 16
 BLOCK = 64  # rows that stay in the first cache
 LARGEST = 64  # BLAS is as fast on a layer with more inputs or outputs
 FEWEST_ROWS = 1000  # for one model on fewer, the call costs more than it saves
-NOTHING, NO_ROWS = torch.empty(0, 0, 0), torch.empty(0, 0)
+NOTHING, NO_ROWS = torch.empty(0, 0, 0).float(), torch.empty(0, 0).float()
 
 
 def suits(h: Tensor, weight: Tensor) -> bool:
