@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 from unittest import mock
 
-from benchmarks.datasets import MATCH, NODE, load
+from benchmarks.datasets import LINK, MATCH, NODE, load
 from benchmarks.plain import stock_model, train_node_classifier
 from benchmarks.speed.compiling import warm_up
 from benchmarks.speed.membership import check as plain_membership
@@ -62,7 +62,9 @@ def _case(pool: Pool, recipe: Recipe, seed: int) -> Case:
 def _student(case: Case) -> Suspect:
     """A suspect that is not cleared early, so that the whole line-up is trained."""
     assert case.target.given
-    job = Maker(case.dataset.task, case.seed).student(case.target.given, "sage", signal="logits")
+    task = case.dataset.task
+    kind = "gcn" if task.name == LINK else "sage"  # a GraphSAGE student of Cora's links may learn nothing
+    job = Maker(task, case.seed).student(case.target.given, kind, signal="logits")
     return Suspect("student", _trained(case.pool, job)[0])
 
 

@@ -39,6 +39,10 @@ class Graph(ABC):
         """The rows of a layer's input whose output is needed."""
         return h
 
+    def product(self, matrix: Any, h: Tensor) -> Tensor:
+        """Of one of this graph's `SparseMatrix`es."""
+        return matrix @ h
+
     def by_node(self, h: Tensor) -> Tensor:
         """The last layer's output, with a row for each node."""
         return h

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.builtin.compiled.linear import Linear, suits
-from gnnguard_audit.models.builtin.compiled.product import Product
 from gnnguard_audit.models.builtin.graph import Graph
 from gnnguard_audit.models.builtin.recording import afresh
 from gnnguard_audit.models.builtin.shared import SharedFeatures
@@ -99,8 +98,7 @@ class Run:
         if isinstance(h, SharedFeatures):
             return h.times(weight)
         if not isinstance(h, Tensor):
-            table = weight.mT
-            return Product.apply(table, h) if self.graph.compiles(table) else h @ table
+            return self.graph.product(h, weight.mT)
         if weight.dim() == 2:
             narrow = len(weight) < NARROW and self.weights is not None
             return (weight @ h.T).T if narrow else F.linear(h, weight)

@@ -20,6 +20,8 @@ from gnnguard_audit.models.builtin.run import Noise
 from gnnguard_audit.query import Query
 
 SAFE_SCORE = 30  # its exponential, squared, is well within float32
+# In one graph larger than this, neighbours miss the cache, and torch's product is faster: it fetches ahead.
+CACHED_NODES = 5000
 
 
 class SparseGraph(Graph):
@@ -70,6 +72,10 @@ class SparseGraph(Graph):
         if rows == self.sizes[layer]:
             return h
         return self._keep("roots", lambda: h.head(rows)) if isinstance(h, SparseMatrix) else h[..., :rows, :]
+
+    def product(self, matrix: SparseMatrix, h: Tensor) -> Tensor:
+        nearby = self.sizes[0] <= CACHED_NODES or self.fields[0].query.batch is not None
+        return Product.apply(h, matrix) if nearby and self.compiles(h) else matrix @ h
 
     def by_node(self, h: Tensor) -> Tensor:
         return self.roots(h, len(self.sizes) - 3)
@@ -181,7 +187,7 @@ class SparseGraph(Graph):
         """The features are constant, so a product with them is made once for all epochs."""
         if h is self.x:
             return self._keep(("input", name), lambda: matrix @ h)
-        return Product.apply(h, matrix) if self.compiles(h) else matrix @ h
+        return self.product(matrix, h)
 
     def _keep(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self._kept:
