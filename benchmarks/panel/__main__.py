@@ -1,4 +1,4 @@
-"""Power and false accusations at alpha = 0.01. About three CPU-hours; an interrupted run goes on where it
+"""Power and false accusations at alpha = 0.01. About two CPU-hours; an interrupted run goes on where it
 was."""
 
 from functools import partial
@@ -8,7 +8,7 @@ from benchmarks.harness import parser, run_parts
 from benchmarks.panel import calibration, tables
 from benchmarks.panel.trial import TARGETS, Panel
 
-# The second data set of each task, but for LINUX, was kept out of all tuning.
+# CiteSeer was kept out of all tuning.
 SETS = (
     (NODE, "Cora-public", "GCN"),
     (NODE, "CiteSeer", "GraphSAGE"),
@@ -22,7 +22,7 @@ SETS = (
 
 
 def main() -> None:
-    flags = parser(__doc__, seed=2).parse_args()
+    flags = parser(__doc__, seed=3).parse_args()
     panels = {
         f"{task} {data}": Panel(task, data, model, flags.seed, flags.device) for task, data, model in SETS
     }

@@ -24,6 +24,7 @@ TRUTHS: dict[str, tuple[dict[str, float], int]] = {
     "20% more weight decay": ({"decay": 1.2}, 20),
     "twice the weight decay": ({"decay": 2.0}, 20),
     "5% other labels": ({"labels": 0.05}, 20),
+    "one other label": ({"labels": 1 / 140}, 20),
 }
 SUSPECTS, CHUNK = 20, 10
 

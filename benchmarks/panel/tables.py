@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
 from benchmarks.harness import share, table
 from benchmarks.panel.calibration import TRUTHS
-from benchmarks.panel.trial import BUDGETS, DISGUISES, THEFTS
+from benchmarks.panel.trial import BACKGROUNDS, BUDGETS, DISGUISES, THEFTS
 from gnnguard_audit.ownership.typical import ALLOWED
 from gnnguard_audit.pool.kinds import UNSEEN_THEFTS
 
@@ -92,6 +92,10 @@ def of_panel(results: dict[str, Any]) -> str:
         for output in ("logits", "labels")
         for budget in BUDGETS
     ]
+    backgrounds = [
+        (size, *(share(r[f"background of {size}"] for r in _where(thefts, **g)) for g in groups))
+        for size in BACKGROUNDS
+    ]
     disguised = [row for row in thefts if "disguised" in row]
     disguises = [
         (
@@ -124,6 +128,7 @@ def of_panel(results: dict[str, Any]) -> str:
             ),
             table(("Honest pairs", "Share"), levels),
             table(("Queries, output", *TASKS), budgets),
+            table(("Independents", *TASKS), backgrounds),
             table(("Disguise", *TASKS), disguises),
             "Refused as outliers, of true runs of the recipe:"
             f" {share(excess > ALLOWED for excess in excesses)}\n",

@@ -1,5 +1,6 @@
 """One data set's targets, their thefts and the honest models, each put through the product's judge."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,6 +34,7 @@ from gnnguard_audit.tasks.spaces import Space
 THEFTS = KNOWN_THEFTS | UNSEEN_THEFTS
 TARGETS, COPIES, INDEPENDENTS = 5, 2, 36
 BUDGETS = (10, 100, 1000, None)
+BACKGROUNDS = (7, 28, 56, 112)
 
 
 def _noisy(logits: Tensor, space: Space) -> Tensor:
@@ -136,6 +138,14 @@ class Panel:
             for output in ("logits", "labels"):
                 for row, hit in zip(rows, thrifty.caught(stolen, asked, output).tolist(), strict=True):
                     row[f"{budget} {output}"] = hit
+        for size in BACKGROUNDS:
+            background = references("background")
+            part = torch.randperm(len(background[TASK]), generator=generator("background"))[:size]
+            fewer = copy.copy(references)
+            fewer.made = references.made | {"background": {name: a[part] for name, a in background.items()}}
+            smaller = Judge(references.terms, fewer) if size < len(background[TASK]) else judge
+            for row, hit in zip(rows, smaller.caught(stolen, asked, "logits").tolist(), strict=True):
+                row[f"background of {size}"] = hit
         return {
             "thefts": rows,
             "honest": [

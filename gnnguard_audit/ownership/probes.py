@@ -13,6 +13,8 @@ from torch import Generator, Tensor
 from torch.overrides import TorchFunctionMode
 
 from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.builtin.network import Network
+from gnnguard_audit.models.calling import call
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.ask import queries_of
 from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
@@ -22,11 +24,12 @@ from gnnguard_audit.tasks.base import Dataset, Labels, edgeless
 
 # Bounds that keep the line-up's memory the same for any size of data.
 MOST_ITEMS, MOST_VALUES, MOST_NODES, MOST_LABELLED = 4096, 40_000, 30_000, 1000
-LINEAR_ROWS, MOST_HIDDEN = 1024, 256
+LINEAR_ROWS, MOST_HIDDEN, ENOUGH_GRAPHS = 1024, 256, 512
 ANCHORS, FRAGMENT, SKETCHED = 8, 5, 1024
 
 # GRID is for pairs: many units, each against the same few.
 MAIN, LINEAR, GRID = "graph", "linear", "grid"
+THINNED, FRAGMENTS, SYNTHETIC = "thinned", "fragments", "synthetic"
 # Held-out labelled items, to see that a suspect does the task; training items, which no suspect is sent.
 TASK, TRAINED = "task", "trained"
 # What else is recorded of a member.
@@ -56,10 +59,12 @@ class Probes:
         whole = dataset.graph if self.real else small
         # A student is most like its teacher on what it asked, and a thief would ask these.
         asked = torch.randperm(len(whole.items), generator=rng)[:count].sort().values
+        items = whole.items[asked]
+        if task.arity == 2:
+            items = torch.cat([items, task.sample_items(whole, count - len(items), rng)]).unique(dim=0)
         queries = {
-            MAIN: whole.asking(whole.items[asked]) if self.real else ask(whole),
-            "thinned": ask(_thinned(small, rng)),
-            "blended": ask(replace(small, x=_blended(small.x, torch.arange(small.nodes), rng))),
+            MAIN: whole.asking(items) if self.real else ask(whole),
+            THINNED: ask(_thinned(_repeated(small), rng)),
             LINEAR: _linear(dataset, small, rng),
             **{name: dataset.graph.asking(self.labels(dataset, name).items) for name in (TASK, TRAINED)},
         }
@@ -68,7 +73,9 @@ class Probes:
             anchors = units[torch.arange(-ANCHORS, 0) % len(units)]
             queries[GRID] = whole.asking(torch.cartesian_prod(units[:LINEAR_ROWS], anchors))
         elif small.batch is not None:
-            queries["fragments"] = ask(_fragments(small))
+            queries[FRAGMENTS] = ask(_fragments(small))
+        if self.real:
+            queries[SYNTHETIC] = ask(synthetic(_repeated(small), rng))
         return {name: query for name, query in queries.items() if name not in self.skip}
 
 
@@ -80,17 +87,19 @@ def _bounded(query: Query, rng: Generator) -> Query:
     )
 
 
+def _repeated(query: Query) -> Query:
+    """A few graphs several times over, to be altered in several ways."""
+    copies = min(ENOUGH_GRAPHS // query.units, MOST_NODES // query.nodes)
+    if query.batch is None or copies < 2:
+        return query
+    return query.take_graphs(torch.arange(query.units).repeat(copies))
+
+
 def _thinned(query: Query, rng: Generator) -> Query:
     """Half of the edges, each with its reverse."""
     ends = query.edge_index.sort(0).values
     links, link = (ends[0] * query.nodes + ends[1]).unique(return_inverse=True)
     return query.keep_edges((torch.rand(len(links), generator=rng) < 0.5)[link])
-
-
-def _blended(x: Tensor, nodes: Tensor, rng: Generator) -> Tensor:
-    """The nodes' features, with some of the columns taken from other nodes."""
-    others = x[torch.randint(len(x), nodes.shape, generator=rng)]
-    return torch.where(torch.rand(1, x.shape[1], generator=rng) < 0.3, others, x[nodes])
 
 
 def _fragments(query: Query) -> Query:
@@ -103,7 +112,8 @@ def _fragments(query: Query) -> Query:
 
 def _linear(dataset: Dataset, query: Query, rng: Generator) -> Query:
     """Lone nodes: enough of them to pin down a hidden layer, however small the data."""
-    x = _blended(query.x, torch.randint(query.nodes, (LINEAR_ROWS,), generator=rng), rng)
+    own, others = query.x[torch.randint(query.nodes, (2, LINEAR_ROWS), generator=rng)]
+    x = torch.where(torch.rand(1, own.shape[1], generator=rng) < 0.3, others, own)
     lone = replace(edgeless(query), x=x, batch=None if query.batch is None else torch.arange(LINEAR_ROWS))
     return dataset.task.linear_probe(lone, rng)
 
@@ -152,7 +162,12 @@ class _Inputs(TorchFunctionMode):
 def _last_hidden(model: ModuleModel, query: Query) -> Tensor | None:
     """An orthonormal basis, [rows, width], of the last layer that is wider than the answers."""
     with _Inputs() as inputs:
-        model.ask(query)
+        if isinstance(model.module, Network):  # its usual path fuses the layers, and its `forward` does not
+            call(
+                model.module, model.dataset.task.arguments(query.to(model.device)), model.dataset.space.width
+            )
+        else:
+            model.ask(query)
     wide = [h for h in inputs.seen if h.shape[1] > model.dataset.space.width]
     if not wide or torch.equal(wide[-1].float().cpu(), query.x.float()):
         return None

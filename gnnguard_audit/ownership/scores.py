@@ -13,31 +13,50 @@ from torch import Tensor
 
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.ownership.probes import ANCHORS, GRID, HIDDEN, LINEAR, MAIN, orthonormal
+from gnnguard_audit.ownership.probes import (
+    ANCHORS,
+    FRAGMENTS,
+    GRID,
+    HIDDEN,
+    LINEAR,
+    MAIN,
+    SYNTHETIC,
+    THINNED,
+    orthonormal,
+)
 from gnnguard_audit.ownership.reading import as_output
 from gnnguard_audit.tasks.spaces import Space
 
-RIDGE = 0.3
+RIDGE = 0.4
 # Of an item's variance, as a share of the mean. A label says nothing on items where all the members agree.
 FLOOR, LABEL_FLOOR = 0.1, 3.0
 WHITENED = 48  # directions that are turned down
-# The real data counts double: it is what a student was trained to copy.
-WEIGHTS = {MAIN: 2.0, GRID: 2.0}
-# The readout catches fewer thefts than the behaviour does, so it has to be this much clearer.
-HANDICAP = 0.5
+# An item's departure is held back once its square is this many times the usual one. A single number
+# varies far more by chance than the mean over several classes does.
+OUTLYING, OUTLYING_ALONE = 0.5, 6.0
+# A theft shows where the thief asked, and elsewhere it may be noise. So each group of probes, with their
+# weights, is scored on its own.
+GROUPS = ({MAIN: 3.0, GRID: 1.0}, {THINNED: 1.0, FRAGMENTS: 1.0}, {SYNTHETIC: 1.0}, {LINEAR: 1.0})
+# Most thefts show on the real data, so the other groups have to be this much clearer.
+HANDICAP = 0.75
 
 
 Form = Callable[[Tensor], Tensor]
 
 
-def _scaled(logits: Tensor, scale: Tensor) -> Tensor:
-    """Each model at one temperature."""
-    return logits * (scale / logits.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-12))
+def _forms(members: Tensor, space: Space) -> list[Form]:
+    """Ways to read a probe's answers, each with all the models at one temperature."""
+    scale = space.centred(members).square().mean().sqrt()
 
+    def scaled(logits: Tensor) -> Tensor:
+        logits = space.centred(logits)
+        return logits * (scale / logits.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-12))
 
-def _direction(logits: Tensor) -> Tensor:
-    """Which classes an item leans to, apart from how sure the model is."""
-    return F.normalize(logits, dim=-1) if logits.shape[-1] > 2 else logits
+    def direction(logits: Tensor) -> Tensor:
+        """Which classes an item leans to, apart from how sure the model is."""
+        return F.normalize(scaled(logits), dim=-1)
+
+    return [lambda logits: space.stabilised(scaled(logits)), *[direction] * (space.width > 2)]
 
 
 class _Deviations:
@@ -45,8 +64,8 @@ class _Deviations:
     all models share turned down, and the rare ones that mark a single model turned up."""
 
     def __init__(self, members: Tensor, background: Tensor, form: Form, fold: int, floor: float) -> None:
-        scale = members.square().mean().sqrt()
-        self.formed = lambda logits: form(_scaled(logits, scale)).unflatten(1, (-1, fold)).flatten(2)
+        self.formed = lambda logits: form(logits).unflatten(1, (-1, fold)).flatten(2)
+        self.outlying = OUTLYING if members.shape[2] > 2 else OUTLYING_ALONE
         formed = self.formed(members)
         self.mean = formed.mean(0)
         variance = (formed - self.mean).square().mean((0, 2))
@@ -74,7 +93,7 @@ class _Deviations:
         deviation = (self.formed(logits) - self.mean) * self.weight
         # A few items that a model gets quite wrong must not outweigh the many that it copies.
         size = deviation.square().mean(2, keepdim=True)
-        deviation = deviation * (size + 0.5 * size.median(1, keepdim=True).values + 1e-30).rsqrt()
+        deviation = deviation * (size + self.outlying * size.median(1, keepdim=True).values + 1e-30).rsqrt()
         return deviation / deviation.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
 
     def _whitened(self, deviation: Tensor) -> Tensor:
@@ -106,32 +125,31 @@ class Scorer:
         if labels:
             self.background = {name: as_output(a, "labels", space) for name, a in self.background.items()}
         floor = LABEL_FLOOR if labels else FLOOR
-        forms: list[Form] = [_direction, space.stabilised]
         self.views = {
             name: [
                 _Deviations(
                     self.members[name], self.background[name], form, ANCHORS if name == GRID else 1, floor
                 )
-                for form in forms
+                for form in _forms(self.members[name], space)
             ]
             for name in probes
-            if self.count > 1
+            if self.count > 1 and any(name in group for group in GROUPS)
         }
 
     def scores(self, answers: Tensors) -> Tensor:
         """[suspects, members] from the suspects' logits.
 
-        A theft may show in the behaviour alone, as a student does, or in the inside alone, as a model with a
-        new head does. So the score is a soft maximum of the two.
+        The score is a soft maximum over the groups of probes.
         """
         if not self.views:
             return self._placed(torch.zeros(len(next(iter(answers.values()))), self.count))
-        scores = [self._regression(names, answers)] if (names := sorted(self.views.keys() - {LINEAR})) else []
-        if LINEAR in self.views:
-            inside = self._regression([LINEAR], answers)
-            if HIDDEN in self.members:
-                inside = _standardised(inside + self._readout(answers[LINEAR]))
-            scores.append(inside - HANDICAP)
+        scores = []
+        for group in GROUPS:
+            if weights := {name: weight for name, weight in group.items() if name in self.views}:
+                score = self._regression(weights, answers)
+                if LINEAR in group and HIDDEN in self.members:
+                    score = _standardised(score + self._readout(answers[LINEAR]))
+                scores.append(score if MAIN in group else score - HANDICAP)
         return self._placed((2 * torch.stack(scores)).logsumexp(0) / 2)
 
     def embedding_scores(self, embeddings: Sequence[Tensor]) -> Tensor:
@@ -149,18 +167,20 @@ class Scorer:
             total += _beyond(_explained(bases, answers), usual)
         return self._placed(_standardised(total))
 
-    def _regression(self, names: Sequence[str], answers: Tensors) -> Tensor:
-        """Ridge coefficients of the suspect on all models at once, over their standard errors. The
+    def _regression(self, probes: dict[str, float], answers: Tensors) -> Tensor:
+        """Ridge coefficients of the suspect on all models at once, each scaled by how well it is known. The
         background takes up what all students, or all under-trained models, have in common."""
-        views = [(name, view) for name in names for view in self.views[name]]
+        views = [(name, view) for name in probes for view in self.views[name]]
         # A probe that a budget has cut short counts for less.
-        shares = [WEIGHTS.get(name, 1.0) * min(self.members[name].shape[1], 100) for name, _ in views]
+        shares = [probes[name] * min(self.members[name].shape[1], 100) for name, _ in views]
         weights = F.normalize(torch.tensor(shares, dtype=torch.float64), 1, 0)
         gram = torch.stack([view.gram for _, view in views], -1) @ weights
         products = torch.stack([view.products(answers[name]) for name, view in views], -1) @ weights
         inverse = torch.linalg.inv(gram + RIDGE * torch.eye(len(gram)))[: self.count]
-        errors = ((inverse @ gram) * inverse).sum(1).clamp(min=1e-24).sqrt()
-        return _standardised((inverse @ products).T / errors)
+        variance = inverse.diagonal()
+        # What no other model explains of each member. One with little of its own cannot be singled out.
+        own = (1 / variance - RIDGE).clamp(min=1e-12)
+        return _standardised((inverse @ products).T / (variance * own**0.25))
 
     def _readout(self, logits: Tensor) -> Tensor:
         """How nearly the suspect is a linear reading of each member's last hidden layer. Some members'

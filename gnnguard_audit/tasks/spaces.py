@@ -42,6 +42,10 @@ class Space(ABC):
         """`soft`, on a scale where a model's chance errors are of one size throughout."""
         return self.soft(logits)
 
+    def centred(self, logits: Tensor) -> Tensor:
+        """Without any offset that means nothing."""
+        return logits
+
     @abstractmethod
     def hard(self, logits: Tensor) -> Tensor:
         """[..., items] labels."""
@@ -178,6 +182,9 @@ class Similarity(Space):
 
     def soften(self, logits: Tensor, temperature: float) -> Tensor:
         return logits
+
+    def centred(self, logits: Tensor) -> Tensor:
+        return logits - logits.mean(-2, keepdim=True)
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return (logits - targets)[..., 0].square()

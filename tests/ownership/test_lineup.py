@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.ownership.budget import HEALTH, HEALTH_PROBES, allocate
 from gnnguard_audit.ownership.lineup import p_value, rank, stages
-from gnnguard_audit.ownership.probes import GRID, HIDDEN, LINEAR, MAIN, TASK, orthonormal
+from gnnguard_audit.ownership.probes import GRID, HIDDEN, LINEAR, MAIN, SYNTHETIC, TASK, THINNED, orthonormal
 from gnnguard_audit.ownership.scores import Scorer
 from gnnguard_audit.tasks.spaces import Binary, Classes
 
@@ -53,6 +53,18 @@ def test_permuting_the_members_permutes_the_scores_exactly(order, space, seed):
 def test_each_member_is_picked_out_by_its_own_copy(space):
     members = answers(space, MEMBERS, 0)
     assert scorer(members, space).scores(members).argmax(1).tolist() == list(range(MEMBERS))
+
+
+@pytest.mark.parametrize("asked", [MAIN, THINNED, SYNTHETIC])
+def test_a_likeness_on_one_probe_is_not_drowned_by_the_others(asked):
+    def drawn(count, role):
+        probes = (MAIN, THINNED, SYNTHETIC)
+        return {name: torch.randn(count, 500, 1, generator=generator(role, name)) for name in probes}
+
+    members, suspects = drawn(50, "members"), drawn(50, "suspects")
+    suspects[asked] += 0.3 * members[asked]
+    scores = Scorer(members, drawn(6, "background"), sorted(members), Binary()).scores(suspects)
+    assert (scores.argmax(1) == torch.arange(50)).sum() >= 48
 
 
 @pytest.mark.parametrize("copies", [1, MEMBERS - 1])

@@ -7,9 +7,22 @@ import torch
 
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.ownership.probes import HIDDEN, LINEAR_ROWS, Examine, Probes
 from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
-from tests.ownership.support import RECIPE, SEED, Behind, audit, check, disguised, maker, suspect, usual_audit
-from tests.support import NODE, dataset_for
+from gnnguard_audit.pool.recipe import Recipe
+from tests.ownership.support import (
+    RECIPE,
+    SEED,
+    Behind,
+    audit,
+    check,
+    disguised,
+    maker,
+    pool_for,
+    suspect,
+    usual_audit,
+)
+from tests.support import GRAPH, LINK, MATCH, NODE, dataset_for
 
 TARGET = RECIPE.job(SEED)
 STUDENT = maker(5).student(TARGET, "sage")
@@ -54,6 +67,22 @@ def test_a_disguise_is_seen_through(output):
     finding = usual_audit().judge(disguised(TARGET, DISGUISES[output]))
     assert (finding.verdict, finding.output) == ("derived", output)
     assert check(finding, "better than chance").passed
+
+
+@pytest.mark.parametrize("disguise", [torch.neg, lambda score: 1 - score, lambda score: 40 * score + 9])
+def test_a_matching_score_may_be_given_as_a_distance_or_on_another_scale(disguise):
+    task = dataset_for(MATCH).task
+    recipe = Recipe(task.shapes[0], replace(task.training, epochs=30))
+    matching, theft = audit(recipe=recipe, task=MATCH), suspect(recipe.job(SEED), MATCH)
+    plain, hidden = (matching.judge(Suspect("s", Behind(theft.model, f))) for f in (torch.clone, disguise))
+    assert hidden.verdict == "derived"
+    assert hidden.lineup.twin_scores == pytest.approx(plain.lineup.twin_scores, abs=0.01)
+
+
+@pytest.mark.parametrize("task", [NODE, LINK, GRAPH, MATCH])
+def test_the_last_hidden_layer_of_a_built_in_model_is_found(task):
+    job = maker(1, task).scratch("gcn", maker(1, task).training(0.05))
+    assert pool_for(task).results([Examine(job, Probes(0), inside=True)])[0][HIDDEN].shape[0] == LINEAR_ROWS
 
 
 @pytest.mark.parametrize("factor", [1e20, 1e-25])
