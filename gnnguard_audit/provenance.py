@@ -15,7 +15,7 @@ from gnnguard_audit.spec import Settings
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.files import FileCode
 
-LIBRARIES = ("gnnguard-audit", "torch", "torch_geometric", "onnxruntime", "numpy", "scipy")
+LIBRARIES = ("gnnguard-audit", "torch", "torch_geometric", "onnxruntime", "numpy", "scipy", "numba")
 
 
 def settings(case: Case, asked: Settings) -> dict[str, Any]:

@@ -6,15 +6,16 @@ from functools import cached_property
 from gnnguard_audit.case import Case
 from gnnguard_audit.findings.ownership import OwnershipFinding
 from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.models.boundary import Suspect, Tensors
 from gnnguard_audit.models.health import allowing_for
 from gnnguard_audit.ownership.bounds import bound_for
 from gnnguard_audit.ownership.budget import HEALTH
-from gnnguard_audit.ownership.interview import interview, same_weights
+from gnnguard_audit.ownership.interview import interview
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.record import Interview
 from gnnguard_audit.ownership.references import References
 from gnnguard_audit.ownership.verdict import decide
+from gnnguard_audit.ownership.weights import like_weights, same_weights
 from gnnguard_audit.pool.workers import reproducible
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.ownership import OwnershipSettings
@@ -41,6 +42,7 @@ class OwnershipAudit:
                 statement = replace(
                     statement,
                     identical_weights=same_weights(suspect.weights, given.weights),
+                    like_weights=like_weights(suspect.weights, given.weights, self._twin),
                     bound=bound_for(given, suspect.weights, self.case.dataset),
                 )
             self.interviews[suspect.name] = heard = replace(heard, statement=statement)
@@ -50,6 +52,11 @@ class OwnershipAudit:
     def _judge(self) -> Judge:
         self.references.prepare()
         return Judge(self.references.terms, self.references)
+
+    @cached_property
+    def _twin(self) -> Tensors | None:
+        plan = self.references.plan
+        return self.case.pool.results(plan.twins(1, 2))[0] if plan.recipe else None
 
     @cached_property
     def _queries(self) -> dict[str, Query]:

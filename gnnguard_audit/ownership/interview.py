@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import Generator, Tensor
 
 from gnnguard_audit.findings.common import Check
-from gnnguard_audit.models.boundary import Suspect, Tensors
+from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.models.health import ask_all, health_queries, judge_health
 from gnnguard_audit.ownership.record import Interview, Statement
 from gnnguard_audit.query import Query
@@ -38,14 +37,3 @@ def interview(suspect: Suspect, queries: Mapping[str, Query], health_items: int,
         health=tuple(health),
     )
     return Interview(statement, answers)
-
-
-def same_weights(suspect: Tensors, target: Tensors) -> bool:
-    """Whether every weight matrix of the target is among the suspect's, under any name and transposed or
-    not."""
-    theirs = [tensor.squeeze().float() for tensor in suspect.values() if tensor.dim() >= 2]
-    ours = [tensor.squeeze().float() for tensor in target.values() if tensor.dim() == 2]
-    return bool(ours) and all(
-        any(torch.equal(own, other) or (own.dim() == 2 and torch.equal(own.T, other)) for other in theirs)
-        for own in ours
-    )

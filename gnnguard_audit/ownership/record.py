@@ -47,6 +47,7 @@ class Statement:
     failures: tuple[tuple[str, str], ...] = ()  # each probe that it did not answer, and why
     health: tuple[Check, ...] = ()
     identical_weights: bool | None = None
+    like_weights: bool = False
     bound: Bound | None = None
 
 

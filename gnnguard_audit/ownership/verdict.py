@@ -18,8 +18,11 @@ def decide(terms: Terms, statement: Statement, numbers: Numbers) -> OwnershipFin
     recipe, origin = recipe_checks(numbers), origin_checks(numbers)
     sensitivity = sensitivity_checks(terms, numbers)
     verdict, reason = _verdict(terms, numbers)
-    if statement.identical_weights and verdict == "no-evidence":
-        detail = "Its answers do not point to the target. Check `preprocess` and `output` in the spec."
+    if (statement.identical_weights or statement.like_weights) and verdict == "no-evidence":
+        detail = (
+            "Its answers do not point to the target, but its weights are very like the target's: one was made"
+            " from the other, or both from one start. Check `preprocess` and `output` in the spec."
+        )
         health = (Check("weights and answers agree", False, detail), *health)
     # What takes each verdict away. A suspect's own faults never undo an accusation: they are a cheap
     # disguise.

@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+import numba
 import torch
 import torch_geometric
 
@@ -39,5 +40,6 @@ def versions() -> tuple[tuple[str, str], ...]:
     return (
         ("torch", str(torch.__version__).partition("+")[0]),
         ("torch_geometric", torch_geometric.__version__),
+        ("numba", numba.__version__),
         ("gnnguard-audit's source", source_digest(PACKAGE)[:16]),
     )

@@ -8,6 +8,7 @@ import torch
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.ownership.probes import HIDDEN, LINEAR_ROWS, Examine, Probes
+from gnnguard_audit.ownership.weights import like_weights
 from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
 from gnnguard_audit.pool.recipe import Recipe
 from tests.ownership.support import (
@@ -105,9 +106,22 @@ def test_a_suspect_that_does_not_work_is_never_cleared(disguise, cause):
     assert cause in finding.reason
 
 
-def test_a_suspect_that_holds_the_targets_weights_is_never_cleared():
-    wrapped = replace(suspect(RECIPE.job(100)), weights=suspect(TARGET).weights)
-    assert usual_audit().judge(wrapped).verdict == "inconclusive"
+@pytest.mark.parametrize("theft", [TARGET, KNOWN_THEFTS["pruned 80% and tuned"](maker(3), TARGET)])
+def test_a_suspect_that_holds_the_targets_weights_is_never_cleared(theft):
+    renamed = {f"onnx::{place}": w.t() for place, w in enumerate(suspect(theft).weights.values())}
+    finding = usual_audit().judge(replace(suspect(RECIPE.job(100)), weights=renamed))
+    assert finding.verdict == "inconclusive"
+    assert "very like the target's" in finding.reason
+
+
+def test_weights_that_every_twin_shares_are_no_likeness():
+    def run(seed, shared):
+        return {"w": shared + torch.randn(30, 30, generator=generator(seed))}
+
+    for spread in (3, 30):
+        start = spread * torch.randn(30, 30, generator=generator("ancestor"))
+        assert not like_weights(run(1, start), run(2, start), run(3, start))
+        assert like_weights(run(1, start), run(2, start), run(3, 0))
 
 
 @pytest.mark.parametrize("budget", [10, 100, 1000])
