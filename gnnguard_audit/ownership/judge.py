@@ -67,6 +67,17 @@ class Numbers:
         return (self.p_value or 1) <= alpha or bool(self.univerifier and self.univerifier.flagged)
 
 
+@dataclass(frozen=True)
+class _Asking:
+    """All that a scorer depends on."""
+
+    probes: tuple[str, ...]
+    size: int
+    labels: bool = False  # the suspect gives nothing more
+    as_sent: bool = True  # only the items that the budget allows
+    first: str = "target"  # the group that stands as member 0
+
+
 class Judge:
     def __init__(self, terms: Terms, groups: Groups) -> None:
         self.terms, self.groups = terms, groups
@@ -137,7 +148,7 @@ class Judge:
 
     def scores(self, answers: Tensors, size: int, output: Output = "logits", first: str = "target") -> Tensor:
         """[suspects, members] in a line-up whose member 0 is the group `first`."""
-        scorer = self.scorer(tuple(sorted(answers)), size, output == "labels", True, first)
+        scorer = self.scorer(_Asking(tuple(sorted(answers)), size, labels=output == "labels", first=first))
         scores = (
             scorer.embedding_scores(list(answers[LINEAR]))
             if output == "embeddings"
@@ -201,7 +212,7 @@ class Judge:
         answers, sent = self.groups(group), self.groups("sent")
         probes = tuple(sorted(answers.keys() - {TASK, TRAINED, HIDDEN, NORMS, SKETCH}))
         whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
-        return self.scorer(probes, self.sizes[0], False, whole, "target").scores(answers)
+        return self.scorer(_Asking(probes, self.sizes[0], as_sent=whole)).scores(answers)
 
     def _members_of(self, size: int, first: str = "target") -> Tensors:
         edges = [1, *(stage for stage in self.sizes if stage <= size)]
@@ -215,14 +226,13 @@ class Judge:
     def _traits_of(self, size: int) -> typical.Traits:
         return typical.Traits(self.members(size), self.groups("labels")[TRAINED], self.space)
 
-    def _scorer_of(
-        self, probes: tuple[str, ...], size: int, labels: bool, as_sent: bool, first: str
-    ) -> Scorer:
+    def _scorer_of(self, asking: _Asking) -> Scorer:
+        size, first = asking.size, asking.first
         members = self.members(size) if first == "target" else self._members_of(size, first)
         background = self.groups("background")
-        if as_sent:
+        if asking.as_sent:
             members, background = self._as_sent(members), self._as_sent(background)
-        return Scorer(members, background, probes, self.space, labels)
+        return Scorer(members, background, asking.probes, self.space, asking.labels)
 
     def _as_sent(self, answers: Tensors) -> Tensors:
         sent = self.groups("sent")

@@ -171,11 +171,11 @@ class References:
         )
 
     def _answerable(self, query: Query) -> bool:
+        """A model that divides by a node's degree, or by the sum of its features, may give NaN."""
         try:
-            self.case.target.model.ask(query)
+            return not self.case.target.model.ask(query).isnan().any()
         except AuditError:
             return False
-        return True
 
     @cached_property
     def _file(self) -> tuple[Path, str, str] | None:

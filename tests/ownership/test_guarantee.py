@@ -103,6 +103,17 @@ def test_a_model_that_takes_only_its_own_graph_gets_the_line_up():
     assert any("Univerifier" in item for item in finding.not_checked)
 
 
+def test_a_model_that_gives_nan_on_lone_nodes_is_judged_on_the_other_probes():
+    class ByDegree(GCN):
+        def forward(self, x, edge_index):
+            return super().forward(x, edge_index) * edge_index.numel() / edge_index.numel()
+
+    recipe = Recipe(MemoryCode.of(lambda: ByDegree(100, 32, 2, 5, dropout=0.3)), RECIPE.train)
+    careful = audit(recipe=recipe, alpha=0.1)
+    verdicts = [careful.judge(suspect(recipe.job(seed))).verdict for seed in (SEED, 100)]
+    assert verdicts == ["derived", "no-evidence"]
+
+
 def test_a_stranger_with_the_same_guessable_seed_is_not_accused():
     target = in_plain_pyg(42)
     finding = audit(target).judge(suspect(target))
