@@ -75,7 +75,8 @@ class Trainer:
 
     def pull(self, features: Tensor, noise: float) -> None:
         """Equation 2: the objective's gradient, for all that the features were made from."""
-        features.backward(torch.autograd.grad(self.objective(features, noise), features))
+        if features.requires_grad:  # not where the attributes are fixed and no graph's edges are due
+            features.backward(torch.autograd.grad(self.objective(features, noise), features))
 
 
 def learn(

@@ -138,6 +138,16 @@ def test_frozen_parts_do_not_move(update, random_attributes, seed):
     assert (moved.x[:, :6].sum(1) == 1).all()
 
 
+@pytest.mark.parametrize(("update", "random_attributes"), [("edges", False), ("both", True)])
+def test_one_graph_with_fixed_attributes_is_learned_by_its_edges(update, random_attributes):
+    dataset = replace(dataset_for(NODE), random_attributes=random_attributes)
+    answer, pirate = Ensemble(untrained(dataset)[:4], dataset, CPU), torch.arange(4) < 2
+    schedule = Schedule(shape=SHAPE, update=update, turns=2, final_steps=1)
+    start, learned = (learn(answer, pirate, dataset, replace(schedule, steps=n), 0)[0] for n in (0, 3))
+    assert torch.equal(learned.x, start.x)
+    assert not torch.equal(learned.adjacency, start.adjacency)
+
+
 @functools.cache
 def halves():
     pool, population = pool_for(NODE), Population(dataset_for(NODE).task, 11, RECIPE.job)
