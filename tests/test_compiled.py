@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.blueprint import build, seeded
 from gnnguard_audit.models.builtin.compiled import linear, pairs
@@ -17,6 +18,7 @@ from gnnguard_audit.models.builtin.network import NORMS
 from gnnguard_audit.models.builtin.recording import recorded
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.models.builtin.sparse import SparseGraph
+from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool import trainer
 from gnnguard_audit.pool.adam import Adam
 from gnnguard_audit.pool.fit import Fit
@@ -24,7 +26,7 @@ from gnnguard_audit.pool.job import Bench
 from gnnguard_audit.pool.surgery import Surgery
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks.base import Labels, edgeless
-from tests.support import LINK, MATCH, NODE, dataset_for
+from tests.support import GRAPH, LINK, MATCH, NODE, dataset_for
 from tests.test_builtin import CPU, every, same_training
 
 
@@ -105,6 +107,23 @@ def test_graphs_without_edges_merge_into_their_kinds_of_node():
     query = edgeless(dataset_for(MATCH).graph)
     query = replace(query, x=torch.eye(2).repeat(1, query.nodes)[:, : query.nodes].T)
     assert SparseGraph(query, 2, CPU, merge="mean").sizes[:3] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("task", [NODE, GRAPH])  # sparse features, and dense ones
+@pytest.mark.parametrize("extra", [-2, 3])
+def test_features_of_another_width_are_refused_and_not_read_past_the_weights(task, extra):
+    dataset = dataset_for(task)
+    model = ModuleModel(build(Architecture(kind="gcn", hidden=16), dataset), dataset)
+    with pytest.raises(AuditError, match="these features"):
+        model.ask(replace(dataset.graph, x=F.pad(dataset.graph.x, (0, extra), value=1.0)))
+
+
+def test_no_loop_is_used_where_numba_is_switched_off(monkeypatch):
+    dataset = dataset_for(NODE)
+    network, query = build(Architecture(kind="gat", hidden=11), dataset), dataset.graph
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    found = network.answer(Run(SparseGraph(query, 2, CPU)))
+    torch.testing.assert_close(found, network(query.x, query.edge_index), atol=1e-4, rtol=1e-4)
 
 
 def test_a_loop_whose_files_are_damaged_is_compiled_again(tmp_path, monkeypatch):

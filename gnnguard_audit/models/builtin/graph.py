@@ -11,7 +11,7 @@ from torch import Tensor
 from gnnguard_audit.models.builtin.compiled import pairs
 from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE
 from gnnguard_audit.models.builtin.compiled.clusters import Clusters, Softmax
-from gnnguard_audit.models.builtin.compiled.kernel import WIDEST
+from gnnguard_audit.models.builtin.compiled.kernel import takes
 
 if TYPE_CHECKING:
     from gnnguard_audit.models.builtin.run import Noise
@@ -28,7 +28,7 @@ class Graph(ABC):
     compiled = False  # whether the CPU's compiled loops may stand in for torch's operations
 
     def compiles(self, values: Tensor) -> bool:
-        return self.compiled and values.shape[-1] <= WIDEST and values.dtype == torch.float32
+        return self.compiled and takes(values)
 
     @cached_property
     def spans(self) -> Tensor:

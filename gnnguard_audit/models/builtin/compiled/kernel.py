@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import torch
 from torch import Tensor
 
 from gnnguard_audit.hashing import digest
@@ -14,6 +15,12 @@ from gnnguard_audit.models.builtin.recording import repeated
 Loop = Callable[..., None]
 WIDEST = 256  # a longer row would spill from the registers, and take long to compile
 _VECTORS = digest(Path(__file__).with_name("vectors.py").read_text("utf-8"))[:8]
+
+
+def takes(values: Tensor) -> bool:
+    """Whether a loop can hold a row of these. Vectors have no form in plain Python, which NUMBA_DISABLE_JIT
+    asks for, as a project does to measure its tests' coverage."""
+    return values.shape[-1] <= WIDEST and values.dtype == torch.float32 and not numba.config.DISABLE_JIT
 
 
 def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:

@@ -20,7 +20,8 @@ NOTHING, NO_ROWS = torch.empty(0, 0, 0).float(), torch.empty(0, 0).float()
 def suits(h: Tensor, weight: Tensor) -> bool:
     outputs, inputs = weight.shape[-2:]
     worthwhile = weight.dim() == 3 or len(h) >= FEWEST_ROWS
-    return worthwhile and max(inputs, outputs) <= LARGEST and _tiles(outputs)
+    # Inputs of the wrong width are left to torch, which refuses them.
+    return worthwhile and h.shape[-1] == inputs and max(inputs, outputs) <= LARGEST and _tiles(outputs)
 
 
 def _tiles(width: int) -> bool:

@@ -34,6 +34,8 @@ class Product(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, h: Tensor, matrix: SparseMatrix) -> Tensor:
+        if h.shape[-2] != matrix.shape[1]:
+            raise RuntimeError(f"a matrix of {matrix.shape[1]} columns cannot multiply {h.shape[-2]} rows")
         ctx.matrix = matrix
         return _times(matrix.compact, h)
 
