@@ -1,5 +1,6 @@
 """The values that each attribute may take, as the data shows them (the paper's C)."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import torch
@@ -49,13 +50,11 @@ class Domain:
 
 def _one_hot_groups(x: Tensor, binary: Tensor) -> tuple[tuple[int, int], ...]:
     """Runs of neighbouring 0/1 columns that hold exactly one 1 in every row."""
-    counts = [int(count) if ok else -1 for count, ok in zip(x.sum(0).tolist(), binary.tolist(), strict=True)]
-    groups, start = [], 0
-    while start < len(counts):
-        stop, ones = start, 0
-        while stop < len(counts) and counts[stop] >= 0 and ones < len(x):
-            ones, stop = ones + counts[stop], stop + 1
-        if ones == len(x) and stop - start > 1 and (x[:, start:stop].sum(1) == 1).all():
+    # Any other column counts for more than a whole group, and so ends a run.
+    before = [0, *torch.where(binary, x.count_nonzero(0), len(x) + 1).cumsum(0).tolist()]
+    rows, groups, start = len(x), [], 0
+    while (stop := bisect_left(before, before[start] + rows)) < len(before):
+        if before[stop] - before[start] == rows and stop - start > 1 and (x[:, start:stop].sum(1) == 1).all():
             groups.append((start, stop))
             start = stop
         else:

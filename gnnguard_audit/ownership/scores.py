@@ -102,6 +102,25 @@ class _Deviations:
         )
 
 
+class _Regression:
+    """Ridge coefficients of a suspect on all models at once, each scaled by how well it is known. The
+    background takes up what all students, or all under-trained models, have in common."""
+
+    def __init__(self, views: Sequence[tuple[str, _Deviations, float]], members: int) -> None:
+        self.views = [(name, view) for name, view, _ in views]
+        self.weights = F.normalize(torch.tensor([weight for *_, weight in views], dtype=torch.float64), 1, 0)
+        gram = torch.stack([view.gram for _, view in self.views], -1) @ self.weights
+        inverse = torch.linalg.inv(gram + RIDGE * torch.eye(len(gram)))[:members]
+        variance = inverse.diagonal()
+        # What no other model explains of each member. One with little of its own cannot be singled out.
+        own = (1 / variance - RIDGE).clamp(min=1e-12)
+        self.solver = inverse / (variance * own**0.25)[:, None]
+
+    def scores(self, answers: Tensors) -> Tensor:
+        products = torch.stack([view.products(answers[name]) for name, view in self.views], -1) @ self.weights
+        return _standardised((self.solver @ products).T)
+
+
 class Scorer:
     """Each value of `members` and `background` is [models, items, width] logits on one probe.
 
@@ -125,31 +144,32 @@ class Scorer:
         if labels:
             self.background = {name: as_output(a, "labels", space) for name, a in self.background.items()}
         floor = LABEL_FLOOR if labels else FLOOR
-        self.views = {
-            name: [
-                _Deviations(
-                    self.members[name], self.background[name], form, ANCHORS if name == GRID else 1, floor
-                )
-                for form in _forms(self.members[name], space)
-            ]
-            for name in probes
-            if self.count > 1 and any(name in group for group in GROUPS)
-        }
+        self.regressions: dict[tuple[str, ...], _Regression] = {}
+        for group in GROUPS if self.count > 1 else ():
+            asked, views = tuple(name for name in group if name in probes), []
+            for name in asked:
+                own, others, fold = self.members[name], self.background[name], ANCHORS if name == GRID else 1
+                # A probe that a budget has cut short counts for less.
+                weight = group[name] * min(own.shape[1], 100)
+                views += [
+                    (name, _Deviations(own, others, f, fold, floor), weight) for f in _forms(own, space)
+                ]
+            if views:
+                self.regressions[asked] = _Regression(views, self.count)
 
     def scores(self, answers: Tensors) -> Tensor:
         """[suspects, members] from the suspects' logits.
 
         The score is a soft maximum over the groups of probes.
         """
-        if not self.views:
+        if not self.regressions:
             return self._placed(torch.zeros(len(next(iter(answers.values()))), self.count))
         scores = []
-        for group in GROUPS:
-            if weights := {name: weight for name, weight in group.items() if name in self.views}:
-                score = self._regression(weights, answers)
-                if LINEAR in group and HIDDEN in self.members:
-                    score = _standardised(score + self._readout(answers[LINEAR]))
-                scores.append(score if MAIN in group else score - HANDICAP)
+        for asked, regression in self.regressions.items():
+            score = regression.scores(answers)
+            if LINEAR in asked and HIDDEN in self.members:
+                score = _standardised(score + self._readout(answers[LINEAR]))
+            scores.append(score if MAIN in asked else score - HANDICAP)
         return self._placed((2 * torch.stack(scores)).logsumexp(0) / 2)
 
     def embedding_scores(self, embeddings: Sequence[Tensor]) -> Tensor:
@@ -166,21 +186,6 @@ class Scorer:
             )
             total += _beyond(_explained(bases, answers), usual)
         return self._placed(_standardised(total))
-
-    def _regression(self, probes: dict[str, float], answers: Tensors) -> Tensor:
-        """Ridge coefficients of the suspect on all models at once, each scaled by how well it is known. The
-        background takes up what all students, or all under-trained models, have in common."""
-        views = [(name, view) for name in probes for view in self.views[name]]
-        # A probe that a budget has cut short counts for less.
-        shares = [probes[name] * min(self.members[name].shape[1], 100) for name, _ in views]
-        weights = F.normalize(torch.tensor(shares, dtype=torch.float64), 1, 0)
-        gram = torch.stack([view.gram for _, view in views], -1) @ weights
-        products = torch.stack([view.products(answers[name]) for name, view in views], -1) @ weights
-        inverse = torch.linalg.inv(gram + RIDGE * torch.eye(len(gram)))[: self.count]
-        variance = inverse.diagonal()
-        # What no other model explains of each member. One with little of its own cannot be singled out.
-        own = (1 / variance - RIDGE).clamp(min=1e-12)
-        return _standardised((inverse @ products).T / (variance * own**0.25))
 
     def _readout(self, logits: Tensor) -> Tensor:
         """How nearly the suspect is a linear reading of each member's last hidden layer. Some members'
