@@ -12,6 +12,7 @@ from gnnguard_audit.models.builtin.dense import DenseGraph
 from gnnguard_audit.models.builtin.network import STOCK
 from gnnguard_audit.models.builtin.run import Run, WindowNoise
 from gnnguard_audit.models.builtin.shared import SharedFeatures
+from gnnguard_audit.models.builtin.sparse import SparseGraph
 from gnnguard_audit.models.calling import call
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.edits import Subset
@@ -132,6 +133,19 @@ def test_window_masks_are_dropout_masks():
     dropped = (masks == 0).float()
     assert dropped.mean(0).std() == pytest.approx((0.3 * 0.7 / 300) ** 0.5, rel=0.1)
     assert abs(torch.corrcoef(dropped.transpose(0, 1).flatten(1))[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_attention_drops_each_copy_of_a_repeated_edge_on_its_own(compiled):
+    # Node 2i + 1 hears node 2i three times, and itself once. Only the first has a value.
+    edges = torch.arange(4000).view(-1, 2).T.repeat(1, 3)
+    h = torch.tensor([[1.0, 1.0], [0.0, 0.0]]).repeat(2000, 1)
+    graph = SparseGraph(Query(h, edges, torch.arange(4000)[:, None]), 1, CPU)
+    graph.compiled = compiled
+    heard = graph.attention(h, torch.zeros(2, 2, 1), 0, WindowNoise(0.5, [1]))[1::2]
+    copies, counts = (2 * heard).round().unique(return_counts=True)
+    assert copies.tolist() == [0, 1, 2, 3]
+    assert (counts / counts.sum()).tolist() == pytest.approx([1 / 8, 3 / 8, 3 / 8, 1 / 8], abs=0.03)
 
 
 def test_keeping_the_best_epoch_keeps_the_lowest_validation_loss():

@@ -90,7 +90,7 @@ class SparseGraph(Graph):
         own = self._keep(
             ("rows", layer), lambda: torch.from_numpy(self.fields[0].own(layer).astype(np.uint32))
         )
-        mask = None if noise is None else noise.draw(len(matrix.values) * vectors.shape[-2], h.device)[0]
+        mask = None if noise is None else self._attention_mask(noise, layer, vectors.shape[-2])
         return Attention.apply(h, vectors, matrix.compact, own, mask)
 
     def attend(self, h: Tensor, source: Tensor, target: Tensor, layer: int, noise: Noise | None) -> Tensor:
@@ -111,8 +111,7 @@ class SparseGraph(Graph):
         total = torch.zeros_like(target).scatter_add(0, matrix.rows, weights).clamp(min=1e-10)
         weights = weights * total.reciprocal().index_select(0, matrix.rows)
         if noise is not None:
-            masks = noise.draw(max(block.nnz for block in matrix.blocks), weights.device)
-            weights = weights * torch.cat([m[: b.nnz] for m, b in zip(masks, matrix.blocks, strict=True)])
+            weights = weights * self._attention_mask(noise, layer, heads)
         return matrix.times(h.flatten(-3, -2), weights).unflatten(-2, (-1, heads))
 
     def pool(self, h: Tensor) -> Tensor:
@@ -164,6 +163,20 @@ class SparseGraph(Graph):
             slots = field.batch * most + nodes - members.indptr[field.batch]
             blocks.append(sparse.csr_array((np.ones(len(nodes)), (slots, nodes))))
         return SparseMatrix(blocks, (self._members.shape[0] * int(most), self.sizes[-1]), self.device)
+
+    def _attention_mask(self, noise: Noise, layer: int, heads: int) -> Tensor:
+        """For each row, head and entry. PyG drops each copy of a repeated edge on its own, so the one entry
+        of such an edge gets the mean of its copies' masks."""
+        matrix = self._operator("loops", layer)
+        edges = self._keep(("edges", layer), lambda: [int(b.data.sum(dtype=float)) for b in matrix.blocks])
+        masks = noise.draw(heads * max(edges), self.device)
+        parts = [mask[: heads * count] for mask, count in zip(masks, edges, strict=True)]
+        mask = torch.cat(parts) if self.stacked else parts[0]
+        if sum(edges) == len(matrix.values):
+            return mask
+        copies = self._operator("loops", layer, heads).values
+        entries = self._keep(("entries", layer), lambda: torch.repeat_interleave(copies.long()))
+        return torch.zeros_like(copies).scatter_add(0, entries, mask) / copies
 
     def _operator(self, norm: str, layer: int, heads: int = 1) -> SparseMatrix:
         """With heads, each entry is repeated on a diagonal, so that every head has its own rows."""
