@@ -20,7 +20,8 @@ _VECTORS = digest(Path(__file__).with_name("vectors.py").read_text("utf-8"))[:8]
 def takes(values: Tensor) -> bool:
     """Whether a loop can hold a row of these. Vectors have no form in plain Python, which NUMBA_DISABLE_JIT
     asks for, as a project does to measure its tests' coverage."""
-    return values.shape[-1] <= WIDEST and values.dtype == torch.float32 and not numba.config.DISABLE_JIT
+    disabled = numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+    return not disabled and values.shape[-1] <= WIDEST and values.dtype == torch.float32
 
 
 def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
