@@ -4,6 +4,7 @@ The confidences are [..., candidates], so that several models are attacked with 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, gammaln, log_expit
@@ -84,27 +85,36 @@ def model_free(cohort: Cohort) -> np.ndarray:
         for name, trait in cohort.traits.items()
     ]
     # Candidates with the same traits are one weighted row, and there are few such cells.
-    levels = [np.unique(column, return_inverse=True)[1] for column in columns]
+    levels = sorted((np.unique(column, return_inverse=True)[1] for column in columns), key=lambda c: -c.max())
     keys = np.ravel_multi_index(levels, [level.max() + 1 for level in levels])
     _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
-    rows = np.hstack([np.eye(level.max() + 1)[level[first]] for level in levels])
+    rows = np.column_stack([*(np.eye(c.max() + 1)[c[first]] for c in levels[1:]), np.ones(len(first))])
     member, scores = cohort.member.numpy(), np.empty(len(cells))
     for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(cells, member):
         counts = (np.bincount(cells[train], weights, len(rows)) for weights in (None, member[train]))
-        scores[test] = _log_odds(rows, *counts)[cells[test]]
+        scores[test] = _log_odds(levels[0][first], rows, *counts)[cells[test]]
     return scores
 
 
-def _log_odds(rows: np.ndarray, trials: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """Each row's, by scikit-learn's default logistic regression. Its checks take far longer than Newton's
-    method does on so few rows."""
-    design, penalty = np.c_[rows, np.ones(len(rows))], np.diag([1.0] * rows.shape[1] + [1e-9])
-    weights = np.zeros(len(penalty))
+def _log_odds(groups: np.ndarray, rows: np.ndarray, trials: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """Each row's, by scikit-learn's default logistic regression, whose checks take far longer than Newton's
+    method does on so few rows. The last column is the intercept's.
+
+    Each of the ascending `groups` has a weight too. There may be thousands, so they get no columns: their
+    block of the curvature is diagonal, and is eliminated.
+    """
+    sums = partial(np.add.reduceat, indices=np.flatnonzero(np.diff(groups, prepend=-1)))
+    penalty = np.diag([1.0] * (rows.shape[1] - 1) + [1e-9])
+    weights, offsets = np.zeros(len(penalty)), np.zeros(groups[-1] + 1)
     for _ in range(NEWTON_STEPS):
-        chance = expit(design @ weights)
-        curvature = design.T * (trials * chance * (1 - chance)) @ design + penalty
-        step = np.linalg.solve(curvature, design.T @ (hits - trials * chance) - penalty @ weights)
-        weights += step
-        if np.abs(step).max() < 1e-6:
+        chance = expit(rows @ weights + offsets[groups])
+        errors, weighted = hits - trials * chance, rows * (trials * chance * (1 - chance))[:, None]
+        mixed, pull = sums(weighted), sums(errors) - offsets
+        diagonal = mixed[:, -1] + 1
+        curvature = rows.T @ weighted + penalty - mixed.T / diagonal @ mixed
+        step = np.linalg.solve(curvature, errors @ rows - penalty @ weights - pull / diagonal @ mixed)
+        shift = (pull - mixed @ step) / diagonal
+        weights, offsets = weights + step, offsets + shift
+        if max(np.abs(step).max(), np.abs(shift).max()) < 1e-6:
             break
-    return design @ weights
+    return rows @ weights + offsets[groups]
