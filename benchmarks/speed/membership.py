@@ -69,14 +69,15 @@ def check(
 ) -> dict[Any, Any]:
     """The `figures` of each attack and view, those of the "control", and the attack that was "chosen"."""
     rehearsed: dict[Any, float] = {}
-    for model in range(REHEARSALS):
-        rest, inside = np.arange(len(pool)) // pool.parts != model // pool.parts, pool.inside[model]
+    for first in range(0, REHEARSALS, pool.parts):
+        own = np.arange(first, min(first + pool.parts, REHEARSALS))
+        rest = np.arange(len(pool)) // pool.parts != first // pool.parts
         for view, values in pool.confidence.items():
-            for name, scores in attacks(values[model], values[rest], pool.inside[rest]).items():
-                rates = _found(scores, inside) / inside.sum()
-                rehearsed[name, view] = (
-                    rehearsed.get((name, view), 0) + rates.mean() + rates[len(rates) // 100]
-                )
+            for name, scores in attacks(values[own], values[rest], pool.inside[rest]).items():
+                for row, inside in zip(scores, pool.inside[own], strict=True):
+                    rates = _found(row, inside) / inside.sum()
+                    figure = rates.mean() + rates[len(rates) // 100]
+                    rehearsed[name, view] = rehearsed.get((name, view), 0) + figure
     result: dict[Any, Any] = {"chosen": max(rehearsed, key=rehearsed.__getitem__)}
     for view, own in target.items():
         for name, scores in attacks(own, pool.confidence[view], pool.inside).items():
