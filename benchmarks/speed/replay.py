@@ -20,7 +20,7 @@ from gnnguard_audit.hashing import generator
 from gnnguard_audit.ownership.fingerprint import Fingerprint
 from gnnguard_audit.ownership.guard import Learn, Measure
 from gnnguard_audit.ownership.probes import Examine, Probes
-from gnnguard_audit.pool.ask import queries_of
+from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.pool.fit import Fit
 from gnnguard_audit.pool.surgery import Surgery
 from gnnguard_audit.pool.views import View
@@ -44,10 +44,9 @@ class Replay:
     def seconds(self, jobs: Iterable[Any], fingerprint: Fingerprint, passes: Counter[Pass]) -> Counter[str]:
         """By the type of job. Types that are left out are those for which plain PyG has no other way."""
         total = Counter[str]()
+        costs = {Fit: self._fit, Ask: self._ask, Examine: self._ask, Learn: self._guard, Measure: self._guard}
         for job in jobs:
-            if cost := {Fit: self._fit, Examine: self._examine, Learn: self._guard, Measure: self._guard}.get(
-                type(job)
-            ):
+            if cost := costs.get(type(job)):
                 total[type(job).__name__] += cost(job)
         for (job_type, *kind), count in passes.items():
             if job_type in total:
@@ -60,8 +59,8 @@ class Replay:
         teacher = self._pass(job.teaching.teacher.blueprint) if view else 0
         return setup + teacher + epoch * job.training.epochs
 
-    def _examine(self, job: Any) -> float:
-        return self._examination(replace(job.model.blueprint, dropout=0.0), job.probes)
+    def _ask(self, job: Any) -> float:
+        return self._examination(replace(job.model.blueprint, dropout=0.0), job.questions)
 
     def _guard(self, job: Any) -> float:
         """Each model is scored on the task once. Its answers on the fingerprint are among the `passes`."""

@@ -3,7 +3,7 @@
 The probes follow from the data and the audit's seed alone, so they cannot favour the target.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +13,11 @@ from torch import Generator, Tensor
 from torch.overrides import TorchFunctionMode
 
 from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.models.calling import call
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.pool.ask import queries_of
-from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
+from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.pool.views import synthetic
 from gnnguard_audit.query import Query
 from gnnguard_audit.tasks.base import Dataset, Labels, edgeless
@@ -119,31 +119,18 @@ def _linear(dataset: Dataset, query: Query, rng: Generator) -> Query:
 
 
 @dataclass(frozen=True)
-class Examine(Job):
-    """A model's logits on each probe and, with `inside`, its last hidden layer and the norms and a sample
-    of its weights."""
+class Examine(Ask):
+    """With the answers, a model's last hidden layer and the norms and a sample of its weights."""
 
-    model: ModelJob
-    probes: Probes
-    inside: bool
-
-    def needs(self) -> Sequence[Job]:
-        return [self.model]
-
-    @torch.no_grad()
-    def run(self, bench: Bench) -> Result:
-        model, queries = bench.model(self.model), queries_of(self.probes, bench.dataset)
-        answers = {name: model.logits(query) for name, query in queries.items()}
-        if self.inside:
-            matrices = [weight for weight in model.module.parameters() if weight.dim() == 2]
-            answers[NORMS] = torch.tensor(
-                [float(w.norm(p)) for w in model.module.parameters() for p in (1, 2)]
-            )
-            samples = [w.flatten()[:: 1 + w.numel() // SKETCHED].float().cpu() for w in matrices]
-            answers[SKETCH] = torch.cat([torch.zeros(1), *(F.normalize(s, dim=0) for s in samples)])
-            if LINEAR in queries and (hidden := _last_hidden(model, queries[LINEAR])) is not None:
-                answers[HIDDEN] = hidden
-        return Result(answers)
+    def answers(self, model: ModuleModel) -> Tensors:
+        answers, weights = super().answers(model), list(model.module.parameters())
+        answers[NORMS] = torch.tensor([float(w.norm(p)) for w in weights for p in (1, 2)])
+        samples = [w.flatten()[:: 1 + w.numel() // SKETCHED].float().cpu() for w in weights if w.dim() == 2]
+        answers[SKETCH] = torch.cat([torch.zeros(1), *(F.normalize(s, dim=0) for s in samples)])
+        linear = queries_of(self.questions, model.dataset).get(LINEAR)
+        if linear is not None and (hidden := _last_hidden(model, linear)) is not None:
+            answers[HIDDEN] = hidden
+        return answers
 
 
 class _Inputs(TorchFunctionMode):

@@ -19,7 +19,7 @@ from gnnguard_audit.ownership.lineup import stages
 from gnnguard_audit.ownership.plan import Plan
 from gnnguard_audit.ownership.probes import MAIN, TASK, TRAINED, Examine, Probes
 from gnnguard_audit.ownership.record import FINGERPRINT, Terms
-from gnnguard_audit.pool.ask import queries_of
+from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.pool.job import Job, ModelJob
 from gnnguard_audit.pool.population import SPARE
 from gnnguard_audit.query import Query
@@ -147,7 +147,7 @@ class References:
         )
 
     def _examinations(self, models: Sequence[ModelJob], inside: bool) -> list[Job]:
-        return [Examine(model, self._probes, inside) for model in models]
+        return [(Examine if inside else Ask)(model, self._probes) for model in models]
 
     def answers(self, models: Sequence[ModelJob], inside: bool, title: str = "More twins") -> Tensors:
         return stacked(self.case.pool.results(self._examinations(models, inside), title))

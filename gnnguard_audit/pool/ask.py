@@ -7,6 +7,8 @@ from typing import Protocol
 
 import torch
 
+from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
 from gnnguard_audit.query import Query
 from gnnguard_audit.tasks.base import Dataset
@@ -35,7 +37,7 @@ class Ask(Job):
 
     @torch.no_grad()
     def run(self, bench: Bench) -> Result:
-        model = bench.model(self.model)
-        return Result(
-            {name: model.logits(q) for name, q in queries_of(self.questions, bench.dataset).items()}
-        )
+        return Result(self.answers(bench.model(self.model)))
+
+    def answers(self, model: ModuleModel) -> Tensors:
+        return {name: model.logits(q) for name, q in queries_of(self.questions, model.dataset).items()}

@@ -83,7 +83,7 @@ def test_a_matching_score_may_be_given_as_a_distance_or_on_another_scale(disguis
 @pytest.mark.parametrize("task", [NODE, LINK, GRAPH, MATCH])
 def test_the_last_hidden_layer_of_a_built_in_model_is_found(task):
     job = maker(1, task).scratch("gcn", maker(1, task).training(0.05))
-    assert pool_for(task).results([Examine(job, Probes(0), inside=True)])[0][HIDDEN].shape[0] == LINEAR_ROWS
+    assert pool_for(task).results([Examine(job, Probes(0))])[0][HIDDEN].shape[0] == LINEAR_ROWS
 
 
 @pytest.mark.parametrize("factor", [1e20, 1e-25])
