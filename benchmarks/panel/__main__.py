@@ -22,7 +22,7 @@ SETS = (
 
 
 def main() -> None:
-    flags = parser(__doc__, seed=3).parse_args()
+    flags = parser(__doc__, seed=4).parse_args()
     panels = {
         f"{task} {data}": Panel(task, data, model, flags.seed, flags.device) for task, data, model in SETS
     }

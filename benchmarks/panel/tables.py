@@ -78,6 +78,7 @@ def of_panel(results: dict[str, Any]) -> str:
         (
             name(group),
             _verdicts(rows := _where(honest, **group), "derived"),
+            _verdicts([row for row in rows if row["kind"] not in THEFTS], "derived"),
             _verdicts(rows, "derived", "suspected"),
             _verdicts(_unseen(rows), "derived", "suspected"),
             _verdicts(rows, "inconclusive"),
@@ -118,12 +119,13 @@ def of_panel(results: dict[str, Any]) -> str:
     excesses = [
         e for key, result in results.items() for e in result["excess"][: None if key.endswith(" 0") else 1]
     ]
+    or_suspected = "`derived` or `suspected`", "The same, unseen kinds"
     return "\n".join(
         [
             table(("Thefts", "`derived`", "Unseen kinds", "With failed thefts", "Univerifier alone"), power),
             table(("`derived` / Univerifier alone / thefts", *TASKS), kinds),
             table(
-                ("Honest pairs", "`derived`", "or `suspected`", "The same, unseen kinds", "`inconclusive`"),
+                ("Honest pairs", "`derived`", "Of those from scratch", *or_suspected, "`inconclusive`"),
                 false,
             ),
             table(("Honest pairs", "Share"), levels),

@@ -28,6 +28,9 @@ MARGIN = 1.0
 # A few dozen calibration models cannot place a threshold that one honest model in a hundred passes. So it is
 # also no lower than this share of the log-odds of a typical pirate that the Univerifier learned from.
 PIRATE_SHARE = 0.75
+# A line-up catches nearly every theft that is near the threshold, and leaves mostly honest models there, such
+# as students of a like teacher. So beside one the threshold is this many times as high.
+BESIDE_LINEUP = 1.2
 VERIFIER = "univerifier"
 
 
@@ -165,6 +168,7 @@ class Guard:
 
     tensors: Tensors
     space: Space
+    beside_lineup: bool
 
     @cached_property
     def verifier(self) -> Univerifier:
@@ -181,7 +185,8 @@ class Guard:
         """In log-odds."""
         odds = self.odds(self.tensors["calibration"], output)
         typical = float(self.odds(self.tensors["learned_pirates"], output).nanmedian())
-        return max(0.0, float(odds.nan_to_num(-torch.inf).max()) + MARGIN, PIRATE_SHARE * typical)
+        least = max(0.0, float(odds.nan_to_num(-torch.inf).max()) + MARGIN, PIRATE_SHARE * typical)
+        return least * BESIDE_LINEUP if self.beside_lineup else least
 
     def result(self, logits: Tensor, output: Output) -> UniverifierResult:
         """For a suspect's [items, width] logits on the fingerprint."""

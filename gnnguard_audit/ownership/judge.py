@@ -184,7 +184,7 @@ class Judge:
 
     @functools.cached_property
     def _guard(self) -> Guard:
-        return Guard(self.groups("guard"), self.space)
+        return Guard(self.groups("guard"), self.space, self.terms.has_recipe)
 
     @functools.cached_property
     def _guessed(self) -> bool:

@@ -27,7 +27,7 @@ from gnnguard_audit.ownership.probes import (
 from gnnguard_audit.ownership.reading import as_output
 from gnnguard_audit.tasks.spaces import Space
 
-RIDGE = 0.4
+RIDGE = 0.6
 # Of an item's variance, as a share of the mean. A label says nothing on items where all the members agree.
 FLOOR, LABEL_FLOOR = 0.1, 3.0
 WHITENED = 48  # directions that are turned down
@@ -103,8 +103,8 @@ class _Deviations:
 
 
 class _Regression:
-    """Ridge coefficients of a suspect on all models at once, each scaled by how well it is known. The
-    background takes up what all students, or all under-trained models, have in common."""
+    """Ridge coefficients of a suspect on all models at once, over their standard errors. The background
+    takes up what all students, or all under-trained models, have in common."""
 
     def __init__(self, views: Sequence[tuple[str, _Deviations, float]], members: int) -> None:
         self.views = [(name, view) for name, view, _ in views]
@@ -112,9 +112,9 @@ class _Regression:
         gram = torch.stack([view.gram for _, view in self.views], -1) @ self.weights
         inverse = torch.linalg.inv(gram + RIDGE * torch.eye(len(gram)))[:members]
         variance = inverse.diagonal()
-        # What no other model explains of each member. One with little of its own cannot be singled out.
-        own = (1 / variance - RIDGE).clamp(min=1e-12)
-        self.solver = inverse / (variance * own**0.25)[:, None]
+        # The other models are the noise, so an honest suspect's score varies alike for every member.
+        errors = (variance * (1 - RIDGE * variance)).clamp(min=1e-12).sqrt()
+        self.solver = inverse / errors[:, None]
 
     def scores(self, answers: Tensors) -> Tensor:
         products = torch.stack([view.products(answers[name]) for name, view in self.views], -1) @ self.weights

@@ -7,6 +7,7 @@ import torch
 
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.ownership.guard import Guard
 from gnnguard_audit.ownership.probes import HIDDEN, LINEAR_ROWS, Examine, Probes
 from gnnguard_audit.ownership.weights import like_weights
 from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
@@ -131,6 +132,14 @@ def test_a_budget_is_kept_and_reported(budget):
     assert finding.verdict == "derived"
     assert finding.queries == sum(len(query.items) for query in service.asked) <= budget
     assert finding.calls == len(service.asked)
+
+
+def test_the_univerifier_needs_more_beside_a_line_up():
+    tensors, space = usual_audit().references("guard"), dataset_for(NODE).space
+    alone, beside = (Guard(tensors, space, lineup).threshold("logits") for lineup in (False, True))
+    assert beside > alone > 0
+    reported = usual_audit().judge(suspect(STUDENT)).univerifier.threshold
+    assert reported == pytest.approx(float(torch.tensor(beside).double().sigmoid()), abs=1e-7)
 
 
 def test_synthetic_probes_hold_no_node_of_the_data():
