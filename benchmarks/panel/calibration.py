@@ -1,5 +1,6 @@
 """The guarantee, tried on targets that plain PyG trained, against the product's built-in twins."""
 
+import gc
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +68,7 @@ def judge(panel: Panel, truth: str, start: int) -> list[dict[str, Any]]:
     """Each target's line-up, with the next runs of the true recipe as its honest suspects."""
     runs, rows = plain_runs(panel, truth), []
     for index in range(start, start + CHUNK):
+        gc.collect()  # a judge's caches refer to it, and Python does not see how much their tensors hold
         references = panel.references(panel.pool.results([runs[index]])[0])
         # Only the line-up is tried, so no fingerprint is learned, and every probe is sent whole.
         references.made = {"target": references.answers([references.plan.victim], inside=True), "sent": {}}

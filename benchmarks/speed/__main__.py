@@ -24,7 +24,7 @@ def _cells(row: Row) -> list[str | None]:
 
 
 def main() -> None:
-    arguments = parser(__doc__, seed=7001)
+    arguments = parser(__doc__, seed=7002)
     arguments.set_defaults(processes=1)
     flags = arguments.parse_args()
     device = flags.device
