@@ -28,7 +28,8 @@ from tests.test_onnx_signatures import ADJACENCY, EDGES, SQUARE, X
 from tests.test_services import answer_offline
 
 TRAINING = Training(epochs=40)
-SETTINGS = OwnershipSettings(alpha=0.05, pirates=8, independents=8, steps=5)
+# Each broken file is a new honest suspect, and at 0.05 one of a dozen would often be accused by chance.
+SETTINGS = OwnershipSettings(alpha=0.01, pirates=8, independents=8, steps=5)
 INPUTS = {"x": X, "edge_index": EDGES}
 
 
