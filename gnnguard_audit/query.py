@@ -105,6 +105,11 @@ def collate(graphs: Sequence[Any]) -> Query:
     )
 
 
+def one_an_edge(values: Tensor | None) -> Tensor | None:
+    """[edges], if the values can be weights."""
+    return values.flatten() if values is not None and values.shape[1:] in ((), (1,)) else None
+
+
 def _runs(owner: Tensor, wanted: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The positions in ascending `owner` of each wanted value, and which entry of `wanted` each serves."""
     sizes = torch.bincount(owner, minlength=count)

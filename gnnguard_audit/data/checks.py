@@ -57,6 +57,9 @@ def checked_graph(graph: Any, where: str) -> Data:
         if (values := getattr(graph, name, None)) is not None and len(values) != edges.shape[1]:
             cause = f"`{name}` has {len(values)} rows for {edges.shape[1]} edges"
             raise AuditError(where, cause, "Give one row an edge.")
+    if graph.edge_weight is not None and not (finite := graph.edge_weight.isfinite()).all():
+        cause = f"edge {int((~finite).nonzero()[0, 0])} has a missing or infinite `edge_weight`"
+        raise AuditError(where, cause, "Fill it in.")
     return graph
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
 from gnnguard_audit.models.roles import PAIRS, is_named
-from gnnguard_audit.query import EDGE_VALUES
+from gnnguard_audit.query import EDGE_VALUES, one_an_edge
 
 Arguments = dict[str, Tensor]
 Parameters = tuple[tuple[str, bool], ...]  # each one's name, and whether it is required
@@ -24,7 +24,7 @@ DERIVED: dict[str, Callable[[Arguments], Any]] = {
     "num_nodes": lambda given: given["x"].shape[0],
     "num_graphs": lambda given: given["batch"].bincount().shape[0],
     "edge_attr": lambda given: given.get("edge_weight"),
-    "edge_weight": lambda given: _one_an_edge(given.get("edge_attr")),
+    "edge_weight": lambda given: one_an_edge(given.get("edge_attr")),
 }
 
 
@@ -119,10 +119,6 @@ def _roles(parameters: Parameters, given: tuple[str, ...]) -> dict[str, str | No
     for name in (name for name in required if name not in roles):
         roles[name] = spare.pop(0) if spare else None
     return roles
-
-
-def _one_an_edge(values: Tensor | None) -> Tensor | None:
-    return values.flatten() if values is not None and values.shape[1:] in ((), (1,)) else None
 
 
 def _data(arguments: Arguments, side: str) -> Data:

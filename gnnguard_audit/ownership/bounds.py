@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gnnguard_audit.findings.ownership import Bound
 from gnnguard_audit.models.blueprint import Weighted
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.pool.job import Given
-from gnnguard_audit.query import Query
+from gnnguard_audit.query import Query, one_an_edge
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 
@@ -41,8 +42,7 @@ def perturbation_bound(
     depth - 1 in the paper, whose last layer does not. Biases enter by the same recursion. Mean and max
     pooling leave the bound as it is; for sum pooling, `pooled` is the most nodes in a graph (Lemma A.1).
     """
-    source, target = query.edge_index
-    degree = 1 + int(target[source != target].bincount(minlength=1).max())
+    growth = _growth(query)
     largest, gain, change = float(query.x.float().norm(dim=1).max()), 1.0, 0.0
     for layer, changed in zip(own, other, strict=True):
         size, moved = (
@@ -53,10 +53,20 @@ def perturbation_bound(
             return None
         # `largest` and `change` are in units of the input: they are multiplied by the later layers' gain at
         # the end.
-        gain *= size * (math.sqrt(degree) if layer.convolves else 1)
+        gain *= size * (growth if layer.convolves else 1)
         change += largest * moved / size + float((changed.bias - layer.bias).norm()) / gain
         largest += float(layer.bias.norm()) / gain
     return math.e * pooled * gain * change
+
+
+def _growth(query: Query) -> float:
+    """The most that one aggregation multiplies a node's norm by. The paper's root of the largest degree
+    holds only without weights."""
+    if (weights := one_an_edge(query.edge_weight)) is None:
+        source, target = query.edge_index
+        return math.sqrt(1 + int(target[source != target].bincount(minlength=1).max()))
+    (_, target), values = gcn_norm(query.edge_index, weights.float(), query.nodes)
+    return max(1.0, float(target.bincount(values.nan_to_num().abs()).max()))
 
 
 def closeness(bound: float, spread: float, tolerance: float) -> float:

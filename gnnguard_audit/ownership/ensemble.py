@@ -17,6 +17,7 @@ from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.models.builtin.shared import SharedFeatures
 from gnnguard_audit.models.builtin.small import SmallGraphs
 from gnnguard_audit.ownership.fingerprint import Fingerprint, Variable
+from gnnguard_audit.query import one_an_edge
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 
@@ -35,6 +36,9 @@ class Ensemble:
 
     def __init__(self, models: Sequence[Weighted], dataset: Dataset, device: torch.device) -> None:
         self.models, self.dataset, self.device = models, dataset, device
+        # What `Fingerprint.query` gives each edge, so that the models here see what a suspect sees.
+        weight = one_an_edge(dataset.graph.with_edges(torch.zeros(2, 1, dtype=torch.long)).edge_weight)
+        self._weight = None if weight is None else float(weight)
         self._features: SharedFeatures | None = None
         self._chunks: dict[int, list[tuple[Any, dict[Tensor, Tensor]]]] = {}
         groups: dict[Architecture, list[int]] = defaultdict(list)
@@ -83,11 +87,11 @@ class Ensemble:
     def _graph(self, fingerprint: Fingerprint) -> DenseGraph:
         x, adjacency, present = fingerprint.x, fingerprint.adjacency, fingerprint.present
         if not self.on_cpu:
-            return DenseGraph(x, adjacency, present, fingerprint.items)
+            return DenseGraph(x, adjacency, present, fingerprint.items, self._weight)
         # A fingerprint may come from a file, and a compiled loop would not check its items.
         items = torch.arange(len(x) if self.dataset.graph.batch is None else len(present))[fingerprint.items]
         moving = fingerprint.moving if isinstance(fingerprint, Variable) else slice(None)
-        graph = SmallGraphs(x, adjacency, present, items, moving)
+        graph = SmallGraphs(x, adjacency, present, items, moving, self._weight)
         if x.shape[1] >= SPARSE_WIDTH:
             graph.x = self._features = SharedFeatures(x, self._features)
         return graph

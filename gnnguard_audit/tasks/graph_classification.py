@@ -27,8 +27,15 @@ class GraphClassifier(PooledNetwork):
     def answer(self, run: Run) -> Tensor:
         return run.graph.pick(self.classify(run), 0)
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor) -> Tensor:
-        return self.classify(self.plain(EdgeListGraph(x, edge_index, batch)))
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        batch: Tensor,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        return self.classify(self.plain(EdgeListGraph(x, edge_index, batch, edge_weight=edge_weight)))
 
 
 class GraphClassification(Task):

@@ -61,9 +61,14 @@ class GraphMatcher(PooledNetwork):
         x_2: Tensor,
         edge_index_2: Tensor,
         batch_2: Tensor,
+        edge_weight_1: Tensor | None = None,
+        edge_weight_2: Tensor | None = None,
     ) -> Tensor:
         edge_index = torch.cat([edge_index_1, edge_index_2 + x_1.shape[0]], 1)
-        graph = EdgeListGraph(torch.cat([x_1, x_2]), edge_index, torch.cat([2 * batch_1, 2 * batch_2 + 1]))
+        batch, weights = torch.cat([2 * batch_1, 2 * batch_2 + 1]), None
+        if edge_weight_1 is not None and edge_weight_2 is not None:
+            weights = torch.cat([edge_weight_1, edge_weight_2])
+        graph = EdgeListGraph(torch.cat([x_1, x_2]), edge_index, batch, edge_weight=weights)
         first = torch.arange(0, graph.count, 2, device=x_1.device)
         graph.items = torch.stack([first, first + 1], 1)
         return self.answer(self.plain(graph))[:, 0]

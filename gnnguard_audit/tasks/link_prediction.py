@@ -27,8 +27,16 @@ class LinkPredictor(Network):
         nodes = self.encode(run)
         return run.graph.dots(nodes.unsqueeze(-2), nodes)
 
-    def forward(self, x: Tensor, edge_index: Tensor, edge_label_index: Tensor) -> Tensor:
-        return self.answer(self.plain(EdgeListGraph(x, edge_index, items=edge_label_index.T)))[:, 0]
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_label_index: Tensor,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        graph = EdgeListGraph(x, edge_index, items=edge_label_index.T, edge_weight=edge_weight)
+        return self.answer(self.plain(graph))[:, 0]
 
 
 class LinkPrediction(Task):

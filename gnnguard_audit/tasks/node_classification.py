@@ -20,8 +20,14 @@ class NodeClassifier(Network):
     def answer(self, run: Run) -> Tensor:
         return run.graph.pick(self.encode(run), 0)
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        return self.encode(self.plain(EdgeListGraph(x, edge_index)))
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        return self.encode(self.plain(EdgeListGraph(x, edge_index, edge_weight=edge_weight)))
 
 
 class NodeClassification(Task):

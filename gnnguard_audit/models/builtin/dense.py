@@ -7,17 +7,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE
-from gnnguard_audit.models.builtin.graph import Graph, Norm
+from gnnguard_audit.models.builtin.graph import Graph, Norm, inverse_root
 from gnnguard_audit.models.builtin.run import Noise
 
 
 class DenseGraph(Graph):
     """`adjacency[g, u, v]` is the edge from u to v. Its diagonal is zero.
 
-    `present[g, u]` is False for the isolated nodes that fill a smaller graph up.
+    `present[g, u]` is False for the isolated nodes that fill a smaller graph up. Where the data's edges
+    have weights, every edge here has the same `weight`.
     """
 
-    def __init__(self, x: Tensor, adjacency: Tensor, present: Tensor, items: Tensor) -> None:
+    def __init__(
+        self, x: Tensor, adjacency: Tensor, present: Tensor, items: Tensor, weight: float | None = None
+    ) -> None:
         self.x, self.items = x, items
         self.present = present.unsqueeze(-1).float()
         self.share = self.present / self.present.sum(1, keepdim=True)
@@ -31,6 +34,10 @@ class DenseGraph(Graph):
             "sum": incoming,
             "own": self.looped,
         }
+        if weight is not None:
+            weighted = self.looped + (weight - 1) * incoming
+            scale = inverse_root(weighted.sum(-1, keepdim=True))
+            self.convolution, self.operators["weighted"] = "weighted", scale * weighted * scale.mT
 
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
         h = self._by_graph(h)

@@ -8,8 +8,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from gnnguard_audit.models.builtin.graph import inverse_root
 from gnnguard_audit.models.builtin.matrix import SPARSE_SHARE, SPARSE_WIDTH
-from gnnguard_audit.query import Query
+from gnnguard_audit.query import Query, one_an_edge
 
 _SPARSE_FEATURES = WeakTensorKeyDictionary()
 
@@ -22,7 +23,7 @@ class Field:
     """
 
     def __init__(self, query: Query, depth: int, whole: bool) -> None:
-        self.query = query
+        self.query, self.weights = query, one_an_edge(query.edge_weight)
         source, target = query.edge_index.numpy()
         ones = np.ones(len(source), dtype=np.float32)
         self.incoming = sparse.csr_array((ones, (target, source)), shape=(query.nodes, query.nodes))
@@ -96,9 +97,19 @@ class Field:
 
     def _whole(self, norm: str) -> Any:
         if norm not in self._operators:
-            normalised = _normalised(self.incoming, norm)
+            normalised = self._weighted() if norm == "weighted" else _normalised(self.incoming, norm)
             self._operators[norm] = normalised[self.order][:, self.order].sorted_indices()
         return self._operators[norm]
+
+    def _weighted(self) -> Any:
+        assert self.weights is not None
+        (source, target), weights = self.query.edge_index.numpy(), self.weights.detach().float().numpy()
+        loops, own = np.ones(self.query.nodes, dtype=np.float32), source == target
+        loops[source[own]] = weights[own]
+        matrix = sparse.csr_array((weights * ~own, (target, source)), self.incoming.shape)
+        matrix = matrix + sparse.diags_array(loops)
+        scale = sparse.diags_array(inverse_root(torch.from_numpy(matrix.sum(1))).numpy())
+        return (scale @ matrix @ scale).tocsr()
 
 
 def selection(rows: np.ndarray, count: int) -> Any:

@@ -12,11 +12,12 @@ from gnnguard_audit.models.builtin.compiled import pairs
 from gnnguard_audit.models.builtin.compiled.attention import ATTENTION_SLOPE
 from gnnguard_audit.models.builtin.compiled.clusters import Clusters, Softmax
 from gnnguard_audit.models.builtin.compiled.kernel import takes
+from gnnguard_audit.query import one_an_edge
 
 if TYPE_CHECKING:
     from gnnguard_audit.models.builtin.run import Noise
 
-Norm = Literal["gcn", "mean", "sum", "own"]
+Norm = Literal["gcn", "weighted", "mean", "sum", "own"]
 NODES = -2  # in place of a layer's number: a head's pass from all the nodes to all the nodes
 
 
@@ -26,6 +27,7 @@ class Graph(ABC):
     x: Any  # [..., nodes, features], dense, a `SparseMatrix` or `SharedFeatures`
     items: Tensor  # [..., items, arity]
     compiled = False  # whether the CPU's compiled loops may stand in for torch's operations
+    convolution: Norm = "gcn"  # a GCN layer's norm: `weighted` where the edges have weights
 
     def compiles(self, values: Tensor) -> bool:
         return self.compiled and takes(values)
@@ -50,6 +52,9 @@ class Graph(ABC):
     @abstractmethod
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
         """Each node's incoming values, summed. `gcn` adds self-loops and normalises symmetrically.
+
+        `weighted` is `gcn` with the edges' weights, as in PyG's `gcn_norm`: a node's last self-loop keeps its
+        weight, and a node without one gets a loop of weight 1. No other norm reads the weights.
 
         `own` adds a node's own value, and is asked only of a compiled graph.
         """
@@ -149,12 +154,19 @@ class EdgeListGraph(Graph):
     """One model's gathers and scatters, in operations that export to ONNX correctly."""
 
     def __init__(
-        self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, items: Tensor | None = None
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        batch: Tensor | None = None,
+        items: Tensor | None = None,
+        edge_weight: Tensor | None = None,
     ) -> None:
         self.x = x if x.is_floating_point() else x.float()
         self.nodes = x.shape[0]
         self.source, self.target = edge_index[0], edge_index[1]
         self.other = (self.source != self.target).to(self.x.dtype)[:, None]
+        if (weights := one_an_edge(edge_weight)) is not None:
+            self.convolution, self.weights = "weighted", weights.to(self.x.dtype)[:, None]
         if items is not None:
             self.items = items
         if batch is not None:
@@ -168,6 +180,11 @@ class EdgeListGraph(Graph):
             scale = (self._collect(self.other) + 1).rsqrt()
             h = h * scale
             return (self._collect(h[self.source] * self.other) + h) * scale
+        if norm == "weighted":
+            edges, loops = self.weights * self.other, self._loop_weights()
+            scale = inverse_root(self._collect(edges) + loops)
+            h = h * scale
+            return (self._collect(h[self.source] * edges) + h * loops) * scale
         total = self._collect(h[self.source])
         return total if norm == "sum" else total / self._collect(torch.ones_like(self.other)).clamp(min=1)
 
@@ -201,6 +218,18 @@ class EdgeListGraph(Graph):
 
     def _collect(self, messages: Tensor) -> Tensor:
         return _add(messages, self.target, self.nodes)
+
+    def _loop_weights(self) -> Tensor:
+        places = torch.arange(1, self.source.shape[0] + 1, device=self.x.device)
+        places = places * (self.source == self.target).long()
+        last = places.new_zeros(self.nodes).scatter_reduce(0, self.target, places, "amax")
+        return torch.cat([self.weights.new_ones(1, 1), self.weights])[last]
+
+
+def inverse_root(degree: Tensor) -> Tensor:
+    """Zero for a degree of zero, as in PyG, and for a negative one, where PyG gives NaN: reference models
+    must train on a signed graph too."""
+    return torch.where(degree > 0, degree, torch.inf).rsqrt()
 
 
 def _add(values: Tensor, index: Tensor, size: Any) -> Tensor:

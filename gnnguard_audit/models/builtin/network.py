@@ -18,7 +18,10 @@ NORMS = {"gcn": "gcn", "sage": "mean", "gat": "loops", "gin": "sum", "mlp": "sum
 
 
 class Network(nn.Module):
-    """A stock encoder. Each task adds its head, and a `forward` that takes the task's usual arguments."""
+    """A stock encoder. Each task adds its head, and a `forward` that takes the task's usual arguments.
+
+    As in PyG, only a GCN reads `edge_weight`, and `edge_attr` is taken and not read.
+    """
 
     def __init__(self, architecture: Architecture, features: int, width: int | None) -> None:
         super().__init__()
@@ -62,7 +65,7 @@ def _convolve(
 
 
 def _gcn(run: Run, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
-    smoothed = partial(run.graph.aggregate, norm="gcn", layer=layer)
+    smoothed = partial(run.graph.aggregate, norm=run.graph.convolution, layer=layer)
     return _convolve(run, conv.lin.weight, conv.bias, h, smoothed, relu)
 
 

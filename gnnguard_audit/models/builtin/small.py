@@ -22,11 +22,21 @@ class SmallGraphs(DenseGraph):
 
     compiled = True
 
-    def __init__(self, x: Tensor, adjacency: Tensor, present: Tensor, items: Tensor, moving: slice) -> None:
-        super().__init__(x, adjacency, present, items)
+    def __init__(
+        self,
+        x: Tensor,
+        adjacency: Tensor,
+        present: Tensor,
+        items: Tensor,
+        moving: slice,
+        weight: float | None = None,
+    ) -> None:
+        super().__init__(x, adjacency, present, items, weight)
         self.moving, self._matrices = moving, dict[str, SparseMatrix]()
         self.part = (
-            DenseGraph(x, adjacency[moving], present[moving], items) if adjacency.requires_grad else None
+            DenseGraph(x, adjacency[moving], present[moving], items, weight)
+            if adjacency.requires_grad
+            else None
         )
 
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:

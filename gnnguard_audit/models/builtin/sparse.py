@@ -42,8 +42,10 @@ class SparseGraph(Graph):
         self.stacked, self.device = not isinstance(queries, Query), device
         self.fields = [Field(q, depth, whole) for q in ([queries] if isinstance(queries, Query) else queries)]
         self.compiled = device.type == "cpu" and not self.stacked
+        if self.fields[0].weights is not None:
+            self.convolution = "weighted"
         if merge and not self.stacked and self.fields[0].query.batch is not None:
-            self.fields[0].merge(merge)
+            self.fields[0].merge(self.convolution if merge == "gcn" else merge)
         self.sizes = np.max([field.sizes for field in self.fields], 0).tolist()
         self.items = self._stack([field.items for field in self.fields])
         # Where the items are just the units that are computed, in order, there is nothing to pick.
