@@ -14,7 +14,7 @@ from torch_geometric.transforms import RandomLinkSplit
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.base import Dataset
-from gnnguard_audit.usercode.seeding import all_seeded
+from gnnguard_audit.usercode.generators import generators_at
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("GNNGUARD_DATA", ROOT.parent / "shared" / "data"))
@@ -58,7 +58,7 @@ def _nodes(name: str) -> Data:
 def _links(name: str) -> dict[str, Data]:
     data = citation(name)
     split = RandomLinkSplit(0.1, 0.2, is_undirected=True, add_negative_train_samples=False)
-    with all_seeded(0, "keep"):
+    with generators_at(0):
         return dict(zip(("train", "val", "test"), split(Data(data.x, data.edge_index)), strict=True))
 
 

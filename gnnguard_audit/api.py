@@ -30,7 +30,6 @@ class _AuditArguments(Settings):
     architecture: Architecture | None = None
     training: Training | None = None
     target_seed: int | None = field(default=None, metadata={"ge": 0, "lt": 2**64})
-    private_recipe: bool = False
     selected_from: int = field(default=1, metadata={"ge": 1})
 
 
@@ -114,7 +113,6 @@ class Auditor:
         training: Table | None = None,
         depends: Sequence[Path | str] = (),
         target_seed: int | None = None,
-        private_recipe: bool = False,
         selected_from: int = 1,
         seed: int = 0,
         ownership: Table | None = None,
@@ -135,7 +133,7 @@ class Auditor:
         table = {
             **{"name": name, "task": task, "seed": seed, "ownership": ownership or {}, "privacy": privacy},
             **{"architecture": architecture, "training": training, "target_seed": target_seed},
-            **{"private_recipe": private_recipe, "selected_from": selected_from},
+            "selected_from": selected_from,
         }
         asked = validated(_AuditArguments, table, f"the audit {name!r}", clashes)
         folder = self._source.parent
@@ -146,7 +144,6 @@ class Auditor:
             train=train or asked.training,
             depends=[folder / path for path in depends],
             seed=asked.target_seed,
-            private_recipe=asked.private_recipe,
             selected_from=asked.selected_from,
         )
         load = partial(get_task(asked.task).prepare, data)

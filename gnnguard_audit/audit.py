@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Cost, Report
 from gnnguard_audit.settings.runtime import Runtime
-from gnnguard_audit.settings.sources import SuspectSource
+from gnnguard_audit.settings.sources import DataSource, SuspectSource
 from gnnguard_audit.spec import Settings, Spec
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class Request:
     load: Callable[[], "Dataset"]
     open_target: Callable[["Dataset", Runtime], "Target"]
     suspects: Mapping[str, Verdict | None]  # those known so far, and the verdicts expected of them
+    data: DataSource | None = None  # of a spec
 
     @staticmethod
     def of(spec: Spec, name: str, folder: Path) -> "Request":
@@ -55,7 +56,13 @@ class Request:
 
         suspects = {suspect.name: suspect.expect for suspect in spec.suspects}
         return Request(
-            name=name, settings=spec, folder=folder, load=load, open_target=target, suspects=suspects
+            name=name,
+            settings=spec,
+            folder=folder,
+            load=load,
+            open_target=target,
+            suspects=suspects,
+            data=spec.data,
         )
 
 
@@ -195,18 +202,25 @@ class Audit:
         from gnnguard_audit.made_features import with_made_features
         from gnnguard_audit.pool.pool import Pool
         from gnnguard_audit.pool.workers import check_device
+        from gnnguard_audit.reproduce import reproduced
 
         request = self.request
         if not self.runtime.scheduler:
             check_device(self.runtime.device)
-        dataset = request.load()
-        target = request.open_target(dataset, self.runtime)
+        dataset = first = request.load()
+        target = request.open_target(first, self.runtime)
+        orders = target.orders
+        if request.data and request.data.load:
+            dataset, orders = reproduced(
+                request.data, request.folder, first, target, self.runtime, self.progress
+            )
         pool = Pool(dataset, self.runtime, self.progress)
         if (own := with_made_features(pool, target.recipe)) is not dataset:
             pool.close()
-            dataset, target = own, request.open_target(own, self.runtime)
-            pool = Pool(dataset, self.runtime, self.progress)
-        case = Case(dataset, target, pool, request.settings.seed, request.folder)
+            dataset, pool = own, Pool(own, self.runtime, self.progress)
+        if dataset is not first:
+            target = request.open_target(dataset, self.runtime)
+        case = Case(dataset, replace(target, orders=orders), pool, request.settings.seed, request.folder)
         settings = provenance.settings(case, request.settings)
         versions = provenance.versions(self.runtime.device)
         self.add(settings=settings, hashes=provenance.hashes(case, settings), versions=versions)

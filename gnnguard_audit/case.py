@@ -9,6 +9,7 @@ from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.usercode.seeding import ScriptOrder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,8 @@ class Target:
     recipe: Recipe | None = None
     output: Output | None = None  # of a target that can only be queried; default: worked out
     seed: int | None = None  # the owner's real seed, for a replay
-    private_recipe: bool = False  # the owner declares that nobody else could have run the recipe
+    # What `load` does to the generators: the first order holds unless another one's replay is nearer.
+    orders: tuple[ScriptOrder, ...] = ()
     selected_from: int = 1  # the target is the best of this many runs
 
 

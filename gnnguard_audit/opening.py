@@ -13,7 +13,7 @@ from torch import nn
 from gnnguard_audit.case import Target
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest, file_digest
-from gnnguard_audit.models.blueprint import Blueprint, Weighted, build, seeded
+from gnnguard_audit.models.blueprint import Blueprint, Weighted, untrained_module
 from gnnguard_audit.models.boundary import Model, Suspect
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.models.files.checkpoints import weights_for
@@ -43,9 +43,7 @@ ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest an
 def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
     path = folder / source.file
     blueprint = _blueprint(source, folder)
-    claims: dict[str, Any] = {
-        name: getattr(source, name) for name in ("seed", "private_recipe", "selected_from")
-    }
+    claims: dict[str, Any] = {"seed": source.seed, "selected_from": source.selected_from}
     # The model's process, if it has one, ends when the target is collected.
     opened = _open_file(source, blueprint, dataset, folder, runtime, None, ExitStack())
     assert opened.digest is not None
@@ -94,7 +92,6 @@ def target_from_memory(
     train: Callable[..., Any] | Training | None = None,
     depends: Sequence[Path] = (),
     seed: int | None = None,
-    private_recipe: bool = False,
     selected_from: int = 1,
 ) -> Target:
     """A trained module, which is not changed, or a state dict with its `build`."""
@@ -118,7 +115,6 @@ def target_from_memory(
         given=Given(blueprint, weights),
         recipe=Recipe(blueprint, steps) if steps else None,
         seed=seed,
-        private_recipe=private_recipe,
         selected_from=selected_from,
     )
 
@@ -188,8 +184,7 @@ def _open_file(
 
 
 def _fitted(saved: Any, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime) -> ModuleModel:
-    with seeded(0):
-        names = build(blueprint, dataset).state_dict().keys()
+    names = untrained_module(blueprint, dataset).state_dict().keys()
     return Weighted(blueprint, weights_for(saved, names, where), where).load(dataset, runtime.device)
 
 
@@ -197,8 +192,8 @@ def _in_pytorch(
     exported: Suspect, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime
 ) -> ModuleModel | None:
     """The model that an ONNX file was exported from. A line-up needs it: the target must run as twins do."""
-    with seeded(0):
-        weights = recovered(exported.weights or {}, build(blueprint, dataset).state_dict(keep_vars=True))
+    state = untrained_module(blueprint, dataset).state_dict(keep_vars=True)
+    weights = recovered(exported.weights or {}, state)
     if weights is None:
         return None
     with suppress(AuditError):

@@ -28,7 +28,6 @@ def settings(case: Case, asked: Settings) -> dict[str, Any]:
         "target": {
             **{name: _described(part) for name, part in parts.items()},
             "seed_given": target.seed is not None,
-            "private_recipe": target.private_recipe,
             "selected_from": target.selected_from,
         },
         "ownership": {**asdict(asked.ownership), "fingerprint": fingerprint and PurePath(fingerprint).name},

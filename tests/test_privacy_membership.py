@@ -13,7 +13,7 @@ from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Design
 from gnnguard_audit.privacy.references import pool_choices
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.base import Labels
-from gnnguard_audit.usercode.seeding import all_seeded
+from gnnguard_audit.usercode.generators import generators_at
 from tests.support import GRAPH, LINK, NODE, SOURCES, TASKS, dataset_for
 
 DESIGN = Design(None, 0)
@@ -82,7 +82,7 @@ def test_a_withheld_edge_leaves_supervision_and_message_passing(options):
     whole = SOURCES[LINK]()["train"]
     source = Data(whole.x, whole.edge_index, edge_weight=torch.ones(whole.num_edges))
     if options is not None:
-        with all_seeded(0, "keep"):
+        with generators_at(0):
             source = RandomLinkSplit(**{"is_undirected": True, **options})(source)
     dataset = get_task(LINK).prepare(source)
     cohort, edited = DESIGN.cohort(dataset), CHOICE(dataset)

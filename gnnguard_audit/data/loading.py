@@ -1,6 +1,8 @@
 """From a spec's `[data]` table to a checked data set."""
 
 import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +14,54 @@ from gnnguard_audit.data.checks import checked_graph
 from gnnguard_audit.data.named import load_named
 from gnnguard_audit.data.saved import read_saved
 from gnnguard_audit.data.splits import with_split
+from gnnguard_audit.hashing import derive_seed
 from gnnguard_audit.query import EDGE_VALUES
 from gnnguard_audit.settings.sources import DataSource
 from gnnguard_audit.tasks import get_task
-from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.tasks.base import Dataset, Task
 from gnnguard_audit.usercode.files import FileCode
+from gnnguard_audit.usercode.generators import TORCH, States, states_of
+from gnnguard_audit.usercode.seeding import KeptSeed, SeededRun, Seeding, seeded_run
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What one call of `load` gave, and what it left in the global generators."""
+
+    dataset: Dataset
+    moved: States  # of the generators that were seeded or drawn from
+    fixed: States  # of those that follow from a seed of the code's own
+    torch_seed: KeptSeed | None
+
+
+def run_load(
+    task: Task,
+    source: DataSource,
+    folder: Path,
+    seed: int,
+    *,
+    secret: int | None = None,
+    after_import: Callable[[SeededRun], None] = lambda _: None,
+) -> Loaded:
+    """Imports the file anew and calls `load`, as a script would whose generators began at `seed`."""
+    where = str(source.load)
+    code = FileCode.load(where, folder)
+    with code.anew(), seeded_run(seed, Seeding(secret=secret)) as run:
+        start = states_of()
+        with code.reporting(), code.active() as load:
+            after_import(run)
+            loaded = load()
+        moved, fixed = tuple(state for state in states_of() if state not in start), states_of(run.kept)
+    if source.split is not None:
+        loaded = with_split(loaded, task, source.split, False, where)
+    return Loaded(task.prepare(loaded, where), moved, fixed, run.kept.get(TORCH))
 
 
 def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
     task = get_task(task_name)
     if source.load:
-        where, loaded = source.load, FileCode.load(source.load, folder).as_script()
-        if source.split is None:
-            return task.prepare(loaded, where)
-    elif source.dataset:
+        return run_load(task, source, folder, derive_seed("load")).dataset
+    if source.dataset:
         where, loaded = source.dataset, load_named(source, task, folder)
     elif source.file:
         path = folder / source.file

@@ -8,6 +8,7 @@ class Check:
     name: str
     passed: bool | None  # None: it does not apply, or was not run
     detail: str  # whole sentences: what was seen and, on a failure, the remedy
+    code: str = ""  # what `verify` compares, so it never changes. The name and the detail may be reworded
 
 
 @dataclass(frozen=True)

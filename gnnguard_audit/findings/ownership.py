@@ -69,12 +69,15 @@ class OwnershipFinding:
     suspect: str
     verdict: Verdict
     reason: str  # one or two plain sentences; for `inconclusive`, the cause and the remedy
+    cause: str | None = None  # a code for the rule that gave the verdict
     p_value: float | None = None
     alpha: float | None = None
     digest: str | None = None  # of the suspect's file or weights
     output: str | None = None  # the kind of output that it was taken to give
     calls: int = 0  # made to the suspect
     queries: int = 0  # answers asked of it: nodes, graphs or pairs
+    answered: str | None = None  # a service's: the date of the oldest answer that was used
+    fresh_calls: int | None = None  # a service's: the calls that were made in this run
     identical_weights: bool | None = None  # None where they cannot be compared
     performance: Performance | None = None
     lineup: LineUpResult | None = None

@@ -1,8 +1,8 @@
 """How to get a module to put weights in: a built-in architecture, or the owner's `build`."""
 
 import copy
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +14,8 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
-from gnnguard_audit.usercode.seeding import with_present_seed
+from gnnguard_audit.usercode.generators import generators_at
+from gnnguard_audit.usercode.seeding import SeededRun, Seeding, seeded_run
 
 Blueprint = Architecture | Code
 _TEMPLATES: dict[Hashable, nn.Module] = {}
@@ -29,11 +30,32 @@ def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
             raise AuditError("architecture", cause, "Remove that key, or choose another pooling.")
         return task.network(blueprint, dataset.features, dataset.space.width)
     with blueprint.reporting(), blueprint.active() as function:
-        module = with_present_seed(function)
+        module = function()
     if not isinstance(module, nn.Module):
         cause = f"it returned {type(module).__name__}"
         raise AuditError(blueprint, cause, "`build` must return a new, untrained torch.nn.Module.")
     return module
+
+
+def untrained_module(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
+    """A module to load weights into. Building it leaves the global generators as they were."""
+    with generators_at(0):
+        return build(blueprint, dataset)
+
+
+@contextmanager
+def running(parts: Sequence[object], seed: int, seeding: Seeding) -> Iterator[SeededRun]:
+    """One run of a recipe, up to its `build`. Those parts that are the owner's code are imported anew."""
+    codes = [part for part in parts if isinstance(part, Code)]
+    with ExitStack() as stack:
+        for code in codes:
+            stack.enter_context(code.anew())
+        run = stack.enter_context(seeded_run(seed, seeding))
+        for code in reversed(codes):
+            with code.reporting(), code.active():
+                pass
+        run.begin_build()
+        yield run
 
 
 @contextmanager
@@ -56,8 +78,7 @@ class Weighted:
         if isinstance(self.blueprint, Architecture):
             module = _replica(_template(self.blueprint, dataset))
         else:
-            with seeded(0):
-                module = build(self.blueprint, dataset)
+            module = untrained_module(self.blueprint, dataset)
         try:
             module.load_state_dict(self.weights)
         except RuntimeError as error:

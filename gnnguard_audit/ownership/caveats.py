@@ -19,12 +19,7 @@ def assumptions(terms: Terms) -> tuple[str, ...]:
             " appeared does."
         )
         items.append(
-            "The owner declares the recipe private: nobody else could have run it from the same seed."
-            if terms.private_recipe
-            else (
-                "The target's seed was secret: it stood in no code or log that the suspect's"
-                " maker could read."
-            )
+            "The target's seed was secret: it stood in no code or log that the suspect's maker could read."
         )
     return tuple(items)
 

@@ -55,8 +55,7 @@ def origin_checks(numbers: Numbers) -> list[Check]:
         if numbers.guessed:
             detail = (
                 "It resembles the target, but the target came from a guessable seed (such as 0 or 42): a"
-                " stranger with the same code and data would get the same model. If nobody else could have"
-                " run the recipe, declare `private_recipe = true` under [target]."
+                " stranger with the same code and data would get the same model."
             )
         checks.append(Check("the seed cannot be guessed", not numbers.guessed, detail))
     if (replay := numbers.replay) is not None:

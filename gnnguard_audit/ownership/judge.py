@@ -23,10 +23,9 @@ from gnnguard_audit.ownership.reading import (
     read,
     read_out,
 )
-from gnnguard_audit.ownership.record import FINGERPRINT, Groups, Interview, Terms
+from gnnguard_audit.ownership.record import FINGERPRINT, Groups, Interview, Terms, space_of
 from gnnguard_audit.ownership.scores import Scorer
 from gnnguard_audit.settings.recipe import Output
-from gnnguard_audit.tasks import spaces
 
 # In standard deviations of the likeness between runs from different seeds.
 SAME_SEED = 4.0
@@ -81,7 +80,7 @@ class _Asking:
 class Judge:
     def __init__(self, terms: Terms, groups: Groups) -> None:
         self.terms, self.groups = terms, groups
-        self.space: spaces.Space = getattr(spaces, terms.space)(terms.width)
+        self.space = space_of(terms)
         self.sizes = lineup.stages(terms.alpha, terms.selected_from)
         self.members = functools.cache(self._members_of)
         self.scorer = functools.lru_cache(3)(self._scorer_of)
@@ -105,7 +104,7 @@ class Judge:
         if shown or (found.univerifier and not self.terms.has_recipe):
             found.copy_caught, found.power = self._power(tuple(probes), output)
         if self.terms.has_recipe and found.accuses(self.terms.alpha):
-            found.guessed = None if self.terms.private_recipe else self._guessed
+            found.guessed = self._guessed
             found.replay = self._replay(shown, output) if self.terms.has_seed else None
         return found
 

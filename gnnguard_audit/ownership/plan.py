@@ -1,9 +1,7 @@
 """The jobs of one ownership audit."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import torch
 
@@ -22,12 +20,10 @@ from gnnguard_audit.query import Query
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks.base import Task
-from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.seeding import ScriptOrder, Seeding
 
 # The seeds of tutorials and of habit.
 GUESSABLE = (0, 1, 2, 3, 7, 42, 123, 1234, 1337, 12345, 123456, 1234567)
-# A shorter seed than this is guessable too, where the owner declares it or has written it into the recipe.
-SHORT_SEED, MOST_GUESSES = 10_000, 24
 
 
 @dataclass(frozen=True)
@@ -68,12 +64,6 @@ def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -
     return replace(schedule, shape=shape, steps=steps, update=settings.update)
 
 
-def _written_seeds(file: Path) -> list[bytes]:
-    """The numbers in `manual_seed(7)`, `SEED = 7`, `"seed": 7` and the like."""
-    with file.open("rb") as source:
-        return re.findall(rb"(?i)seed\w*[\"']?(?:: *int)? *[(=:] *(\d{1,9})\b", source.read(1 << 20))
-
-
 class Plan:
     def __init__(self, case: Case, settings: OwnershipSettings) -> None:
         self.case, self.recipe = case, case.target.recipe
@@ -86,25 +76,21 @@ class Plan:
 
     def twins(self, start: int, stop: int) -> list[ModelJob]:
         """Members `start` to `stop` - 1 of the line-up, whose member 0 is the target."""
-        assert self.recipe is not None
-        return [self.recipe.job(derive_seed("twin", self.case.seed, index)) for index in range(start, stop)]
+        return [self._spare(derive_seed("twin", self.case.seed, index)) for index in range(start, stop)]
 
     def guesses(self) -> list[ModelJob]:
-        assert self.recipe is not None
-        code = [part for part in (self.recipe.blueprint, self.recipe.train) if isinstance(part, Code)]
-        written = [int(n) for part in code for file in part.files for n in _written_seeds(file)]
-        own = [
-            seed for seed in (self.case.target.seed, *written) if seed is not None and 0 <= seed < SHORT_SEED
-        ]
-        seeds = list(dict.fromkeys([*GUESSABLE, *own]))[:MOST_GUESSES]
-        return [self.recipe.job(seed, seeding="force") for seed in seeds]
+        return [self._spare(seed) for seed in GUESSABLE]
 
     def replay(self) -> list[ModelJob]:
-        assert self.recipe is not None
-        assert self.case.target.seed is not None
-        job = self.recipe.job(self.case.target.seed, seeding="keep")
-        # A built-in recipe may have been run by the harness, or by a plain loop with other dropout masks.
-        return [job, replace(job, plain=True)] if isinstance(job, Fit) else [job]
+        recipe, seed = self.recipe, self.case.target.seed
+        assert recipe is not None
+        assert seed is not None
+        return [job for order in self._orders for job in recipe.replays(seed, order.replay)]
+
+    @property
+    def _orders(self) -> tuple[ScriptOrder, ...]:
+        plain = Seeding(secret=self.case.target.seed)
+        return self.case.target.orders or (ScriptOrder(plain, plain),)
 
     @cached_property
     def victim(self) -> Given:
@@ -177,7 +163,7 @@ class Plan:
 
     def _spare(self, seed: int) -> ModelJob:
         if self.recipe:
-            return self.recipe.job(seed)
+            return self.recipe.job(seed, seeding=self._orders[0].twins)
         # The real training is unknown, so these cover the usual ones.
         maker, given = Maker(self.case.dataset.task, seed), self.case.target.given
         decay = maker.pick("decay", 0.0, maker.task.training.weight_decay)

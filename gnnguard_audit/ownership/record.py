@@ -8,6 +8,7 @@ from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import Bound
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.settings.recipe import Output
+from gnnguard_audit.tasks.spaces import SPACES, Space
 
 FINGERPRINT = "fingerprint"
 
@@ -23,16 +24,20 @@ Groups = Callable[[str], Tensors]
 class Terms:
     """What is fixed before any suspect answers."""
 
-    space: str
+    space: str  # a key of `SPACES`
     width: int
     alpha: float
     has_recipe: bool
     has_seed: bool
     has_guard: bool
-    private_recipe: bool
     selected_from: int
     trial_kinds: tuple[str, ...]
     omissions: tuple[str, ...] = ()
+
+
+def space_of(terms: Terms) -> Space:
+    """Raises KeyError for an id that this release does not know."""
+    return SPACES[terms.space](terms.width)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +49,8 @@ class Statement:
     output: Output | None = None
     calls: int = 0
     queries: int = 0
+    answered: str | None = None
+    fresh_calls: int | None = None
     failures: tuple[tuple[str, str], ...] = ()  # each probe that it did not answer, and why
     health: tuple[Check, ...] = ()
     identical_weights: bool | None = None

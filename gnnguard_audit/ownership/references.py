@@ -54,13 +54,12 @@ class References:
                 "The Univerifier: the target cannot answer on a graph of the fingerprint's size."
             )
         return Terms(
-            space=type(space).__name__,
+            space=space.id,
             width=space.width,
             alpha=self.settings.alpha,
             has_recipe=target.recipe is not None,
             has_seed=target.seed is not None,
             has_guard=self._takes_fingerprint,
-            private_recipe=target.private_recipe,
             selected_from=target.selected_from,
             trial_kinds=tuple(model.kind for model in self.plan.trials),
             omissions=tuple(omissions),

@@ -41,6 +41,8 @@ def decide(terms: Terms, statement: Statement, numbers: Numbers) -> OwnershipFin
         output=numbers.output,
         calls=statement.calls,
         queries=statement.queries,
+        answered=statement.answered,
+        fresh_calls=statement.fresh_calls,
         identical_weights=statement.identical_weights,
         performance=numbers.performance,
         lineup=numbers.lineup,

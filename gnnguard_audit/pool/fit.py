@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.blueprint import build, seeded
+from gnnguard_audit.models.blueprint import build, running, seeded
 from gnnguard_audit.models.module import ModuleModel, weights_of
 from gnnguard_audit.pool.job import Bench, Edit, Job, ModelJob, Result, Transcript
 from gnnguard_audit.pool.surgery import Surgery
@@ -17,6 +17,7 @@ from gnnguard_audit.pool.views import View
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Fit(ModelJob):
     teaching: Teaching | None = None
     smoothing: float = 0.0  # label smoothing
     plain: bool = False  # train a built-in model by its `forward`, drawing dropout as PyG's own does
+    seeding: Seeding = VARY_ALL
 
     def needs(self) -> Sequence[Job]:
         return [job for job in (self.start, self.teaching and self.teaching.teacher) if job]
@@ -52,10 +54,12 @@ class Fit(ModelJob):
         return self.blueprint, self.training, self.surgery.tune, signal, own_validation
 
     def run(self, bench: Bench) -> Result:
-        if isinstance(self.blueprint, Architecture) and self.training.epochs and not self.plain:
+        if self.stack_key() is not None:
             return self.run_stack([self], bench)[0]
-        with seeded(self.seed):
+        # A thief has the weights, and no need of a new import.
+        with running([] if self.start else [self.blueprint], self.seed, self.seeding) as run:
             module = self._module(bench)
+            run.begin_training()
             if self.training.epochs:
                 called = _Plain(module) if self.plain else module
                 model = ModuleModel(called, bench.dataset, str(self.blueprint), bench.device)

@@ -12,11 +12,11 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.blueprint import build
+from gnnguard_audit.models.blueprint import build, running
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Bench, Edit, ModelJob, Result
 from gnnguard_audit.usercode.base import Code
-from gnnguard_audit.usercode.seeding import Seeding, all_seeded
+from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
 
 # Called before each optimizer step, with the module that `train` was given and the steps taken so far.
 Watch = Callable[[nn.Module, Optimizer, int], None]
@@ -29,7 +29,7 @@ class OwnerRun(ModelJob):
     train: Code
     seed: int
     edit: Edit | None = None
-    seeding: Seeding = "redirect"
+    seeding: Seeding = VARY_ALL
 
     def run(self, bench: Bench, watch: Watch | None = None) -> Result:
         dataset = self.edit(bench.dataset) if self.edit else bench.dataset
@@ -45,23 +45,19 @@ class OwnerRun(ModelJob):
                 watch(module, optimizer, steps)
             steps += 1
 
-        # The code is imported before the seed is set, so what its import draws is the same in every job.
         with (
             self.train.reporting(),
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
             self.train.in_scratch(),
-            self.train.anew(),
+            running([self.blueprint, self.train], self.seed, self.seeding) as run,
             self.train.active() as train,
+            register_optimizer_step_pre_hook(count),
         ):
-            if isinstance(self.blueprint, Code):
-                with self.blueprint.reporting(), self.blueprint.active():
-                    pass
-            with all_seeded(self.seed, self.seeding), register_optimizer_step_pre_hook(count):
-                module = build(self.blueprint, dataset).to(bench.device)
-                start = digest(module.state_dict(keep_vars=True))
-                returned = train(module, source)
-                trained = _trained(returned, module)
+            module = build(self.blueprint, dataset).to(bench.device)
+            start = digest(module.state_dict(keep_vars=True))
+            run.begin_training()
+            trained = _trained(train(module, source), module)
         state = trained.state_dict(keep_vars=True)
         if any(map(nn.parameter.is_lazy, state.values())) or (steps and elsewhere and digest(state) == start):
             cause = "it left the model untrained"

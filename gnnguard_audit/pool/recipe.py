@@ -1,14 +1,16 @@
 """How the target was made, so that it can be made again."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from gnnguard_audit.models.blueprint import Blueprint
+from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.pool.fit import Fit
 from gnnguard_audit.pool.job import Edit, ModelJob
 from gnnguard_audit.pool.owner import OwnerRun
-from gnnguard_audit.settings.recipe import Training
+from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.usercode.base import Code
-from gnnguard_audit.usercode.seeding import Seeding
+from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,21 @@ class Recipe:
     blueprint: Blueprint
     train: Training | Code
 
-    def job(self, seed: int, edit: Edit | None = None, seeding: Seeding = "redirect") -> ModelJob:
+    def job(self, seed: int, edit: Edit | None = None, seeding: Seeding = VARY_ALL) -> ModelJob:
         """One run. The owner's `train` sees an edit's `source`; the built-in loop, its labels and `graph`."""
         if isinstance(self.train, Training):
-            return Fit(self.blueprint, self.train, seed, edit)
+            return Fit(self.blueprint, self.train, seed, edit, seeding=seeding)
         return OwnerRun(self.blueprint, self.train, seed, edit, seeding)
+
+    def replays(self, seed: int, seeding: Seeding) -> list[ModelJob]:
+        """A built-in recipe may have been run by the harness, or by a plain loop with other dropout masks."""
+        job = self.job(seed, seeding=seeding)
+        if isinstance(job, Fit) and isinstance(job.blueprint, Architecture):
+            return [job, replace(job, plain=True)]
+        return [job]
+
+
+def weight_distance(one: Tensors, other: Tensors) -> float:
+    """Between two runs of one recipe. It is infinite if either has diverged."""
+    squares = sum(float((one[name].double() - other[name].double()).square().sum()) for name in one)
+    return math.sqrt(squares) if math.isfinite(squares) else math.inf

@@ -25,14 +25,14 @@ from gnnguard_audit.privacy.watching import (
 )
 from gnnguard_audit.settings.privacy import Change, PrivacySettings
 from gnnguard_audit.settings.recipe import Training
-from gnnguard_audit.usercode.seeding import Seeding
+from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
 
 
 @dataclass(frozen=True)
 class SteeredRecipe(Recipe):
     steering: type[Steered]
 
-    def job(self, seed: int, edit: Edit | None = None, seeding: Seeding = "redirect") -> ModelJob:
+    def job(self, seed: int, edit: Edit | None = None, seeding: Seeding = VARY_ALL) -> ModelJob:
         original = super().job(seed, edit, seeding)
         assert isinstance(original, OwnerRun)
         return self.steering(self.blueprint, original)

@@ -78,7 +78,6 @@ class TargetSource(ModelSource):
     train: str | None = None  # file.py:function
     training: Training | None = None
     seed: int | None = field(default=None, metadata={"ge": 0, "lt": 2**64})
-    private_recipe: bool = False
     selected_from: int = field(default=1, metadata={"ge": 1})
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ from gnnguard_audit.pool.workers import reproducible
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.spec import Spec, read_spec
 from gnnguard_audit.usercode.files import FileCode
+from gnnguard_audit.usercode.seeding import Seeding
 
 
 def make_models(path: Path) -> None:
@@ -67,7 +68,9 @@ class _Workshop:
         return makers[kind]()
 
     def _run(self, recipe: Recipe, seed: int) -> ModuleModel:
-        result = recipe.job(seed, seeding="keep").run(Bench(self.dataset, torch.device("cpu"), {}))
+        result = recipe.job(seed, seeding=Seeding(secret=seed)).run(
+            Bench(self.dataset, torch.device("cpu"), {})
+        )
         return Weighted(recipe.blueprint, result.tensors).load(self.dataset)
 
     def _fine_tuned(self, model: ModuleModel) -> nn.Module:

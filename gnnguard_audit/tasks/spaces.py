@@ -4,6 +4,7 @@ All methods work on *logits*, [..., items, width]: the one form that every kind 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -21,6 +22,7 @@ LABEL_LOGIT = 4.0
 @dataclass(frozen=True)
 class Space(ABC):
     width: int
+    id: ClassVar[str]  # stored in bundles, so it never changes
     metric: ClassVar[str]
 
     @abstractmethod
@@ -69,7 +71,7 @@ class Space(ABC):
 
 @dataclass(frozen=True)
 class Classes(Space):
-    metric = "accuracy"
+    id, metric = "classes", "accuracy"
 
     def output_of(self, raw: Tensor) -> Output:
         columns = raw.shape[1]
@@ -128,7 +130,7 @@ class Classes(Space):
 @dataclass(frozen=True)
 class Binary(Space):
     width: int = 1
-    metric = "ROC AUC"
+    id, metric = "binary", "ROC AUC"
 
     def output_of(self, raw: Tensor) -> Output:
         return _binary_output(raw) if raw.shape[1] == 1 else Classes(2).output_of(raw)
@@ -167,7 +169,7 @@ class Binary(Space):
 @dataclass(frozen=True)
 class Similarity(Space):
     width: int = 1
-    metric = "rank correlation"
+    id, metric = "similarity", "rank correlation"
 
     def output_of(self, raw: Tensor) -> Output:
         return "logits" if raw.shape[1] == 1 else "embeddings"
@@ -201,6 +203,9 @@ class Similarity(Space):
 
     def chance(self, labels: Tensor) -> float:
         return 0.0
+
+
+SPACES: dict[str, Callable[[int], Space]] = {kind.id: kind for kind in (Classes, Binary, Similarity)}
 
 
 def ranks(values: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.imports import Imports
-from gnnguard_audit.usercode.process import generators_at
 from gnnguard_audit.usercode.scratch import view_of
 from gnnguard_audit.usercode.sources import file_of, files_under, local_sources, named_settings, version_of
 
@@ -20,7 +19,7 @@ Key = tuple[Path, Path, str]  # a file, the folder that it runs in, and a versio
 _IMPORTS: dict[Key, Imports] = {}
 # By the version of the sources that can be seen without an import: the code as its import showed it.
 _LOADED: dict[Key, "FileCode"] = {}
-# While a job runs: its `train`, and the modules that are imported for that job alone.
+# While a job runs: its functions, and the modules that are imported for that job alone.
 _FRESH: list[tuple["FileCode", Imports]] = []
 
 
@@ -63,11 +62,6 @@ class FileCode(Code):
         with code.reporting(), code.active():
             return code
 
-    def as_script(self) -> Any:
-        """Calls it as its file's last line would: with the generators as the lines above left them."""
-        with self.reporting(), self.active() as function, generators_at(self._imports.left.get(self.path, 0)):
-            return function()
-
     @contextmanager
     def active(self) -> Iterator[Callable[..., Any]]:
         imports = self._imports
@@ -99,7 +93,7 @@ class FileCode(Code):
     @property
     def _imports(self) -> Imports:
         # `build` shares the modules of `train`, so that both mean the same class by one name.
-        for code, imports in _FRESH[-1:]:
+        for code, imports in reversed(_FRESH):
             if code.folder == self.folder and self.path in code.files:
                 return imports
         if self._key not in _IMPORTS:

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from gnnguard_audit.usercode.process import Generators, contained, generators_at, replaced
+from gnnguard_audit.usercode.process import contained, replaced
+from gnnguard_audit.usercode.seeding import generators_for_import
 from gnnguard_audit.usercode.sources import is_generated, is_local_module
 
 _ENTERED: list["Imports"] = []
@@ -21,7 +22,6 @@ class Imports:
         self.names = {file.parent.name if file.stem == "__init__" else file.stem for file in files}
         self.modules: dict[str, ModuleType] = {}
         self.generated: dict[str, ModuleType] = {}  # PyG's code for the user's own layers
-        self.left: dict[Path, Generators] = {}  # as running each script left them
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -66,10 +66,8 @@ class Imports:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            # Whatever it draws is the same at every import, and a seed that it sets does not reach a job.
-            with generators_at(0):
+            with generators_for_import():
                 exec(compile(path.read_bytes(), path, "exec"), vars(module))
-                self.left[path] = Generators()
         except BaseException:
             del sys.modules[name]
             raise

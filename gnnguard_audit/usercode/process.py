@@ -5,7 +5,6 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,43 +19,6 @@ SEEDERS: tuple[tuple[Any, str], ...] = (
     (np.random, "seed"),
     (random, "seed"),
 )
-
-
-@dataclass(frozen=True)
-class Generators:
-    """Python's, NumPy's and torch's global generators, as they were when this was made."""
-
-    python: Any = field(default_factory=random.getstate)
-    numpy: Any = field(default_factory=np.random.get_state)
-    cpu: Any = field(default_factory=torch.get_rng_state)
-
-    def restore(self) -> None:
-        random.setstate(self.python)
-        np.random.set_state(self.numpy)
-        torch.set_rng_state(self.cpu)
-
-
-@contextmanager
-def generators_at(state: int | Generators) -> Iterator[None]:
-    """The global generators at a seed or a saved state, and as they were afterwards."""
-    before = Generators()
-    if isinstance(state, Generators):
-        state.restore()
-    else:
-        torch.default_generator.manual_seed(state)
-        if torch.cuda.is_initialized():
-            for device in torch.cuda.default_generators:
-                device.manual_seed(state)
-        # Not by their seeding functions, which a job may have replaced.
-        np.random.set_state(np.random.RandomState(state % 2**32).get_state())
-        random.setstate(random.Random(state).getstate())
-    # PyG names the code of each `Sequential` by `random`, and reuses any that has the name already.
-    for name in [name for name in list(sys.modules) if name.startswith("torch_geometric.nn.sequential_")]:
-        del sys.modules[name]
-    try:
-        yield
-    finally:
-        before.restore()
 
 
 @contextmanager

@@ -1,65 +1,156 @@
-"""Running the owner's code from a seed of our choice, even when it sets its own."""
+"""Running the owner's code from another seed, and recording the seeds that it sets itself."""
 
 import sys
+import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, Literal
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import torch
 
 from gnnguard_audit.hashing import derive_seed
-from gnnguard_audit.usercode.process import SEEDERS, generators_at, replaced
-from gnnguard_audit.usercode.sources import file_of
+from gnnguard_audit.usercode.generators import (
+    GENERATORS,
+    NUMPY,
+    PYTHON,
+    TORCH,
+    States,
+    generators_at,
+    reseed,
+    restore,
+)
+from gnnguard_audit.usercode.process import SEEDERS, replaced
+from gnnguard_audit.usercode.sources import file_of, source_of
 
-# redirect: a seed that the code sets is mixed with the job's, so twins differ.
-# force: it is replaced by the job's, as if the code had been written with that one.
-# keep: the code runs as it is, as in a replay.
-Seeding = Literal["redirect", "force", "keep"]
-
-_JOBS: list[tuple[int, Seeding]] = []
+HOUR = 3600
 
 
-def _steered(setter: Callable[..., Any]) -> Callable[..., Any]:
-    # A module that is imported during one job may keep this for the next, so it looks the job up.
-    def set_seed(*positional: Any, **named: Any) -> Any:
-        seed, seeding = _JOBS[-1] if _JOBS else (0, "keep")
-        if seeding == "keep":
-            return setter(*positional, **named)
-        asked = next(iter((*positional, *named.values())), None)
-        return setter(seed % 2**32 if seeding == "force" else derive_seed(seed, asked))
+@dataclass(frozen=True)
+class KeptSeed:
+    value: int
+    place: str  # the file and line that set it
 
-    return set_seed
+
+@dataclass(frozen=True, kw_only=True)
+class Seeding:
+    """What a run's own seed takes the place of: the generators' unseeded state, and the owner's `secret`.
+
+    Any other seed that the code sets is part of the recipe. A stranger who has the code has that seed too,
+    so the run keeps it.
+    """
+
+    secret: int | None = field(default=None, repr=False)
+    vary_all: bool = False  # the other seeds are varied too. No accusation can rest on such runs
+    # What `load` left in the generators, for a run that does not call it.
+    before_build: States = field(default=(), repr=False)
+    before_train: States = field(default=(), repr=False)
+    fixed_by: KeptSeed | None = None  # the seed that torch's state in `before_build` follows from
+
+
+VARY_ALL = Seeding(vary_all=True)
+
+
+@dataclass(frozen=True)
+class ScriptOrder:
+    """One order in which the owner's script may have set its seed, loaded its data and built its model."""
+
+    twins: Seeding
+    replay: Seeding
+
+
+class SeededRun:
+    def __init__(self, seed: int, seeding: Seeding) -> None:
+        self.seed, self.seeding = seed, seeding
+        self.kept: dict[str, KeptSeed] = {}  # the generators that now follow from a seed of the recipe's
+        self._building = False
+
+    def begin_build(self) -> None:
+        """The secret varies only from here on, so that all runs share a split that was drawn from it."""
+        self._building = True
+        if self.seeding.vary_all:
+            self.kept.clear()
+        elif self.seeding.secret is not None:
+            # The owner says that the secret drew the first weights, so it was set after any other seed.
+            self.kept.pop(TORCH, None)
+        reseed(self.seed, [name for name in GENERATORS if name not in self.kept])
+        restore(self.seeding.before_build)
+        if self.seeding.fixed_by:
+            self.kept[TORCH] = self.seeding.fixed_by
+
+    def begin_training(self) -> None:
+        restore(self.seeding.before_train)
+
+    def value_for(self, generator: str | None, asked: Any) -> Any:
+        """The seed to set, where the code asks for that one."""
+        secret = self.seeding.secret
+        number = int(asked) if isinstance(asked, int | np.integer | float | torch.Tensor) else None
+        self.kept.pop(str(generator), None)
+        if secret is not None and number in (secret, secret % 2**32):
+            return self.seed % 2**32 if self._building and self.seed != secret else asked
+        if asked is None or _is_clock(number):
+            return derive_seed(self.seed)
+        if self._building and self.seeding.vary_all:
+            return derive_seed(self.seed, asked)
+        if generator:
+            self.kept[generator] = KeptSeed(number or 0, _place())
+        return asked
+
+
+_RUNS: list[SeededRun] = []
 
 
 @contextmanager
-def all_seeded(seed: int, seeding: Seeding) -> Iterator[None]:
-    """Python's, NumPy's and torch's global generators at a seed, and as they were afterwards."""
+def seeded_run(seed: int, seeding: Seeding) -> Iterator[SeededRun]:
+    """Import the code inside this, and then call `begin_build`. The generators are restored afterwards."""
     with generators_at(seed), ExitStack() as stack:
-        if not _JOBS:
-            setters = {id(getattr(module, name)) for module, name in SEEDERS}
+        if not _RUNS:
+            steered = {id(getattr(module, name)): _steered(module, name) for module, name in SEEDERS}
             # `from torch import manual_seed` has bound the function in the owner's own module.
             bound = [
                 (module, name)
                 for key, module in list(sys.modules.items())
                 if key == "__main__" or file_of(module)
                 for name, value in vars(module).items()
-                if id(value) in setters
+                if id(value) in steered
             ]
             for module, name in (*SEEDERS, *bound):
-                stack.enter_context(replaced(module, name, _steered(getattr(module, name))))
-        _JOBS.append((seed, seeding))
-        stack.callback(_JOBS.pop)
-        yield
+                stack.enter_context(replaced(module, name, steered[id(getattr(module, name))]))
+        _RUNS.append(SeededRun(seed, seeding))
+        stack.callback(_RUNS.pop)
+        yield _RUNS[-1]
 
 
-def with_present_seed(function: Callable[[], Any]) -> Any:
-    """For a `build` that seeds itself: any seed that it sets is the one that torch was last given."""
-    if _JOBS:
-        return function()
-    state = torch.get_rng_state()
-    with all_seeded(torch.initial_seed(), "force"):
-        torch.set_rng_state(state)
-        result = function()
-        state = torch.get_rng_state()
-    torch.set_rng_state(state)
-    return result
+def generators_for_import() -> AbstractContextManager[None]:
+    """Outside a run, an import draws the same each time, and a seed that it sets goes no further."""
+    return nullcontext() if _RUNS else generators_at(0)
+
+
+def _steered(module: Any, name: str) -> Callable[..., Any]:
+    setter = getattr(module, name)
+    generator = {"torch": TORCH, "torch.random": TORCH, "numpy.random": NUMPY, "random": PYTHON}.get(
+        module.__name__
+    )
+
+    # A module that is imported during one run may keep this for the next, so it looks the run up.
+    def set_seed(*positional: Any, **named: Any) -> Any:
+        if not _RUNS:
+            return setter(*positional, **named)
+        return setter(_RUNS[-1].value_for(generator, next(iter((*positional, *named.values())), None)))
+
+    return set_seed
+
+
+def _is_clock(number: int | None) -> bool:
+    """A seed from the clock is as good as none. Kept, it would be shared by runs that start together."""
+    now = time.time()
+    return number is not None and any(abs(number / 1000**power - now) < HOUR for power in range(4))
+
+
+def _place() -> str:
+    for frame, line in traceback.walk_stack(None):
+        if file := source_of(frame.f_globals):
+            return f"{file.name}, line {line}"
+    return "the recipe"

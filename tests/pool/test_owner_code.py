@@ -16,6 +16,7 @@ from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.settings.sources import DataSource
 from gnnguard_audit.usercode import scratch
 from gnnguard_audit.usercode.files import FileCode
+from gnnguard_audit.usercode.seeding import Seeding
 from tests.pool.support import owner, pool_in, run, twins, write
 from tests.support import NODE, dataset_for
 
@@ -148,7 +149,7 @@ def test_a_replay_is_what_the_owners_script_gives(tmp_path):
     recipe = owner(tmp_path, SEEDING["torch"])
     model = recipe.blueprint()
     recipe.train(model, dataset_for(NODE).source)
-    jobs = [recipe.job(1, seeding="keep"), recipe.job(7, seeding="force"), recipe.job(7)]
+    jobs = [recipe.job(1, seeding=Seeding()), recipe.job(7, seeding=Seeding(secret=7)), recipe.job(7)]
     with pool_in(tmp_path / "cache") as pool:
         same = [
             all(torch.allclose(weights[name], value, atol=1e-6) for name, value in model.state_dict().items())
