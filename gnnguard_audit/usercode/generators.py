@@ -3,7 +3,7 @@
 import pickle
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,7 +15,7 @@ States = tuple[tuple[str, bytes], ...]
 
 
 def states_of(names: Iterable[str] = GENERATORS) -> States:
-    getters = {
+    getters: dict[str, Callable[[], object]] = {
         PYTHON: random.getstate,
         NUMPY: np.random.get_state,
         TORCH: lambda: torch.get_rng_state().numpy(),
