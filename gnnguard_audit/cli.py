@@ -1,12 +1,14 @@
 """The `gnnguard` command. Each subcommand is a function that adds its arguments, and one that runs it."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
 from gnnguard_audit.errors import AuditError
+from gnnguard_audit.ignoring import ignore_file
 from gnnguard_audit.settings.evidence import Verification
 from gnnguard_audit.settings.runtime import Runtime
 
@@ -15,9 +17,20 @@ Arguments = argparse.Namespace
 Command = Callable[[Arguments], int | None]  # returns the exit status, if that is not 0
 
 
+def _filled(text: str) -> str:
+    """An empty value comes from a variable that is not set. As a path it would mean the current folder."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
+
+
+def _path(text: str) -> Path:
+    return Path(_filled(text)).expanduser()
+
+
 def init(parser: Parser) -> Command:
     """Write a spec, a recipe and models that pass an audit as they are."""
-    parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="default: this one")
+    parser.add_argument("folder", nargs="?", type=_path, default=Path(), help="default: this one")
 
     def run(arguments: Arguments) -> None:
         from gnnguard_audit.starter import write_starter
@@ -31,7 +44,7 @@ def init(parser: Parser) -> Command:
 
 def inspect(parser: Parser) -> Command:
     """Describe a model file."""
-    parser.add_argument("file", type=Path)
+    parser.add_argument("file", type=_path)
     parser.add_argument("--trust", action="store_true", help="let the file run its author's code")
 
     def run(arguments: Arguments) -> None:
@@ -45,7 +58,7 @@ def inspect(parser: Parser) -> Command:
 def cache(parser: Parser) -> Command:
     """List or clear the cache of reference models."""
     parser.add_argument("action", nargs="?", choices=("list", "clear"), default="list")
-    parser.add_argument("folder", nargs="?", type=Path, default=Runtime.cache, help="default: %(default)s")
+    parser.add_argument("folder", nargs="?", type=_path, default=Runtime.cache, help="default: %(default)s")
 
     def run(arguments: Arguments) -> None:
         from gnnguard_audit import housekeeping
@@ -58,14 +71,16 @@ def cache(parser: Parser) -> Command:
 
 def keygen(parser: Parser) -> Command:
     """Make a key to sign reports with."""
-    parser.add_argument("file", type=Path, help="for the private key; the public one goes to FILE.pub")
+    parser.add_argument("file", type=_path, help="for the private key; the public one goes to FILE.pub")
 
     def run(arguments: Arguments) -> None:
         from gnnguard_audit.evidence.keys import generate, public_text
 
-        path = arguments.file.expanduser().absolute()
+        path = arguments.file.absolute()
+        if not os.path.lexists(path):  # a file that is there is the user's, and is refused below
+            ignore_file(path)
         key, public = generate(path)
-        print(f"wrote {path}: keep it secret and out of git, and give it to pytest as --gnnguard-key")
+        print(f"wrote {path}, which git ignores: keep it secret, and give it to pytest as --gnnguard-key")
         print(f"wrote {public}: give it to those who verify your reports")
         print(f"public key: {public_text(key)}")
 
@@ -75,12 +90,12 @@ def keygen(parser: Parser) -> Command:
 def verify(parser: Parser) -> Command:
     """Check a report's files and signature, and recompute its verdicts from its bundle."""
     add = parser.add_argument
-    add("report", nargs="?", type=Path, default=Path("reports"), help="its folder, or a folder of reports")
-    add("--key", help="the auditor's public key: its file, or its 64 digits")
-    add("--bundle", type=Path, help="the confidential bundle, or the folder that has it")
-    add("--retrain", type=Path, metavar="SPEC", help="also retrain some twins; this runs the owner's code")
+    add("report", nargs="?", type=_path, default=Path("reports"), help="its folder, or a folder of reports")
+    add("--key", type=_filled, help="the auditor's public key: its file, or its 64 digits")
+    add("--bundle", type=_path, help="the confidential bundle, or the folder that has it")
+    add("--retrain", type=_path, metavar="SPEC", help="also retrain some twins; this runs the owner's code")
     add("--twins", type=int, metavar="N", help=f"how many to retrain (default: {Verification.twins})")
-    add("--device", default=Verification.device, help="the torch device to retrain on")
+    add("--device", type=_filled, default=Verification.device, help="the torch device to retrain on")
 
     def run(arguments: Arguments) -> int:
         from gnnguard_audit.evidence import keys, verify

@@ -1,6 +1,7 @@
 """Small real audits, run through pytest as a user runs them."""
 
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -150,18 +151,16 @@ def test_a_broken_target_fails_even_where_inconclusive_is_expected(project):
     assert "target.safetensors" in (project / "reports/case/privacy.html").read_text()
 
 
-def test_ctrl_c_leaves_this_runs_report_and_a_kill_would_leave_none(project, monkeypatch):
-    judge, present = Audit.judge_file, []
+def test_ctrl_c_leaves_this_runs_report(project, monkeypatch):
+    judge = Audit.judge_file
 
     def interrupted(audit, source):
-        present.extend((project / "reports").rglob("*.html"))
         if source.name == "thief":
             raise KeyboardInterrupt
         return judge(audit, source)
 
     monkeypatch.setattr(Audit, "judge_file", interrupted)
     assert run_pytest(project).status == pytest.ExitCode.INTERRUPTED
-    assert present == []
     assert verdicts_of(project, "case") == {"lost": "inconclusive"}
     assert "The run was stopped" in (project / "reports/case/ownership.html").read_text()
 
@@ -175,12 +174,6 @@ def test_an_invalid_spec_replaces_its_old_report(project):
     assert "is not valid" in report_of(project, "case")["problem"]
     assert SEED not in str(report_of(project, "case"))
     assert not list((project / "reports/case").glob("*.html"))
-
-
-def test_a_skipped_spec_leaves_no_report(project):
-    (project / "conftest.py").write_text("def pytest_itemcollected(item): item.add_marker('skip')")
-    assert run_pytest(project).status == 0
-    assert not [path for path in (project / "reports").rglob("*") if path.suffix in (".html", ".json")]
 
 
 def test_specs_of_one_name_keep_their_own_reports(project):
@@ -218,7 +211,8 @@ def test_xdist_writes_one_whole_report(first, project):
     report, alone = report_of(project, "case"), report_of(first[0], "case")
     for key in ("complete", "ownership", "privacy", "privacy_checks", "hashes"):
         assert report[key] == alone[key]
-    assert {path.name for path in (project / "reports").iterdir()} == {"case", "index.html"}
+    folders = {path.parent.relative_to(project / "reports") for path in project.glob("reports/**/*.json")}
+    assert folders == {Path("case"), Path("earlier-runs/case/1")}
 
 
 @pytest.mark.parametrize(

@@ -146,6 +146,6 @@ def test_two_targets_under_one_name_do_not_share_a_report(tmp_path):
 
 def test_another_tools_index_is_left_alone(tmp_path):
     (tmp_path / "index.html").write_text("coverage")
-    Folders(tmp_path).clear([Path(__file__)])
+    Folders(tmp_path).vacate([Path(__file__)])
     assert write_index({tmp_path / "case": made_up.report()}, tmp_path).name == "gnnguard-index.html"
     assert (tmp_path / "index.html").read_text() == "coverage"

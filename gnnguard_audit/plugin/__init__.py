@@ -1,12 +1,12 @@
 """The pytest plugin. Every pytest run loads it, so it imports next to nothing until it meets an audit."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from gnnguard_audit.plugin import options
+from gnnguard_audit.plugin import options, restart
 from gnnguard_audit.plugin.collect import SUFFIX, SpecFile
 from gnnguard_audit.plugin.run import NAME, Run, run_of
 
@@ -18,7 +18,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add(parser)
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, object, object]:
+    if restart.is_needed(early_config):
+        restart.idle(early_config, parser, args)
+    return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    return restart.again(config) if restart.is_needed(config) else None
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    options.check(config)
     config.addinivalue_line("markers", "ownership: asks whether a suspect was taken from the target model")
     config.addinivalue_line("markers", "privacy: asks what the target model gives away of its training data")
     config.pluginmanager.register(Run(config), NAME)

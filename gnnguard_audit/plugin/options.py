@@ -19,12 +19,23 @@ _OPTIONS = {
     "scheduler": ("ADDRESS", "a Dask scheduler to train them on"),
 }
 
+FLAGS = {f"--gnnguard-{name}" for name in _OPTIONS}
+
 
 def add(parser: pytest.Parser) -> None:
     group = parser.getgroup("gnnguard", "audits of graph neural networks")
     for name, (metavar, text) in _OPTIONS.items():
         group.addoption(f"--gnnguard-{name}", metavar=metavar, help=text)
-        parser.addini(f"gnnguard_{name}", text)
+        parser.addini(f"gnnguard_{name}", text, default=None)
+
+
+def check(config: pytest.Config) -> None:
+    """An empty value comes from a variable that is not set, and must not pass for the default."""
+    for name in _OPTIONS:
+        flag, key = config.getoption(f"gnnguard_{name}"), config.getini(f"gnnguard_{name}")
+        if (flag, key) != (None, None) and not _value(config, name):
+            where = f"gnnguard_{name}" if flag is None else f"--gnnguard-{name}"
+            raise pytest.UsageError(f"{where} is empty. Give it a value, or leave it out.")
 
 
 def reports_folder(config: pytest.Config) -> Path:
@@ -52,8 +63,8 @@ def runtime(config: pytest.Config) -> Runtime:
 
 
 def _value(config: pytest.Config, name: str) -> str:
-    key = f"gnnguard_{name}"
-    return str(config.getoption(key) or config.getini(key)).strip()
+    values = (config.getoption(f"gnnguard_{name}"), config.getini(f"gnnguard_{name}"), "")
+    return str(next(value for value in values if value is not None)).strip()
 
 
 def _confidential(config: pytest.Config, name: str, default: Path) -> Path:

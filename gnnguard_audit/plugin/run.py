@@ -6,10 +6,10 @@ Under pytest-xdist the workers send what they have with each test's result, and 
 import base64
 import os
 import pickle
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,10 @@ class Run:
         self._id = vars(config)["workerinput"][NAME] if self.is_worker else os.urandom(8).hex()
         self._audits: dict[Path, list[Audit]] = {}
         self._refused: list[Part] = []
+        self._uncollected: set[Path] = set()
+        self._started = False
         self._selected: set[Path] = set()
+        self._vacated: set[Path] = set()
         self._received: dict[object, list[Part]] = {}
         self._item: pytest.Item | None = None
         self._written: dict[Path, Report] = {}
@@ -63,9 +66,14 @@ class Run:
     @cached_property
     def _key(self) -> "Key | None":
         from gnnguard_audit.evidence.keys import load_private
+        from gnnguard_audit.ignoring import ignore_file, in_repository
 
-        path = options.key_file(self.config)
-        return load_private(path) if path else None
+        if (path := options.key_file(self.config)) is None:
+            return None
+        key = load_private(path)
+        if path.is_relative_to(self.config.rootpath.resolve()) or in_repository(path.parent):
+            ignore_file(path)
+        return key
 
     def begin(self, source: Path, request: "Request") -> "Audit":
         from gnnguard_audit.audit import Audit
@@ -74,6 +82,8 @@ class Run:
         audit = Audit(request, self.runtime, TerminalProgress(self.config, request.name), self._store)
         self._audits.setdefault(source, []).append(audit)
         if self._item:  # begun by a test, which may have fetched the fixture by name
+            if source not in self._selected:
+                self._vacate({source}, audited=True)
             self._selected.add(source)
         return audit
 
@@ -95,25 +105,20 @@ class Run:
         return path.relative_to(start) if path.is_relative_to(start) else path
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        result = yield
+        if not result.passed:
+            self._uncollected.add(collector.path)
+        return result
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        """Old reports go before any work begins, so not even a killed run leaves one to pass for its own."""
-        if not (self.config.getoption("collectonly") or self.config.getoption("setuponly", False)):
-            refused = {source for source, _ in self._refused}
-            items = [
-                item
-                for item in session.items
-                if item.path in self._audits or "gnnguard" in getattr(item, "fixturenames", ())
-            ]
-            self._selected = refused | {item.path for item in items if not item.get_closest_marker("skip")}
-            try:
-                if self._selected:
-                    _ = self._key  # a wrong one is named before the work, and not after it
-                self._folders.clear(refused | {item.path for item in items})
-                for source, report in self._parts():
-                    self.folder(source, report)
-            except AuditError as error:
-                self._selected = set()
-                raise pytest.UsageError(str(error)) from None
+        try:
+            self._start(session.items)
+        except AuditError as error:
+            raise pytest.UsageError(
+                f"{error} Nothing was audited, so any report is from an earlier run."
+            ) from None
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -142,37 +147,66 @@ class Run:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        for packed in getattr(node, "workeroutput", {}).get("gnnguard", ()):
+        packs, vacated = getattr(node, "workeroutput", {}).get("gnnguard", ((), ()))
+        self._vacated.update(map(Path, vacated))
+        for packed in packs:
             self._receive(packed)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if not self._started:  # pytest gave up while it was collecting
+            with self._noting_errors("the reports"):
+                self._start([])
         if self.is_worker:
-            vars(self.config)["workeroutput"]["gnnguard"] = [
-                self._packed(source) for source in self._selected
-            ]
+            packs = [self._packed(source) for source in self._selected]
+            vars(self.config)["workeroutput"]["gnnguard"] = packs, list(map(str, self._vacated))
         elif parts := self._parts():
             try:
                 self._write(parts, interrupted=exitstatus == pytest.ExitCode.INTERRUPTED)
+            except KeyboardInterrupt:
+                self._errors.append("The run was stopped while its reports were being written.")
+                session.exitstatus = pytest.ExitCode.INTERRUPTED
             finally:
                 if store := vars(self).get("_store"):
                     store.close()
-            if self._errors and exitstatus == pytest.ExitCode.OK:
+            with self._noting_errors("the index"):
+                self._write_index()
+            if self._errors and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._written or self._errors:
+        if self._written or self._vacated or self._errors:
             from gnnguard_audit.plugin.summary import summarize
 
-            written = {self.shown(folder): report for folder, report in self._written.items()}
-            index, store = self._index and self.shown(self._index), vars(self).get("_store")
-            summarize(
-                terminalreporter, written, index, self.shown(store.folder) if store else Path(), self._errors
-            )
+            reports = {**self._written, **dict.fromkeys(sorted(self._vacated - self._written.keys()))}
+            evidence = store.folder if (store := vars(self).get("_store")) else Path()
+            summarize(terminalreporter, reports, self._index, evidence, self._errors, self.shown)
+
+    def _start(self, items: Sequence[pytest.Item]) -> None:
+        self._started = True
+        if self.config.getoption("collectonly") or self.config.getoption("setuponly", False):
+            return
+        items = [i for i in items if i.path in self._audits or "gnnguard" in getattr(i, "fixturenames", ())]
+        refused = {source for source, _ in self._refused}
+        selected = refused | {item.path for item in items if not item.get_closest_marker("skip")}
+        self._vacate(refused | self._uncollected | {item.path for item in items}, audited=bool(selected))
+        for source, report in self._refused + self._own():
+            if source in selected:
+                self.folder(source, report)
+        self._selected = selected
+
+    def _vacate(self, sources: set[Path], audited: bool) -> None:
+        """Old reports move before any work, so not even a killed run leaves one to pass for its own."""
+        if audited or self._folders.of(sources):
+            _ = self._key, self._store  # a wrong flag is named before anything moves
+            self._vacated.update(self._folders.vacate(sources))
+            self._write_index()
+
+    def _own(self) -> list[Part]:
+        return [(source, audit.report) for source, audits in self._audits.items() for audit in audits]
 
     def _parts(self) -> list[Part]:
-        own = [(source, audit.report) for source, audits in self._audits.items() for audit in audits]
         received = sorted((p for parts in self._received.values() for p in parts), key=lambda p: p[0])
-        return [part for part in (*own, *self._refused) if part[0] in self._selected] + received
+        return [part for part in self._own() + self._refused if part[0] in self._selected] + received
 
     def _packed(self, source: Path) -> str:
         parts = [part for part in self._parts() if part[0] == source]
@@ -185,7 +219,7 @@ class Run:
         self._received[sender] = parts
 
     def _write(self, parts: list[Part], interrupted: bool) -> None:
-        from gnnguard_audit.report.writing import write_index, write_report
+        from gnnguard_audit.report.writing import write_report
 
         whole: dict[Path, Part] = {}
         for source, part in parts:
@@ -195,10 +229,16 @@ class Run:
         for folder, (source, report) in whole.items():
             if interrupted and not report.complete and not report.problem:
                 report = replace(report, problem="The run was stopped before it had finished.")
-            with self._noting_errors(report.name):
-                self._written[folder] = write_report(report, folder, source.parent, self._store, self._key)
-        with self._noting_errors("the index"):
-            self._index = write_index(self._written, self._folders.root)
+            noting_errors = partial(self._noting_errors, report.name)
+            with noting_errors():
+                with self._folders.replacing(folder, source) as draft:
+                    report = write_report(report, draft, source.parent, self._store, self._key, noting_errors)
+                self._written[folder] = report
+
+    def _write_index(self) -> None:
+        from gnnguard_audit.report.writing import write_index
+
+        self._index = write_index(self._written, self._folders.root)
 
     @contextmanager
     def _noting_errors(self, name: str) -> Iterator[None]:

@@ -1,18 +1,24 @@
-"""Which folder each audit's reports go to, so that no audit overwrites another's."""
+"""Which folder each audit's report goes to, so that no report overwrites another.
+
+A folder holds the report of its audit's latest run, or none. The reports that it held before are in
+`earlier-runs/<folder>/1`, `2` and so on, each as it was written.
+"""
 
 import itertools
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from gnnguard_audit.errors import AuditError
 
-MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
-# All that a run may write to a report's folder, and so all that the next may remove.
-FILES = ("report.json", "ownership.html", "privacy.html", MANIFEST, SIGNATURE)
+REPORT, MANIFEST, SIGNATURE = "report.json", "manifest.json", "manifest.sig"
+# All that a run may write to a report's folder, and so all that the next may move.
+FILES = (REPORT, "ownership.html", "privacy.html", MANIFEST, SIGNATURE)
 SOURCE = ".source"  # the file that asked for a folder's audit, relative to that folder
+EARLIER = "earlier-runs"
 SIGN = '<meta name="generator" content="gnnguard-audit">'
 
 
@@ -28,16 +34,24 @@ class Folders:
         ours = not path.exists() or SIGN.encode() in path.read_bytes()
         return path if ours else self.root / "gnnguard-index.html"
 
-    def clear(self, sources: Collection[Path]) -> None:
-        """Removes the reports that these files asked for in earlier runs."""
-        if not sources:
-            return
-        resolved = {source.resolve() for source in sources}
+    def all(self) -> list[Path]:
+        return sorted(marker.parent for marker in self.root.glob(f"*/{SOURCE}"))
+
+    def of(self, sources: Collection[Path]) -> dict[Path, Path]:
+        """The folders that these files, or the files in these folders, asked for; each with its file."""
+        wanted = {source.resolve() for source in sources}
         with writing(self.root):
+            found = {folder: _source_of(folder) for folder in self.all()} if wanted else {}
+        return {f: source for f, source in found.items() if source and wanted & {source, *source.parents}}
+
+    def vacate(self, sources: Collection[Path]) -> list[Path]:
+        """Leaves neither a report of theirs nor an index that could pass for those of a new run."""
+        with self._locked():
             self.index.unlink(missing_ok=True)
-            for marker in self.root.glob(f"*/{SOURCE}"):
-                if _source_of(marker.parent) in resolved:
-                    _empty(marker.parent)
+            folders = self.of(sources)
+            for folder, source in folders.items():
+                self._take(folder, source)
+        return list(folders)
 
     def claim(self, source: Path, name: str, hashes: Mapping[str, str]) -> Path:
         """The folder `name`, unless another file's audit has it, or an audit of another target."""
@@ -47,12 +61,28 @@ class Folders:
         if claims and not identity:
             return next(iter(claims.values()))
         if identity not in claims:
-            with writing(self.root):
+            with self._locked():
                 claims[identity] = claims.pop("") if "" in claims else self._free(source.resolve(), name)
         return claims[identity]
 
+    @contextmanager
+    def replacing(self, folder: Path, source: Path) -> Iterator[Path]:
+        """A folder to write a report in. It takes the place of a claimed one only when it is whole."""
+        with self._locked():
+            self._take(folder, source)  # again, as a run beside this one may have finished meanwhile
+            with self._draft() as draft:
+                shutil.copy(folder / SOURCE, draft)
+                yield draft
+                if _is_only_ours(folder):
+                    shutil.rmtree(folder)
+                    draft.rename(folder)
+                else:  # file by file, with the findings last
+                    for name in reversed(_present(draft)):
+                        shutil.move(draft / name, folder / name)
+
     def _free(self, source: Path, name: str) -> Path:
-        taken = {str(folder).casefold() for claims in self._claims.values() for folder in claims.values()}
+        claimed = (folder for claims in self._claims.values() for folder in claims.values())
+        taken = {str(folder).casefold() for folder in (*claimed, self.root / EARLIER)}
         names = itertools.chain(
             [name], [f"{name}-{source.parent.name}"], (f"{name}-{n}" for n in itertools.count(2))
         )
@@ -62,10 +92,58 @@ class Folders:
         folder = next(
             f for f in folders if str(f).casefold() not in taken and _source_of(f) in (None, source)
         )
-        folder.mkdir(parents=True, exist_ok=True)
-        _empty(folder)
-        write_file(folder / SOURCE, _relative(source, folder))
+        self._take(folder, source)
         return folder
+
+    def _take(self, folder: Path, source: Path) -> None:
+        self._set_aside(folder)
+        folder.mkdir(exist_ok=True)
+        write_file(folder / SOURCE, _relative(source.resolve(), folder))
+
+    def _set_aside(self, folder: Path) -> None:
+        """The report is whole in one place or the other at every moment. Users' own files stay."""
+        if not (names := _present(folder)):
+            return
+        number = max((int(kept.name) for kept in earlier(folder)), default=0) + 1
+        place = self.root / EARLIER / folder.name / str(number)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if _is_only_ours(folder):
+            folder.rename(place)
+            return
+        with self._draft() as draft:
+            for name in (*names, SOURCE):
+                if (folder / name).is_file():
+                    shutil.copy2(folder / name, draft)
+            draft.rename(place)
+        for name in names:
+            (folder / name).unlink()
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        """Two levels down, where `gnnguard verify` does not take what a killed run left for a report."""
+        unfinished = self.root / ".gnnguard-unfinished"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        try:
+            (unfinished / "report").mkdir(parents=True)
+            yield unfinished / "report"
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Workers, and runs side by side, move reports one at a time."""
+        from filelock import FileLock
+
+        with writing(self.root):
+            self.root.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.root / ".gnnguard.lock"):
+                yield
+
+
+def earlier(folder: Path) -> list[Path]:
+    """The reports that a folder held before, the latest first."""
+    kept = (path for path in (folder.parent / EARLIER / folder.name).glob("*") if path.name.isdecimal())
+    return sorted(kept, key=lambda path: -int(path.name))
 
 
 @contextmanager
@@ -74,7 +152,8 @@ def writing(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         cause = f"reports cannot be written there ({error.strerror})"
-        raise AuditError(folder, cause, "Name another folder with --gnnguard-reports.") from error
+        remedy = "Free some space, or name another folder with --gnnguard-reports."
+        raise AuditError(folder, cause, remedy) from error
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -100,6 +179,9 @@ def _source_of(folder: Path) -> Path | None:
     return source if source.is_file() else None
 
 
-def _empty(folder: Path) -> None:
-    for name in FILES:
-        (folder / name).unlink(missing_ok=True)
+def _present(folder: Path) -> list[str]:
+    return [name for name in FILES if (folder / name).is_file()]
+
+
+def _is_only_ours(folder: Path) -> bool:
+    return not folder.is_symlink() and {path.name for path in folder.iterdir()} <= {*FILES, SOURCE}

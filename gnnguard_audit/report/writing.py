@@ -1,6 +1,7 @@
 """A report as its files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,36 +11,46 @@ from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.evidence import Seal
 from gnnguard_audit.findings.report import Report
+from gnnguard_audit.report.earlier import last_whole
 from gnnguard_audit.report.environment import TEMPLATES
-from gnnguard_audit.report.folders import Folders, write_file, writing
+from gnnguard_audit.report.folders import REPORT, Folders, write_file, writing
 from gnnguard_audit.report.paths import without_paths
 
 NOT_RUN = "It was not run this time."
 
 
 def write_report(
-    report: Report, folder: Path, origin: Path, store: Store | None = None, key: Key | None = None
+    report: Report,
+    folder: Path,
+    origin: Path,
+    store: Store | None = None,
+    key: Key | None = None,
+    noting_errors: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Report:
     """Returns the report as it was written: with paths relative to `origin`, or cut to a file's name."""
     report, bundle = without_paths(report, origin), None
-    try:
+    with noting_errors():  # a bundle that cannot be written does not cost the report
         bundle = store.bundle(report) if store and report.recording else None
-    finally:  # a bundle that cannot be written does not cost the report
-        report = replace(report, seal=Seal(bundle=bundle, public_key=public_text(key) if key else None))
-        with writing(folder):
-            write_file(folder / "report.json", report.to_json())
-            if report.expected:
-                write_file(folder / "ownership.html", ownership_page(report))
-            if report.asked_checks:
-                write_file(folder / "privacy.html", privacy_page(report))
-            write_manifest(folder, report.seal, key)
+    report = replace(report, seal=Seal(bundle=bundle, public_key=public_text(key) if key else None))
+    write_file(folder / REPORT, report.to_json())
+    if report.expected:
+        write_file(folder / "ownership.html", ownership_page(report))
+    if report.asked_checks:
+        write_file(folder / "privacy.html", privacy_page(report))
+    write_manifest(folder, report.seal, key)
     return report
 
 
 def write_index(reports: Mapping[Path, Report], root: Path) -> Path:
-    page = TEMPLATES.get_template("index.html").render(reports={f.name: r for f, r in reports.items()})
+    """Lists this run's `reports`, and apart from them all the other audits that have a folder."""
+    folders = Folders(root)
     with writing(root):
-        write_file(index := Folders(root).index, page)
+        others = {f.name: (f / REPORT).exists() for f in folders.all() if f not in reports}
+        kept = {f.name: last_whole(f) for f in folders.all()}
+        page = TEMPLATES.get_template("index.html").render(
+            reports={f.name: r for f, r in reports.items()}, others=others, kept=kept, root=root
+        )
+        write_file(index := folders.index, page)
     return index
 
 
