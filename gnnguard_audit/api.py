@@ -13,8 +13,9 @@ from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Report
 from gnnguard_audit.plugin.outcomes import Outcomes
 from gnnguard_audit.plugin.run import Run
+from gnnguard_audit.secrets_file import SecretsFile
 from gnnguard_audit.settings.recipe import Architecture, Output, Training
-from gnnguard_audit.spec import Settings
+from gnnguard_audit.spec import Asked, sending_problems
 from gnnguard_audit.validation import validated
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ Table = Mapping[str, Any]  # with the keys of the spec's table of that name
 
 
 @dataclass(frozen=True, kw_only=True)
-class _AuditArguments(Settings):
+class _AuditArguments(Asked):
     name: str = field(metadata={"min_length": 1, "max_length": 100})
     architecture: Architecture | None = None
     training: Training | None = None
@@ -43,8 +44,9 @@ class _SuspectArguments:
 class ModelAudit:
     """The audit of one target. The `assert_` methods end a test as a spec's tests end."""
 
-    def __init__(self, outcomes: Outcomes) -> None:
+    def __init__(self, outcomes: Outcomes, sending: Sequence[AuditError]) -> None:
         self._outcomes, self._audit = outcomes, outcomes.audit
+        self._sending = sending  # why no function may be asked
 
     @property
     def report(self) -> Report:
@@ -61,10 +63,16 @@ class ModelAudit:
         preprocess: Callable[[Any], Any] | None = None,
     ) -> OwnershipFinding:
         """The finding on a module, a model file, or a function that is called as a model is."""
+        from torch import nn
+
         from gnnguard_audit.opening import suspect_from_memory
 
+        is_service = callable(suspect) and not isinstance(suspect, nn.Module)
         asked = validated(
-            _SuspectArguments, {"name": name, "expect": expect, "output": output}, "the suspect"
+            _SuspectArguments,
+            {"name": name, "expect": expect, "output": output},
+            "the suspect",
+            self._sending if is_service else (),
         )
         model = Path(suspect) if isinstance(suspect, str) else suspect
         folder = self._audit.request.folder
@@ -114,7 +122,7 @@ class Auditor:
         depends: Sequence[Path | str] = (),
         target_seed: int | None = None,
         selected_from: int = 1,
-        seed: int = 0,
+        seed: int | None = None,
         ownership: Table | None = None,
         privacy: Table | None = None,
     ) -> ModelAudit:
@@ -137,13 +145,15 @@ class Auditor:
         }
         asked = validated(_AuditArguments, table, f"the audit {name!r}", clashes)
         folder = self._source.parent
+        if (target_seed := asked.target_seed) is None:
+            target_seed = SecretsFile(folder).target_seed(name)
         open_target = partial(
             target_from_memory,
             target,
             build=build or asked.architecture,
             train=train or asked.training,
             depends=[folder / path for path in depends],
-            seed=asked.target_seed,
+            seed=target_seed,
             selected_from=asked.selected_from,
         )
         load = partial(get_task(asked.task).prepare, data)
@@ -153,8 +163,8 @@ class Auditor:
         audit = self._run.begin(self._source, request)
         self._begun.append(Outcomes(self._run, self._source, audit))
         # Now, so that the audit is of the target as it is now, whatever a test does to it later.
-        audit.open()
-        return ModelAudit(self._begun[-1])
+        audit.open(guarded=True)
+        return ModelAudit(self._begun[-1], sending_problems(ownership))
 
     def close(self) -> None:
         for outcomes in self._begun:

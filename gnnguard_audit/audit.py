@@ -12,9 +12,10 @@ from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Cost, Report
+from gnnguard_audit.secrets_file import SecretsFile
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import DataSource, SuspectSource
-from gnnguard_audit.spec import Settings, Spec
+from gnnguard_audit.spec import Asked, Settings, Spec
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,12 +36,13 @@ class Request:
     """An audit that has not begun."""
 
     name: str
-    settings: Settings
+    settings: Asked
     folder: Path  # what its paths are relative to
     load: Callable[[], "Dataset"]
     open_target: Callable[["Dataset", Runtime], "Target"]
     suspects: Mapping[str, Verdict | None]  # those known so far, and the verdicts expected of them
     data: DataSource | None = None  # of a spec
+    sources: tuple[SuspectSource, ...] = ()  # of a spec
 
     @staticmethod
     def of(spec: Spec, name: str, folder: Path) -> "Request":
@@ -63,6 +65,7 @@ class Request:
             open_target=target,
             suspects=suspects,
             data=spec.data,
+            sources=spec.suspects,
         )
 
 
@@ -85,16 +88,20 @@ class Audit:
             expected=request.suspects,
             asked_checks=privacy.checks() if privacy else (),
         )
+        self._guarded = False
         self._case: Case | None = None
         self._ownership: OwnershipAudit | None = None
         self._privacy: PrivacyAudit | None = None
         # What stopped one suspect would stop the next, perhaps after the same long work.
         self._ownership_error: AuditError | None = None
 
-    def open(self) -> "Case":
-        """Reads the data and the target now, and not when they are first needed."""
+    def open(self, guarded: bool = False) -> "Case":
+        """Reads the data and the target now, and not when they are first needed.
+
+        Unless it is `guarded`, as all other work is, an audit that has a seed leaves its folder as it is.
+        """
         try:
-            with self._working() as case:
+            with self._working(guarded) as case:
                 return case
         except Exception as error:
             self.add(problem=_why(error))
@@ -184,17 +191,34 @@ class Audit:
                 self.add(privacy=self._privacy.finding())
 
     @contextmanager
-    def _working(self) -> Iterator["Case"]:
+    def _working(self, guarded: bool = True) -> Iterator["Case"]:
         """The case, with the work that is done on it counted."""
         from gnnguard_audit.pool.pool import Cost as PoolCost
 
         began, spent = time.perf_counter(), PoolCost()
         try:
+            if guarded and not self._guarded:
+                self._guard_secrets()
             self._case = self._case or self._open()
             self._case.pool.cost = spent
             yield self._case
         finally:
             self.add(cost=Cost(time.perf_counter() - began, spent.models_trained, spent.epochs_trained))
+
+    def _guard_secrets(self) -> None:
+        from gnnguard_audit.confidential import keep_out_of_git
+
+        request = self.request
+        keep_out_of_git(request.folder, request.settings, request.sources, self.runtime.cache)
+        self._guarded = True
+
+    def _settings(self) -> Settings:
+        from gnnguard_audit.confidential import sent_queries
+
+        asked, folder = self.request.settings, self.request.folder
+        if (seed := asked.seed) is None:
+            seed = SecretsFile(folder).audit_seed(sent_queries(folder, self.request.sources))
+        return Settings(task=asked.task, seed=seed, ownership=asked.ownership, privacy=asked.privacy)
 
     def _open(self) -> "Case":
         from gnnguard_audit import provenance
@@ -204,7 +228,7 @@ class Audit:
         from gnnguard_audit.pool.workers import check_device
         from gnnguard_audit.reproduce import reproduced
 
-        request = self.request
+        request, asked = self.request, self._settings()
         if not self.runtime.scheduler:
             check_device(self.runtime.device)
         dataset = first = request.load()
@@ -220,8 +244,8 @@ class Audit:
             dataset, pool = own, Pool(own, self.runtime, self.progress)
         if dataset is not first:
             target = request.open_target(dataset, self.runtime)
-        case = Case(dataset, replace(target, orders=orders), pool, request.settings.seed, request.folder)
-        settings = provenance.settings(case, request.settings)
+        case = Case(dataset, replace(target, orders=orders), pool, asked.seed, request.folder)
+        settings = provenance.settings(case, asked)
         versions = provenance.versions(self.runtime.device)
         self.add(settings=settings, hashes=provenance.hashes(case, settings), versions=versions)
         return case

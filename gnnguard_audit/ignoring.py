@@ -16,7 +16,7 @@ from gnnguard_audit.errors import AuditError
 
 NAME = ".gitignore"
 DRAFT = "/tmp????????.partial"  # what a run leaves if it is killed while it writes a file
-CACHE_ENTRIES = (f"/{'?' * 64}.result", f"/{'?' * 64}.lock", DRAFT)
+CACHE_ENTRIES = (f"/{'?' * 64}.result", f"/{'?' * 64}.lock", "/writable.result", DRAFT)
 
 
 def ignore_file(path: Path, *patterns: str) -> None:

@@ -3,12 +3,13 @@
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gnnguard_audit.errors import AuditError
+from gnnguard_audit.secrets_file import SecretsFile
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.settings.recipe import TaskName
@@ -25,27 +26,47 @@ _SLASHES = "Write paths with / between folders: inside double quotes, a back-sla
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Asked:
     """What a spec and the Python API have in common."""
 
     task: TaskName
-    seed: int = field(default=0, metadata={"ge": 0})
+    seed: int | None = field(default=None, metadata={"ge": 0})  # default: the one in the secrets file
     ownership: OwnershipSettings = field(default_factory=OwnershipSettings)
     privacy: PrivacySettings | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spec(Settings):
+class Settings(Asked):
+    """Those of an audit that has begun."""
+
+    seed: int = field()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec(Asked):
     data: DataSource
     target: TargetSource
     suspects: tuple[SuspectSource, ...] = ()
 
 
 def read_spec(path: Path) -> Spec:
-    """Raises AuditError, with all that is wrong."""
+    """The owner's seed may come from the secrets file. Raises AuditError, with all that is wrong."""
     table = _table(path)
     problems = list(_planning_problems(table))
-    return validated(Spec, _portable(table, (), problems), path.name, problems)
+    spec = validated(Spec, _portable(table, (), problems), path.name, problems)
+    if spec.target.seed is not None:
+        return spec
+    seed = SecretsFile(path.parent).target_seed(spec.target.file)
+    return replace(spec, target=replace(spec.target, seed=seed))
+
+
+def sending_problems(ownership: Any) -> list[AuditError]:
+    """What stands in the way of asking a suspect that someone else runs, given the `ownership` table."""
+    if isinstance(ownership, Mapping) and "probe_data" in ownership:
+        return []
+    cause = "it is not set, and a suspect is run by someone else, who would be sent the owner's data"
+    remedy = 'Set it to "synthetic", which sends no real node or edge, or to "real", which catches more.'
+    return [AuditError("ownership.probe_data", cause, remedy)]
 
 
 def _table(path: Path) -> dict[str, Any]:
@@ -76,13 +97,8 @@ def _planning_problems(table: dict[str, Any]) -> Iterator[AuditError]:
             "the spec", "it would check nothing", "Add [[suspects]], a [privacy] table, or both."
         )
     if isinstance(suspects, list):
-        remote = any(isinstance(s, dict) and s.keys() & {"service", "queries"} for s in suspects)
-        if remote and not (isinstance(table.get("ownership"), dict) and "probe_data" in table["ownership"]):
-            cause = "it is not set, and a suspect is run by someone else, who would be sent the owner's data"
-            remedy = (
-                'Set it to "synthetic", which sends no real node or edge, or to "real", which catches more.'
-            )
-            yield AuditError("ownership.probe_data", cause, remedy)
+        if any(isinstance(s, dict) and s.keys() & {"service", "queries"} for s in suspects):
+            yield from sending_problems(table.get("ownership"))
         names = Counter(s["name"] for s in suspects if isinstance(s, dict) and isinstance(s.get("name"), str))
         for name, count in names.items():
             if count > 1:

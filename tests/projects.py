@@ -15,7 +15,10 @@ from pathlib import Path
 import pytest
 
 TINY = "\n[ownership]\nalpha = 0.1\npirates = 8\nindependents = 8\nsteps = 5\n"
-ARGUMENTS = ("--gnnguard-workers=1", "-rA", "--import-mode=importlib", "-p", "no:hypothesispytest")
+PLUGINS = ("-p", "no:hypothesispytest", "-p", "tests.fixed_seed")
+ARGUMENTS = ("--gnnguard-workers=1", "-rA", "--import-mode=importlib", *PLUGINS)
+SECRET_SEED = ("-p", "no:tests.fixed_seed")  # an audit with no seed then draws one, as a user's does
+ROOT = Path(__file__).parents[1]
 
 
 @dataclass
@@ -37,7 +40,7 @@ def run_pytest(folder, *arguments):
 
 
 def run_python(folder, *arguments):
-    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, env=environment, text=True, capture_output=True, timeout=900)
     return Ran(done.returncode, done.stdout + done.stderr)

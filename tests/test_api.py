@@ -1,8 +1,14 @@
 """The `gnnguard` fixture, beyond the example that the docs' tests run."""
 
+import re
+import shutil
+import sys
+
 import pytest
 
-from tests.projects import report_of, run_pytest, verdicts_of
+from gnnguard_audit.provenance import seed_hash
+from gnnguard_audit.secrets_file import SecretsFile
+from tests.projects import SECRET_SEED, report_of, run_pytest, verdicts_of
 
 TESTS = """
 import pytest, torch
@@ -26,6 +32,14 @@ def test_same_target(gnnguard):
 def test_other_target(gnnguard):
     begin(gnnguard, seed=2).assert_verdict("absent", "absent.onnx", expect="Inconclusive")
 
+def test_a_function_is_sent_nothing_until_the_probe_data_is_chosen(gnnguard):
+    sent = []
+    with pytest.raises(AuditError, match="ownership.probe_data: .* would be sent the owner's data"):
+        begin(gnnguard).judge("service", lambda x, edge_index: sent.append(x))
+    with pytest.raises(pytest.fail.Exception, match="ownership.probe_data"):
+        begin(gnnguard).assert_verdict("service", begin, expect="inconclusive")
+    assert sent == []
+
 def test_mistakes(gnnguard):
     with pytest.raises(AuditError, match="(?s)architecture.*Did you mean `alpha`"):
         begin(gnnguard, ownership={"alfa": 0.1}, build=GCN, architecture={"kind": "gcn"})
@@ -40,12 +54,13 @@ def test_mistakes(gnnguard):
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("api")
     (folder / "test_in_memory.py").write_text(TESTS)
-    return folder, run_pytest(folder)
+    (folder / "gnnguard-secrets.toml").write_text("[targets.memory]\nseed = 2817340956\n")
+    return folder, run_pytest(folder, *SECRET_SEED)
 
 
 def test_outcomes(ran):
-    passing = dict.fromkeys(("test_same_target", "test_other_target", "test_mistakes"), "passed")
-    assert ran[1].outcomes() == {"test_missing": "failed", **passing}
+    passing = dict.fromkeys(re.findall(r"def (test_\w+)", TESTS), "passed")
+    assert ran[1].outcomes() == {**passing, "test_missing": "failed"}
     assert "Report: reports/memory/ownership.html" in ran[1].output
 
 
@@ -54,3 +69,19 @@ def test_a_report_holds_the_findings_about_one_target_only(ran):
     assert verdicts_of(folder, "memory").keys() == {"lost", "gone"}
     assert verdicts_of(folder, other).keys() == {"absent"}
     assert report_of(folder, "memory")["hashes"]["target"] != report_of(folder, other)["hashes"]["target"]
+
+
+def test_both_seeds_come_from_the_secrets_file(ran):
+    settings = report_of(ran[0], "memory")["settings"]
+    assert settings["seed_hash"] == seed_hash(SecretsFile(ran[0]).audit_seed()) != seed_hash(0)
+    assert settings["target"]["seed_given"]
+
+
+def test_a_test_file_that_cannot_be_imported_leaves_no_report(ran, tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "test_in_memory")
+    folder = shutil.copytree(ran[0], tmp_path / "broken")
+    (folder / "test_in_memory.py").write_text("def (")
+    output = run_pytest(folder, "-x").output
+    assert "memory: this run has written no report" in output
+    assert not list(folder.glob("reports/*/report.json"))
+    assert (folder / "reports/earlier-runs/memory/1/report.json").exists()

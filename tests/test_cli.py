@@ -8,23 +8,28 @@ import pytest
 import safetensors.torch
 import torch
 
+from gnnguard_audit import starter
 from gnnguard_audit.cli import main
 from gnnguard_audit.pool.cache import Cache
 from gnnguard_audit.spec import read_spec
 from tests.projects import TINY, report_of, run_pytest, run_python, verdicts_of
+from tests.repository import staged
 
 ROOT = Path(__file__).parents[1]
+OWNERS_SEED = 5830917462058813947
 
 
-def test_init_then_pytest_gives_both_reports_and_a_second_run_trains_nothing(tmp_path):
+def test_init_then_pytest_gives_both_reports_and_a_second_run_trains_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(starter, "new_seed", lambda: OWNERS_SEED)
     assert main(["init", str(tmp_path)]) == 0
     spec = tmp_path / "example.audit.toml"
-    seed = read_spec(spec).seed
-    assert seed > 2**32  # too long to be found from its hash
-    spec.write_text(spec.read_text().replace(str(seed), "0") + TINY)
+    assert (read_spec(spec).seed, read_spec(spec).target.seed) == (None, OWNERS_SEED)
+    assert not [name for name in staged(tmp_path) if b"%d" % OWNERS_SEED in (tmp_path / name).read_bytes()]
+    spec.write_text("seed = 0\n" + spec.read_text() + TINY)
     ran = run_pytest(tmp_path)
     assert ran.status == 0, ran.output
     assert verdicts_of(tmp_path, "example") == {"fine-tuned-copy": "derived", "honest-rival": "no-evidence"}
+    assert report_of(tmp_path, "example")["settings"]["target"]["seed_given"]
     assert {"build", "train"} <= report_of(tmp_path, "example")["hashes"].keys()
     assert {page.name for page in tmp_path.glob("reports/example/*.html")} == {
         "ownership.html",
@@ -43,6 +48,13 @@ def test_init_overwrites_nothing(tmp_path, capsys):
     assert main(["init", str(tmp_path)]) == 1
     assert "exists already" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_git_ignores_a_new_key_and_not_its_public_half(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    assert main(["keygen", str(tmp_path / "my [new] key")]) == 0
+    assert main(["keygen", str(tmp_path / "thesis.txt")]) == 1
+    assert staged(tmp_path) == {".gitignore", "my [new] key.pub", "thesis.txt"}
 
 
 def test_inspect(tmp_path, capsys):

@@ -50,9 +50,8 @@ def test_the_release_gate_stops_a_model_over_its_limit(folder):
     assert run_pytest(folder, *command.split()).status == pytest.ExitCode.TESTS_FAILED
     report = report_of(folder, "release")
     assert report["privacy"]["memorization"]["rate"] > 0.05
-    assert [check["name"] for check in report["privacy_checks"] if check["passed"] is False] == [
-        "memorization"
-    ]
+    failed = [check["name"] for check in report["privacy_checks"] if check["passed"] is False]
+    assert failed == ["memorization", "membership"]
 
 
 def test_the_python_api(tmp_path):

@@ -20,7 +20,7 @@ KEPT = "reports/earlier-runs/case/1"
 def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("signed")
     (folder / "owner.py").write_text(OWNER)
-    (folder / "case.audit.toml").write_text(f"seed = 0\n{SPEC}{TINY}")
+    (folder / "case.audit.toml").write_text(SPEC + TINY)
     (folder / "pytest.ini").write_text("[pytest]\ngnnguard_evidence = none\n")
     make_models(folder / "case.audit.toml")
     keys.generate(folder / "auditor.key")

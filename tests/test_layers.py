@@ -8,13 +8,13 @@ import gnnguard_audit
 ROOT = Path(gnnguard_audit.__file__).parent
 # A module may import from its own layer and from those above it here. The longest name that fits counts.
 LAYERS = [
-    "errors hashing query reading settings findings",
+    "errors ignoring hashing query reading settings findings",
     "usercode",
     "tasks data models",
     "pool",
     "*",  # all that is not named: what opens users' inputs as a case
     "ownership privacy",
-    "validation spec provenance",
+    "validation secrets_file spec provenance confidential",
     "evidence report",
     "audit",
     "evidence.verify evidence.retrain",

@@ -37,7 +37,7 @@ def test_values_and_defaults(read):
     spec = read(CLEAN)
     assert (spec.task, spec.seed, spec.ownership.alpha, spec.privacy) == (
         "node-classification",
-        0,
+        None,
         0.01,
         None,
     )

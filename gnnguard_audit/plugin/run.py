@@ -7,7 +7,7 @@ import base64
 import os
 import pickle
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -189,6 +189,11 @@ class Run:
         refused = {source for source, _ in self._refused}
         selected = refused | {item.path for item in items if not item.get_closest_marker("skip")}
         self._vacate(refused | self._uncollected | {item.path for item in items}, audited=bool(selected))
+        for source in refused:  # no audit begins that would see to it
+            from gnnguard_audit.secrets_file import SecretsFile
+
+            with suppress(AuditError, OSError):
+                SecretsFile(source.parent).protect()
         for source, report in self._refused + self._own():
             if source in selected:
                 self.folder(source, report)
