@@ -85,3 +85,12 @@ def test_a_test_file_that_cannot_be_imported_leaves_no_report(ran, tmp_path, mon
     assert "memory: this run has written no report" in output
     assert not list(folder.glob("reports/*/report.json"))
     assert (folder / "reports/earlier-runs/memory/1/report.json").exists()
+
+
+@pytest.mark.parametrize("arguments", [["-k", "same_target"], ["-x"]])
+def test_a_run_of_some_tests_does_not_pass_for_a_whole_one(ran, tmp_path, monkeypatch, arguments):
+    monkeypatch.delitem(sys.modules, "test_in_memory")
+    folder = shutil.copytree(ran[0], tmp_path / "some")
+    run_pytest(folder, *arguments)
+    assert report_of(ran[0], "memory")["complete"]
+    assert report_of(folder, "memory")["problem"] == "Some tests of test_in_memory.py were not run."

@@ -35,6 +35,10 @@ def run_of(config: pytest.Config) -> "Run":
     return run
 
 
+def _uses_fixture(item: pytest.Item) -> bool:
+    return "gnnguard" in getattr(item, "fixturenames", ())
+
+
 class Run:
     def __init__(self, config: pytest.Config) -> None:
         self.config, self.runtime = config, options.runtime(config)
@@ -43,6 +47,7 @@ class Run:
         self._audits: dict[Path, list[Audit]] = {}
         self._refused: list[Part] = []
         self._uncollected: set[Path] = set()
+        self._left_out: set[pytest.Item] = set()  # tests of audits in memory, until they are run
         self._started = False
         self._selected: set[Path] = set()
         self._vacated: set[Path] = set()
@@ -111,6 +116,9 @@ class Run:
             self._uncollected.add(collector.path)
         return result
 
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._left_out.update(filter(_uses_fixture, items))
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         try:
@@ -124,6 +132,7 @@ class Run:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._item = item
+        self._left_out.discard(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -156,6 +165,10 @@ class Run:
         if not self._started:  # pytest gave up while it was collecting
             with self._noting_errors("the reports"):
                 self._start([])
+        # Unlike a spec, a file of tests does not say beforehand which suspects it has.
+        for source in {item.path for item in self._left_out}:
+            for audit in self._audits.get(source, ()):
+                audit.add(problem=f"Some tests of {source.name} were not run.")
         if self.is_worker:
             packs = [self._packed(source) for source in self._selected]
             vars(self.config)["workeroutput"]["gnnguard"] = packs, list(map(str, self._vacated))
@@ -185,7 +198,9 @@ class Run:
         self._started = True
         if self.config.getoption("collectonly") or self.config.getoption("setuponly", False):
             return
-        items = [i for i in items if i.path in self._audits or "gnnguard" in getattr(i, "fixturenames", ())]
+        items = [item for item in items if item.path in self._audits or _uses_fixture(item)]
+        if not self.is_worker:  # a worker runs only its share
+            self._left_out.update(filter(_uses_fixture, items))
         refused = {source for source, _ in self._refused}
         selected = refused | {item.path for item in items if not item.get_closest_marker("skip")}
         self._vacate(refused | self._uncollected | {item.path for item in items}, audited=bool(selected))
