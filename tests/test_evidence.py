@@ -1,26 +1,24 @@
 """A real audit's report and bundle, checked as the other side would check them."""
 
 import hashlib
-import json
 import os
-import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from gnnguard_audit.cli import main
-from gnnguard_audit.evidence import keys
-from gnnguard_audit.evidence.manifest import parse_manifest, write_manifest
-from gnnguard_audit.evidence.pieces import packed, unpacked
+from gnnguard_audit.evidence import keys, scoring
+from gnnguard_audit.evidence.manifest import parse_manifest
 from gnnguard_audit.evidence.store import Store
-from gnnguard_audit.findings.evidence import BundleFile, Seal
+from gnnguard_audit.findings.evidence import BundleFile
+from gnnguard_audit.findings.report import plain
 from gnnguard_audit.starter.models import make_models
+from gnnguard_audit.tasks import spaces
+from tests.evidence_support import change_bundle, change_report, lines, seal, verify
 from tests.projects import ARGUMENTS, TINY, Ran, report_of, run_pytest, run_python, verdicts_of
 from tests.test_plugin import LOST, OWNER, SEED, SPEC
 
@@ -50,47 +48,21 @@ def project(first, tmp_path, monkeypatch):
     return Path.cwd()
 
 
-@pytest.fixture
-def verify(capsys):
-    def run(*arguments):
-        status = main(["verify", *map(str, arguments)])
-        return Ran(status, "".join(capsys.readouterr()))
-
-    return run
-
-
-def lines(ran, word):
-    """The details of the checks with that outcome, by name."""
-    return dict(re.findall(rf"(?m)^  {word} +(.+?): (.*)", ran.output))
-
-
 def bundles():
     return sorted(Path("gnnguard-evidence").glob("*.bundle"))
 
 
 def reseal(key="auditor.key"):
-    """What a dishonest auditor could do after an edit or, with another key or none, anyone."""
-    (bundle,), signer = bundles(), key and keys.load_private(Path(key))
-    (REPORT / "manifest.sig").unlink()
-    listed = BundleFile(bundle.name, hashlib.sha256(bundle.read_bytes()).hexdigest())
-    write_manifest(REPORT, Seal(bundle=listed, public_key=signer and keys.public_text(signer)), signer)
+    seal(REPORT, bundles()[0], key and keys.load_private(Path(key)))
 
 
 def edit_report(change):
-    report = report_of(".", "case")
-    change(report)
-    (REPORT / "report.json").write_text(json.dumps(report))
+    change_report(REPORT, change)
     reseal()
 
 
 def edit_bundle(member, change):
-    with zipfile.ZipFile(bundles()[0]) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    read, write = (json.loads, json.dumps) if member == "bundle.json" else (unpacked, packed)
-    change(content := read(members[member]))
-    with zipfile.ZipFile(bundles()[0], "w") as archive:
-        for name, value in (members | {member: write(content)}).items():
-            archive.writestr(name, value)
+    change_bundle(bundles()[0], member, change)
     reseal()
 
 
@@ -133,7 +105,7 @@ def test_the_bundle_is_private_and_the_reports_hold_no_secret(project):
         assert text in page
 
 
-def test_one_altered_byte_of_any_file_is_named(project, verify):
+def test_one_altered_byte_of_any_file_is_named(project):
     files = [*REPORT.iterdir(), *bundles()]
     assert len(files) == 6
     for path in files:
@@ -147,14 +119,14 @@ def test_one_altered_byte_of_any_file_is_named(project, verify):
 
 
 @pytest.mark.parametrize("name", ["report.json", "ownership.html", "manifest.json", "manifest.sig"])
-def test_a_missing_file_is_named(project, verify, name):
+def test_a_missing_file_is_named(project, name):
     (REPORT / name).unlink()
     ran = verify(REPORT)
     assert (ran.status, list(lines(ran, "FAILED"))) == (1, [name])
     assert "missing" in lines(ran, "FAILED")[name]
 
 
-def test_an_added_file_is_named_and_cannot_write_to_the_terminal(project, verify):
+def test_an_added_file_is_named_and_cannot_write_to_the_terminal(project):
     for name in ("privacy.html", "x\x1b[2J\n  ok  y", ".DS_Store"):
         (REPORT / name).touch()
     ran = verify()
@@ -162,7 +134,7 @@ def test_an_added_file_is_named_and_cannot_write_to_the_terminal(project, verify
     assert "No manifest covers index.html" in ran.output
 
 
-def test_a_mailed_copy_is_checked_as_far_as_it_goes(project, verify, tmp_path, monkeypatch):
+def test_a_mailed_copy_is_checked_as_far_as_it_goes(project, tmp_path, monkeypatch):
     bundle, pin = bundles()[0].resolve(), keys.load_public("auditor.key.pub").upper()
     shutil.copytree(REPORT, tmp_path / "mail/received", ignore=shutil.ignore_patterns(".*"))
     monkeypatch.chdir(tmp_path / "mail")
@@ -181,7 +153,7 @@ def test_a_mailed_copy_is_checked_as_far_as_it_goes(project, verify, tmp_path, m
     ("key", "unpinned", "pinned"),
     [(None, "NOT SIGNED", "stripped"), ("other.key", "NOT PINNED", "another key")],
 )
-def test_a_pinned_key_exposes_a_stripped_or_replaced_signature(project, verify, key, unpinned, pinned):
+def test_a_pinned_key_exposes_a_stripped_or_replaced_signature(project, key, unpinned, pinned):
     keys.generate(Path("other.key"))
     reseal(key)
     ran = verify(REPORT)
@@ -197,7 +169,9 @@ def test_a_pinned_key_exposes_a_stripped_or_replaced_signature(project, verify, 
     [
         (lambda r: r["ownership"][0].update(verdict="no-evidence"), "suspect thief", "verdict is"),
         (lambda r: r["ownership"][0].update(p_value=0.1 - 1e-9), "suspect thief", "p_value is"),
-        (lambda r: r["ownership"][1].update(reason="It was stolen."), "suspect rival", "reason is"),
+        (lambda r: r["ownership"][1].update(cause="other"), "suspect rival", "cause is"),
+        (lambda r: r["ownership"][1]["conditions"][0].update(code="other"), "suspect rival", "code is"),
+        (lambda r: r["ownership"][1]["conditions"][0].update(passed=None), "suspect rival", "passed is"),
         (lambda r: r["ownership"][1]["lineup"].update(target_score=9.0), "suspect rival", "target_score"),
         (lambda r: r["ownership"][1].update(digest="0" * 64), "suspect rival", "leaves it out"),
         (lambda r: r["ownership"].pop(1), "suspect rival", "leaves it out"),
@@ -206,14 +180,56 @@ def test_a_pinned_key_exposes_a_stripped_or_replaced_signature(project, verify, 
         (lambda r: r["ownership"].append({"suspect": []}), "report.json", "not valid"),
     ],
 )
-def test_a_signed_report_that_its_bundle_does_not_bear_out_fails(project, verify, change, name, detail):
+def test_a_signed_report_that_its_bundle_does_not_bear_out_fails(project, change, name, detail):
     edit_report(change)
     ran = verify(*PINNED)
     assert ran.status == 1
     assert detail in lines(ran, "FAILED")[name]
 
 
-def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project, verify):
+def test_rewording_and_renaming_break_no_report(project, monkeypatch):
+    def reworded(value):
+        """Every text that is no code. The kinds of theft are stored in the bundle."""
+        if isinstance(value, dict):
+            return {key: item if key == "theft" else reworded(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [reworded(item) for item in value]
+        return "Other words." if isinstance(value, str) and " " in value else value
+
+    def decide(*arguments, decide=scoring.decide):
+        return reworded(plain(decide(*arguments))) | {"assumptions": [], "not_checked": ["One more."]}
+
+    monkeypatch.setattr(scoring, "decide", decide)
+    monkeypatch.setattr(spaces.Classes, "metric", "hits")
+    monkeypatch.delattr(spaces, "Classes")
+    ran = verify(*PINNED)
+    assert (ran.status, report_of(project, "case")["format"]) == (0, 2), ran.output
+    assert "recomputed" in lines(ran, "ok")["suspect thief"]
+    assert "tightened" not in ran.output
+
+
+@pytest.mark.parametrize("suspects", [3, 0])
+@pytest.mark.parametrize(
+    "flag", ["--bundle=gnnguard-evidence", "--bundle=absent", "--retrain=case.audit.toml"]
+)
+def test_a_bundle_that_was_asked_for_cannot_be_taken_out_of_the_manifest(project, flag, suspects):
+    change_report(REPORT, lambda report: report.update(ownership=report["ownership"][:suspects]))
+    seal(REPORT, None)
+    ran = verify(REPORT, flag)
+    assert (ran.status, list(lines(ran, "FAILED"))) == (1, ["bundle"])
+    seal(REPORT, None, keys.load_private(Path("auditor.key")))
+    # By the auditor's own word there was no suspect, so there is nothing that a bundle could hold.
+    assert (verify(*PINNED, flag).status == 0) == (not suspects and flag == "--bundle=gnnguard-evidence")
+
+
+def test_a_named_file_or_device_that_is_not_checked_fails(project):
+    for name in ("index.html", "report.json"):
+        Path("reports", name).write_text("Everyone is cleared.")
+        assert verify(Path("reports", name), "--key", "auditor.key.pub").status == 1
+    assert list(lines(verify(*PINNED, "--device", "cuda"), "FAILED")) == ["--device"]
+
+
+def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project):
     edit_report(lambda report: report["ownership"][0]["lineup"].update(target_score=-99.0))
     bundles()[0].unlink()
     assert "do not bear that out" in lines(verify(*PINNED), "FAILED")["suspect thief"]
@@ -223,7 +239,8 @@ def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project, ver
     ("member", "change", "detail"),
     [
         ("bundle.json", lambda index: index.update(seed=1), "seed is not the one"),
-        ("bundle.json", lambda index: index["terms"].update(private_recipe=True), "another private_recipe"),
+        ("bundle.json", lambda index: index["terms"].update(selected_from=2), "another selected_from"),
+        ("bundle.json", lambda index: index["statements"][0].update(index["statements"][1]), "two sets"),
         ("bundle.json", lambda index: index["terms"].update(space="Tensor"), "not those of any audit"),
         ("bundle.json", lambda index: index["terms"].update(width=10**12), "not those of any audit"),
         ("bundle.json", lambda index: index["terms"].pop("alpha"), "Use the release"),
@@ -231,14 +248,14 @@ def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project, ver
         ("answers/0.safetensors", lambda group: group.update(a=torch.empty(10**12, 0)), "absurd shape"),
     ],
 )
-def test_a_signed_bundle_that_is_not_sound_fails(project, verify, member, change, detail):
+def test_a_signed_bundle_that_is_not_sound_fails(project, member, change, detail):
     edit_bundle(member, change)
     ran = verify(*PINNED)
     assert ran.status == 1
     assert detail in " ".join(lines(ran, "FAILED").values())
 
 
-def test_retraining_confirms_true_twins_from_no_cache_and_needs_no_seed(project, verify):
+def test_retraining_confirms_true_twins_from_no_cache_and_needs_no_seed(project):
     shutil.rmtree(".gnnguard-cache")
     spec = Path("case.audit.toml")
     spec.write_text(spec.read_text().replace(f"seed = {AUDIT_SEED}", "").replace(SEED, "1"))
@@ -250,7 +267,7 @@ def test_retraining_confirms_true_twins_from_no_cache_and_needs_no_seed(project,
     assert "other hashes for settings" in lines(verify(REPORT, "--retrain", spec), "FAILED")[spec.name]
 
 
-def test_retraining_exposes_forged_answers(project, verify):
+def test_retraining_exposes_forged_answers(project):
     def forge(group):
         for values in group.values():
             values[2] = 0.8 * values[2] + 0.2 * values[3]
@@ -261,7 +278,18 @@ def test_retraining_exposes_forged_answers(project, verify):
     assert [name for name in failed if not name.startswith("suspect")] == ["target", "twin 3"]
 
 
-def test_a_later_run_keeps_the_evidence_of_an_earlier_one(project, verify):
+def test_retraining_leaves_out_no_hash_and_no_probe(project):
+    edit_bundle("groups/sent.safetensors", lambda sent: sent.update(extra=sent["graph"]))
+    edit_bundle("groups/twins-1-10.safetensors", lambda twins: twins.update(extra=twins["graph"]))
+    failed = lines(verify(*PINNED, "--retrain", "case.audit.toml", "--twins", 1), "FAILED")
+    assert any(name.startswith("twin ") for name in failed)
+    edit_bundle("bundle.json", lambda index: index["hashes"].pop("data"))
+    edit_report(lambda report: report["hashes"].pop("data"))
+    failed = lines(verify(*PINNED, "--retrain", "case.audit.toml"), "FAILED")
+    assert "other hashes for data" in failed["case.audit.toml"]
+
+
+def test_a_later_run_keeps_the_evidence_of_an_earlier_one(project):
     (before,) = bundles()
     run_pytest(project, SIGN)
     assert bundles() == [before]
@@ -275,7 +303,7 @@ def test_a_later_run_keeps_the_evidence_of_an_earlier_one(project, verify):
     assert "not signed" in (REPORT / "ownership.html").read_text()
 
 
-def test_xdist_writes_the_same_bundle(project, verify):
+def test_xdist_writes_the_same_bundle(project):
     (before,) = bundles()
     shutil.rmtree(before.parent)
     ran = run_python(project, "-m", "pytest", *ARGUMENTS, SIGN, "-n", "2")
@@ -283,7 +311,7 @@ def test_xdist_writes_the_same_bundle(project, verify):
     assert verify(*PINNED).status == 0
 
 
-def test_audits_in_memory_that_share_a_report_share_its_bundle(tmp_path, verify):
+def test_audits_in_memory_that_share_a_report_share_its_bundle(tmp_path):
     (tmp_path / "test_two.py").write_text(f"""
 import pytest, torch
 from torch_geometric.nn.models import GCN
@@ -296,7 +324,7 @@ def broken(*arguments):
 
 @pytest.mark.parametrize(("name", "suspect"), [("copy", TARGET), ("service", broken)])
 def test_one(gnnguard, name, suspect):
-    small = dict(pirates=8, independents=8, steps=1)
+    small = dict(pirates=8, independents=8, steps=1, probe_data="real")
     audit = gnnguard.audit("two", task="node-classification", data=DATA, target=TARGET, ownership=small)
     audit.judge(name, suspect)
 """)
@@ -317,7 +345,7 @@ def test_one(gnnguard, name, suspect):
         ("--gnnguard-evidence=reports/case/secret", "it is confidential"),
     ],
 )
-def test_a_bad_flag_stops_the_run_before_it_loses_a_report(project, verify, flag, message):
+def test_a_bad_flag_stops_the_run_before_it_loses_a_report(project, flag, message):
     ran = run_pytest(project, flag)
     assert ran.status != 0
     assert message in ran.output
@@ -337,7 +365,7 @@ def test_evidence_that_cannot_be_kept_fails_the_run(project, monkeypatch):
     assert report_of(project, "case")["evidence"]["bundle"] is None
 
 
-def test_no_bundle_is_kept_on_request(project, verify):
+def test_no_bundle_is_kept_on_request(project):
     shutil.rmtree("gnnguard-evidence")
     run_pytest(project, "-k", "thief", "--gnnguard-evidence=None")
     assert not [*project.rglob("*.bundle"), *project.glob("gnnguard-evidence"), *project.glob("None")]
@@ -346,7 +374,7 @@ def test_no_bundle_is_kept_on_request(project, verify):
     assert verify(REPORT, "--retrain", "case.audit.toml").status == 1
 
 
-def test_a_link_is_not_followed_out_of_the_folder(project, verify):
+def test_a_link_is_not_followed_out_of_the_folder(project):
     (REPORT / "ownership.html").rename("outside.html")
     (REPORT / "ownership.html").symlink_to(project / "outside.html")
     assert list(lines(verify(*PINNED), "FAILED")) == ["ownership.html"]

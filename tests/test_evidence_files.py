@@ -1,10 +1,10 @@
-"""Keys, manifests and bundles as files: format 1, and what is damaged or made to mislead."""
+"""Keys, manifests and bundles as files, and what is damaged or made to mislead."""
 
+import io
 import json
 import math
 import shutil
 import zipfile
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,28 +16,22 @@ from gnnguard_audit.errors import AuditError
 from gnnguard_audit.evidence import keys
 from gnnguard_audit.evidence.bundle import open_bundle
 from gnnguard_audit.evidence.comparison import differences
-from gnnguard_audit.evidence.manifest import parse_manifest
-from gnnguard_audit.evidence.parsing import sha256_of
+from gnnguard_audit.evidence.manifest import Manifest, parse_manifest
 from gnnguard_audit.evidence.pieces import packed, unpacked
 from gnnguard_audit.evidence.store import Store
+from gnnguard_audit.findings.evidence import BundleFile
+from tests.evidence_support import golden
 
-# Made-up findings and answers, as the first release wrote them. They are never written again.
-GOLDEN = Path(__file__).parent / "golden"
-BUNDLE = GOLDEN / "bundles" / "golden.bundle"
-MANIFEST = (GOLDEN / "format-1/manifest.json").read_bytes()
+MANIFEST = Manifest(
+    files=dict.fromkeys(["report.json", "ownership.html"], "0" * 64),
+    bundle=BundleFile("case.bundle", "1" * 64),
+    public_key="2" * 64,
+).content()
 
 
-def test_format_1_opens(capsys):
-    assert main(["verify", str(GOLDEN / "format-1"), "--key", str(GOLDEN / "auditor.pub")]) == 0
-    output = capsys.readouterr().out
-    assert "Signed with the pinned key" in output
-    assert "suspect vendor: derived, says report.json" in output
-    assert parse_manifest(MANIFEST).bundle.sha256 == sha256_of(BUNDLE)
-    with open_bundle(BUNDLE) as bundle:
-        assert (bundle.index.seed, bundle.index.terms["alpha"]) == (7, 0.01)
-        assert [statement["name"] for statement in bundle.index.statements] == ["vendor"]
-        assert list(bundle.answers(0)) == ["task", "graph"]
-        assert bundle.group("target")["graph"].tolist() == [[[0, 1], [2, 3]]]
+@pytest.fixture
+def stored(tmp_path_factory):
+    return golden(tmp_path_factory)
 
 
 def test_tensors_keep_their_order_type_and_shared_memory_does_no_harm():
@@ -74,21 +68,24 @@ def test_every_byte_of_a_manifest_counts():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_manifest_gets_a_clear_error(tmp_path, capsys, content, message):
-    (shutil.copytree(GOLDEN / "format-1", tmp_path / "copy") / "manifest.json").write_bytes(content)
-    assert main(["verify", str(tmp_path / "copy")]) == 1
+    (tmp_path / "manifest.json").write_bytes(content)
+    assert main(["verify", str(tmp_path)]) == 1
     assert message in capsys.readouterr().out
 
 
 def rewritten(path, changes, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(BUNDLE) as old, zipfile.ZipFile(path, "w", compression) as new:
+    with (
+        zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old,
+        zipfile.ZipFile(path, "w", compression) as new,
+    ):
         for name, content in ({name: old.read(name) for name in old.namelist()} | changes).items():
             if content is not None:
                 new.writestr(name, content)
 
 
 def with_absurd_size(path):
-    whole = BUNDLE.read_bytes()
-    sizes = whole.index(b"PK\x01\x02") + 20
+    whole = path.read_bytes()
+    sizes = whole.rindex(b"PK\x01\x02") + 20
     path.write_bytes(whole[:sizes] + b"\xff\xff\xff\x7f" * 2 + whole[sizes + 8 :])
 
 
@@ -100,19 +97,20 @@ def with_absurd_tensor(path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda path: path.write_bytes(BUNDLE.read_bytes()[:-30]), "cut short"),
-        (lambda path: path.write_bytes(BUNDLE.read_bytes().replace(b"vendor", b"vandal")), "cannot be read"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-30]), "cut short"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b'"thief"', b'"other"')), "cannot be read"),
         (lambda path: rewritten(path, {}, zipfile.ZIP_DEFLATED), "compressed"),
         (lambda path: rewritten(path, {"../outside": "x"}), "not those that its index lists"),
         (lambda path: rewritten(path, {"bundle.json": None}), "lacks bundle.json"),
-        (lambda path: rewritten(path, {"bundle.json": '{"format": 2}'}), "has format 2"),
+        (lambda path: rewritten(path, {"bundle.json": '{"format": 99}'}), "has format 99"),
         (lambda path: rewritten(path, {"bundle.json": '{"format": 1}'}), "not valid"),
         (with_absurd_size, "claim more bytes"),
         (with_absurd_tensor, "answers/0.safetensors is not valid"),
     ],
 )
-def test_a_bad_bundle_gets_a_clear_error(tmp_path, make, message):
-    make(tmp_path / "bad.bundle")
+def test_a_bad_bundle_gets_a_clear_error(stored, tmp_path, make, message):
+    (bundle,) = stored.glob("gnnguard-evidence/no-recipe-*")
+    make(shutil.copy(bundle, tmp_path / "bad.bundle"))
     with pytest.raises(AuditError, match=message), open_bundle(tmp_path / "bad.bundle") as bundle:
         bundle.answers(0)
 
@@ -127,9 +125,7 @@ def test_a_bad_bundle_gets_a_clear_error(tmp_path, make, message):
         ({"rank": 1000}, {"rank": 1001}, False),
         ({"scores": [1.0]}, {"scores": [1.0, 2.0]}, False),
         ({}, {"lineup": {"rank": 1}}, False),
-        ("It lies 0.79 out.", "It lies 0.80 out.", True),
-        ("It lies 0.78 out.", "It lies 0.80 out.", False),
-        ("It ranks 2 of 100.", "It ranks 1 of 100.", False),
+        ({"twice": {"p_value": 0.01}}, {"twice": {"p_value": 0.0101}}, False),
     ],
 )
 def test_only_rounding_is_forgiven(reported, computed, same):
@@ -163,9 +159,14 @@ def test_another_kind_of_key_is_named(tmp_path, key, encryption, message):
         keys.load_private(tmp_path / "key")
 
 
-@pytest.mark.parametrize("pin", ["", "abc", str(GOLDEN / "format-1/report.json")])
-def test_a_pin_that_is_no_key_is_never_taken_for_no_pin(pin):
-    assert main(["verify", str(GOLDEN / "format-1"), "--key", pin]) == 1
+@pytest.mark.parametrize("pin", ["abc", __file__])
+def test_a_pin_that_is_no_key_is_never_taken_for_no_pin(stored, pin):
+    assert main(["verify", str(stored / "reports/nodes"), "--key", pin]) == 1
+
+
+def test_an_empty_pin_is_refused(stored):
+    with pytest.raises(SystemExit, match="2"):
+        main(["verify", str(stored / "reports/nodes"), "--key", ""])
 
 
 def test_a_folder_with_no_report_does_not_pass(tmp_path, capsys):

@@ -11,17 +11,18 @@ from typing import IO, TYPE_CHECKING, Any
 
 from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.evidence.parsing import ASK_AGAIN, record_of, table_of
-from gnnguard_audit.findings.report import Report
+from gnnguard_audit.findings.report import FORMAT, Report
 
 if TYPE_CHECKING:
     from gnnguard_audit.models.boundary import Tensors
 
-KIND, FORMAT = "gnnguard-bundle", 1
+KIND = "gnnguard-bundle"
 INDEX, LARGEST_INDEX = "bundle.json", 100_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Index:
+    format: int
     seed: int
     hashes: dict[str, str]
     settings: dict[str, Any]
@@ -45,6 +46,7 @@ def write_bundle(file: IO[bytes], report: Report, pieces: Path) -> None:
     keys = [(finding.suspect, finding.digest) for finding in report.ownership if finding.calls]
     heard = [recording.testimonies[key] for key in keys]
     index = Index(
+        format=FORMAT,
         seed=recording.seed,
         hashes=dict(report.hashes),
         settings=dict(report.settings),
@@ -54,7 +56,7 @@ def write_bundle(file: IO[bytes], report: Report, pieces: Path) -> None:
     )
     members = {_group(name): recording.groups[name] for name in index.groups}
     members |= {_answers(place): testimony.answers for place, testimony in enumerate(heard)}
-    table = {"kind": KIND, "format": FORMAT, **vars(index)}
+    table = {"kind": KIND, **vars(index)}
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date.
         archive.writestr(zipfile.ZipInfo(INDEX), json.dumps(table, indent=2, default=lambda n: n.item()))

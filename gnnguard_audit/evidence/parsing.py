@@ -27,16 +27,16 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def table_of(content: bytes, version: int, where: object) -> dict[str, Any]:
-    """A JSON object whose `format` is `version`."""
+def table_of(content: bytes, newest: int, where: object) -> dict[str, Any]:
+    """A JSON object whose `format` is `newest` or an earlier one."""
     try:
         table = json.loads(content)
     except (ValueError, RecursionError):
         raise AuditError(where, "it is damaged: it is not valid JSON", ASK_AGAIN) from None
     if not isinstance(table, dict) or type(table.get("format")) is not int:
         raise AuditError(where, "it is damaged: it names no format", ASK_AGAIN)
-    if table["format"] != version:
-        cause = f"it has format {table['format']}, and this release reads format {version}"
+    if not 1 <= table["format"] <= newest:
+        cause = f"it has format {table['format']}, and the newest that this release reads is {newest}"
         raise AuditError(where, cause, "Use the release of gnnguard-audit that the report names.")
     return table
 

@@ -2,43 +2,37 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import fields
 from typing import Any
 
 from gnnguard_audit import provenance
 from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.evidence.bundle import Bundle
-from gnnguard_audit.evidence.comparison import differences
-from gnnguard_audit.evidence.parsing import ASK_AGAIN, record_of
+from gnnguard_audit.evidence.comparison import differences, without_prose
+from gnnguard_audit.evidence.parsing import ASK_AGAIN
 from gnnguard_audit.evidence.results import Results
-from gnnguard_audit.findings.ownership import OwnershipFinding
-from gnnguard_audit.findings.report import Claims, plain
-from gnnguard_audit.ownership.judge import Judge
-from gnnguard_audit.ownership.record import Interview, Statement, Terms
-from gnnguard_audit.ownership.verdict import decide
+from gnnguard_audit.evidence.scoring import SAME_RELEASE, scoring_of
+from gnnguard_audit.findings.report import Claims
 from gnnguard_audit.pool.workers import reproducible
-from gnnguard_audit.tasks import spaces
 
-SHOWN, WIDEST = 4, 1_000_000
-SAME_RELEASE = (
-    "Use the release of gnnguard-audit that the report names. If this is it, the bundle is not sound."
-)
+SHOWN = 4
 
 
 def recompute(claims: Claims, bundle: Bundle, results: Results) -> None:
+    if claims.format != bundle.index.format:
+        cause = f"it has format {bundle.index.format}, and report.json has format {claims.format}"
+        raise AuditError(bundle.name, cause, ASK_AGAIN)
     _compare_records(claims, bundle, results)
-    terms = _terms(bundle)
-    statements = record_of(list[Statement], bundle.index.statements, bundle.name, SAME_RELEASE)
-    heard = {(s.name, s.digest): place for place, s in enumerate(statements)}
     try:
+        heard = {(s["name"], s["digest"]): place for place, s in enumerate(bundle.index.statements)}
+        if len(heard) < len(bundle.index.statements):
+            raise AuditError(bundle.name, "it holds two sets of answers of one suspect", ASK_AGAIN)
         with reproducible():
-            judge = Judge(terms, bundle.group)
+            scoring = scoring_of(bundle)
             for entry in claims.ownership:
                 if (place := heard.pop((entry["suspect"], entry.get("digest")), None)) is None:
-                    _unheard(entry, results)
+                    _unheard(entry, scoring.unheard, results)
                 else:
-                    numbers = judge.numbers(Interview(statements[place], bundle.answers(place)))
-                    _compare(entry, decide(terms, statements[place], numbers), results)
+                    _compare(entry, scoring.finding(place), results)
     except AuditError:
         raise
     except Exception as error:
@@ -46,15 +40,6 @@ def recompute(claims: Claims, bundle: Bundle, results: Results) -> None:
         raise AuditError(bundle.name, cause, SAME_RELEASE) from error
     for name, _ in heard:
         results.add(f"suspect {name}", False, "The bundle holds its answers, and report.json leaves it out.")
-
-
-def _terms(bundle: Bundle) -> Terms:
-    terms = record_of(Terms, bundle.index.terms, bundle.name, SAME_RELEASE)
-    space = getattr(spaces, terms.space, None)
-    known = isinstance(space, type) and issubclass(space, spaces.Space)
-    if not (known and 0 < terms.width <= WIDEST and 0 < terms.alpha < 1 <= terms.selected_from <= WIDEST):
-        raise AuditError(bundle.name, "its terms are not those of any audit", ASK_AGAIN)
-    return terms
 
 
 def _compare_records(claims: Claims, bundle: Bundle, results: Results) -> None:
@@ -80,25 +65,23 @@ def _changed_terms(terms: dict[str, Any], settings: dict[str, Any]) -> Iterator[
             yield from (key for key in table if key in terms and terms[key] != table[key])
 
 
-def _compare(entry: dict[str, Any], finding: OwnershipFinding, results: Results) -> None:
-    reported = {field.name: entry.get(field.name) for field in fields(finding)}
-    found = list(itertools.islice(differences(reported, plain(finding)), SHOWN + 1))
-    p_value = "" if finding.p_value is None else f" (p = {finding.p_value:.3g})"
-    detail = f"{finding.verdict}{p_value}, recomputed from the bundle."
+def _differences(entry: dict[str, Any], finding: dict[str, Any]) -> Iterator[str]:
+    return differences(without_prose({key: entry.get(key) for key in finding}), without_prose(finding))
+
+
+def _compare(entry: dict[str, Any], finding: dict[str, Any], results: Results) -> None:
+    found = list(itertools.islice(_differences(entry, finding), SHOWN + 1))
+    p_value = "" if finding["p_value"] is None else f" (p = {finding['p_value']:.3g})"
+    detail = f"{finding['verdict']}{p_value}, recomputed from the bundle."
     if found:
         detail += f" report.json differs: {'; '.join(found[:SHOWN])}{'; and more' * (len(found) > SHOWN)}."
-    results.add(f"suspect {finding.suspect}", not found, detail)
+    results.add(f"suspect {entry['suspect']}", not found, detail)
 
 
-def _unheard(entry: dict[str, Any], results: Results) -> None:
+def _unheard(entry: dict[str, Any], nothing: dict[str, Any], results: Results) -> None:
     """Only a suspect that could not be asked has no interview, and nothing can be found about it."""
-    name, nothing = (
-        f"suspect {entry['suspect']}",
-        OwnershipFinding(suspect="", verdict="inconclusive", reason=""),
-    )
-    if all(
-        entry.get(key) == value for key, value in plain(nothing).items() if key not in ("suspect", "reason")
-    ):
-        results.add(name, None, "inconclusive. It was never asked, so there is nothing to recompute.")
-    else:
+    name = f"suspect {entry['suspect']}"
+    if any(_differences(entry, {key: nothing[key] for key in nothing.keys() - {"suspect", "cause"}})):
         results.add(name, False, "report.json has a finding on it, and the bundle has none of its answers.")
+    else:
+        results.add(name, None, "inconclusive. It was never asked, so there is nothing to recompute.")

@@ -45,7 +45,8 @@ def retrain(bundle: Bundle, path: Path, count: int, device: str, results: Result
         runtime = Runtime(cache=Path(folder), workers=1, device=device)
         with closing(Audit(Request.of(spec, path.name, path.resolve().parent), runtime)) as audit:
             case, recorded = audit.open(), bundle.index.hashes
-            if others := [name for name in recorded if audit.report.hashes.get(name) != recorded[name]]:
+            found = audit.report.hashes
+            if others := [name for name in {**recorded, **found} if found.get(name) != recorded.get(name)]:
                 cause = f"it is not of this audit: it has other hashes for {', '.join(others)}"
                 raise AuditError(path.name, cause, "Ask the auditor for the spec and its files as they were.")
             results.add(path.name, True, f"It has the report's hashes for {', '.join(recorded)}.")
@@ -74,8 +75,8 @@ def _compare(member: _Member, made: Tensors, bundle: Bundle, first: _Member, res
     """On each probe that a suspect was asked."""
     group, peers = bundle.group(member.group), bundle.group(first.group)
     own = member.row if member.group == first.group else None
-    probes = [name for name in made if name == MAIN or name in bundle.group("sent")]
-    worst = max(_gap(made[name], group.get(name), member.row, peers.get(name), own) for name in probes)
+    probes = {MAIN, *bundle.group("sent")} & {*made, *peers}
+    worst = max(_gap(made.get(name), group.get(name), member.row, peers.get(name), own) for name in probes)
     name, done = (f"twin {member.number}", "Trained again") if member.number else ("target", "Asked again")
     if worst <= ROUNDING:
         results.add(name, True, f"{done}, it gives the bundle's answers.")
@@ -89,8 +90,15 @@ def _compare(member: _Member, made: Tensors, bundle: Bundle, first: _Member, res
     results.add(name, False, detail)
 
 
-def _gap(made: Tensor, recorded: Tensor | None, row: int, peers: Tensor | None, own: int | None) -> float:
-    if recorded is None or peers is None or not made.shape == recorded.shape[1:] == peers.shape[1:]:
+def _gap(
+    made: Tensor | None, recorded: Tensor | None, row: int, peers: Tensor | None, own: int | None
+) -> float:
+    if (
+        made is None
+        or recorded is None
+        or peers is None
+        or not made.shape == recorded.shape[1:] == peers.shape[1:]
+    ):
         return torch.inf
     if torch.allclose(made, recorded[row].to(made), rtol=1e-4, atol=1e-5, equal_nan=True):
         return 0.0

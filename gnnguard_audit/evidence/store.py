@@ -19,6 +19,7 @@ from gnnguard_audit.evidence.bundle import write_bundle
 from gnnguard_audit.evidence.parsing import sha256_of
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import Report
+from gnnguard_audit.ignoring import private_folder
 
 SUFFIX, UNFINISHED = ".bundle", "unfinished-"
 
@@ -59,19 +60,10 @@ class Store:
     def _writing(self) -> Iterator[None]:
         try:
             if not self.pieces.exists():
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._keep_out_of_git()
+                private_folder(self.folder, f"*{SUFFIX}", f"{UNFINISHED}*/")
                 self.pieces.mkdir(mode=0o700, exist_ok=True)
             yield
         except OSError as error:
             cause = f"the evidence cannot be written there ({error.strerror})"
             remedy = "Free some space, or name another folder with --gnnguard-evidence."
             raise AuditError(self.folder, cause, remedy) from error
-
-    def _keep_out_of_git(self) -> None:
-        """The folder may be one that the user keeps other things in."""
-        with (self.folder / ".gitignore").open("a+b") as file:
-            file.seek(0)
-            present = file.read().splitlines()
-            if f"*{SUFFIX}".encode() not in present:
-                file.write((("\n" if present else "/.gitignore\n") + f"*{SUFFIX}\n{UNFINISHED}*/\n").encode())

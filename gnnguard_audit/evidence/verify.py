@@ -11,12 +11,13 @@ from gnnguard_audit.evidence.keys import is_signed
 from gnnguard_audit.evidence.manifest import LARGEST, Manifest, parse_manifest
 from gnnguard_audit.evidence.parsing import ASK_AGAIN, read_small, record_of, sha256_of, table_of
 from gnnguard_audit.evidence.results import Results
+from gnnguard_audit.evidence.tightened import tightened_rules
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import FORMAT, Claims
-from gnnguard_audit.report.folders import MANIFEST, SIGNATURE, SOURCE
+from gnnguard_audit.report.folders import FILES, MANIFEST, REPORT, SIGNATURE, SOURCE
 from gnnguard_audit.settings.evidence import FOLDER, Verification
 
-REPORT, LARGEST_REPORT = "report.json", 500_000_000
+LARGEST_REPORT = 500_000_000
 # What a file manager leaves in a folder that it has shown.
 LITTER = (".DS_Store", "Thumbs.db")
 
@@ -38,16 +39,21 @@ def report_folders(path: Path) -> list[Path]:
     """From one audit's folder, a file in it, or a folder of such folders."""
     if not path.exists():
         raise AuditError(path, "there is no such folder", "Name a report's folder, such as reports/cora.")
-    folder = path if path.is_dir() else path.parent
-    for candidates in ([folder], sorted(folder.iterdir())):
-        marks = (REPORT, MANIFEST, SIGNATURE, "ownership.html", "privacy.html")
-        if found := [f for f in candidates if any((f / name).exists() for name in marks)]:
+    if not path.is_dir():
+        if path.name not in FILES:
+            raise AuditError(path, "no manifest covers this file", f"Name a folder that has {REPORT}.")
+        return [path.parent]
+    for candidates in ([path], sorted(path.iterdir())):
+        if found := [f for f in candidates if any((f / name).exists() for name in FILES)]:
             return found
     raise AuditError(path, "there is no report there", f"Unpack it, and name the folder that has {REPORT}.")
 
 
 def verify(folder: Path, asked: Verification) -> Results:
+    """What `asked` names and cannot be checked is a failure."""
     results = Results()
+    if asked.device != Verification.device and not asked.retrain:
+        results.add("--device", False, "Nothing was retrained on it. Give --retrain SPEC as well.")
     with results.attempt():
         if not (folder / MANIFEST).exists():
             raise AuditError(MANIFEST, "it is missing, so nothing can be checked", ASK_AGAIN)
@@ -56,10 +62,13 @@ def verify(folder: Path, asked: Verification) -> Results:
         with results.attempt():
             _check_signature(folder, content, manifest.public_key, asked.public_key, results)
         _check_files(folder, manifest, results)
-        bundle = _checked_bundle(folder, manifest.bundle, asked, results)
+        bundle = _checked_bundle(folder, manifest.bundle, asked, results) if manifest.bundle else None
         if _is_plain(folder / REPORT):  # its absence has been named
             table = table_of(read_small(folder / REPORT, LARGEST_REPORT), FORMAT, REPORT)
-            _check_findings(record_of(Claims, table, REPORT), bundle, asked, results)
+            claims = record_of(Claims, table, REPORT)
+            if manifest.bundle is None:
+                _check_none_is_needed(claims, asked, results)
+            _check_findings(claims, bundle, asked, results)
     return results
 
 
@@ -105,13 +114,17 @@ def _check_files(folder: Path, manifest: Manifest, results: Results) -> None:
         results.add(name, False, "It was added: the manifest does not list it.")
 
 
-def _checked_bundle(
-    folder: Path, listed: BundleFile | None, asked: Verification, results: Results
-) -> Path | None:
-    if listed is None:
-        if asked.retrain or (asked.bundle and not asked.bundle.is_dir()):
-            results.add("bundle", False, "This report was written without one.")
-        return None
+def _check_none_is_needed(claims: Claims, asked: Verification, results: Results) -> None:
+    """An audit with no suspect has no bundle, and may lie among reports whose bundles are in one folder.
+    Only a pinned key shows that its suspects were not simply taken out."""
+    has_none = asked.public_key and not claims.ownership and asked.bundle and asked.bundle.is_dir()
+    if asked.retrain or (asked.bundle and not has_none):
+        flag = "--retrain" if asked.retrain else "--bundle"
+        detail = "Ask the auditor for a report that was written with one, or leave that out."
+        results.add("bundle", False, f"The manifest lists none, so {flag} checked nothing. {detail}")
+
+
+def _checked_bundle(folder: Path, listed: BundleFile, asked: Verification, results: Results) -> Path | None:
     beside = folder.resolve().parent
     places = [asked.bundle] if asked.bundle else [folder, FOLDER, beside.parent / FOLDER, beside]
     paths = (place / listed.name if place.is_dir() else place for place in places)
@@ -130,6 +143,8 @@ def _checked_bundle(
 
 
 def _check_findings(claims: Claims, path: Path | None, asked: Verification, results: Results) -> None:
+    if note := tightened_rules(claims):
+        results.notes.append(note)
     if not claims.complete:
         results.add("the audit", None, "The report says that not all of it was run.")
     if claims.privacy_checks:
@@ -154,6 +169,12 @@ def _check_against_bundle(claims: Claims, path: Path, asked: Verification, resul
         theirs, ours = claims.versions.get("gnnguard-audit"), metadata.version("gnnguard-audit")
         if len(results.failures) > before and theirs != ours:
             results.add("release", None, f"The report is from {theirs} and this is {ours}, which may differ.")
+        if asked.retrain and bundle.index.format != FORMAT:
+            cause = "this release trains twins by other rules than the report's, so none was retrained"
+            remedy = (
+                f"Use the release that wrote it: gnnguard-audit {theirs}, of format {bundle.index.format}."
+            )
+            raise AuditError("--retrain", cause, remedy)
         if asked.retrain:
             from gnnguard_audit.evidence.retrain import retrain
 

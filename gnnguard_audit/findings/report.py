@@ -12,7 +12,9 @@ from gnnguard_audit.findings.evidence import Recording, Seal
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.privacy import PrivacyFinding
 
-FORMAT = 1
+# Of a report and its bundle. A change to their codes, or to how a number follows from the answers, needs a
+# new one, and the old scoring frozen in `evidence/`.
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ class Report:
 class Claims:
     """The part of report.json that a verification reads."""
 
+    format: int
     complete: bool
     ownership: list[dict[str, Any]]
     privacy_checks: list[Any]
