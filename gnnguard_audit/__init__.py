@@ -1,5 +1,6 @@
 """Ownership and privacy audits of graph neural networks."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from gnnguard_audit.errors import AuditError
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from gnnguard_audit.models.export import export_onnx
 
 __all__ = ["AuditError", "export_onnx"]
+
+# onnxruntime reads this once, as it starts, and PyTorch's exporter or a user's code may be what starts it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def __getattr__(name: str) -> Any:

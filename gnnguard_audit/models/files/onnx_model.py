@@ -47,7 +47,6 @@ class OnnxModel:
         self.declared = tuple(feeds.declared_layout(self.inputs, task, side) for side in range(sides))
         self._working: list[Layouts] = []
         self._failed_searches = 0
-        self._watch = False
         usual = Limits.for_messages(example.edge_index.shape[1] * max(example.x.shape[1], 256))
         limits = Limits(source.max_seconds or usual.seconds, source.max_memory_gb or usual.memory_gb)
         self.process = OnnxProcess(file, limits)
@@ -62,13 +61,12 @@ class OnnxModel:
 
     def defects(self) -> tuple[str, ...]:
         found = []
-        self._watch = True
         try:
-            self.ask(self.example.asking(self.example.items[:TRIAL_ITEMS]))
+            with self.process.watching():
+                self.ask(self.example.asking(self.example.items[:TRIAL_ITEMS]))
         except AuditError as error:
             # It may still answer graphs with no edges, and those must not clear it.
             found.append(str(error))
-        self._watch = False
         if self.process.overwrote:
             found.append(
                 "A scatter in the file overwrites values where it should add them, so messages are lost."
@@ -171,7 +169,7 @@ class OnnxModel:
         return first
 
     def _call(self, sides: list[Padded]) -> Tensor:
-        outputs = self.process.run(feeds.encode(self.inputs, sides), self._watch)
+        outputs = self.process.run(feeds.encode(self.inputs, sides))
         answers, misfit = {}, None
         for port in self.outputs:
             try:

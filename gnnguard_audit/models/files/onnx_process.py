@@ -6,8 +6,9 @@ import subprocess
 import sys
 import time
 import weakref
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,17 @@ import psutil
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.models.files.onnx_file import OnnxFile
-from gnnguard_audit.models.files.onnx_scatters import by_rows
 
 WORKER = Path(__file__).with_name("onnx_worker.py")
 POLL_SECONDS = 0.01
 ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     # glibc otherwise returns each call's messages to the kernel, and the page faults cost most of the next.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
-MOST_TWICE = 100e6  # bytes of a model that is loaded in a faster form too
 REEXPORT = "Ask for a working export, such as `export_onnx` writes."
 
 
@@ -57,18 +57,11 @@ class OnnxProcess:
     """After a hang, a crash or the memory limit, every later call fails at once with the same error."""
 
     def __init__(self, file: OnnxFile, limits: Limits) -> None:
-        self.path, self.limits = file.path, limits
+        self.file, self.path, self.limits = file, file.path, limits
         self.overwrote = False  # a watched scatter lost a value
         self._dead: AuditError | None = None
         self._outputs = [port.name for port in file.outputs]
-        self._scatters: list[Any] = [
-            (*node.input[1:], None if node.op_type == "ScatterND" else _axis(node))
-            for node in file.overwrites()
-        ]
-        model = onnx.ModelProto()
-        model.CopyFrom(file.proto)
-        watched = {name for scatter in self._scatters for name in scatter[:2]} - set(self._outputs)
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(watched))
+        self._watched: list[Any] = []
         self._child = subprocess.Popen(
             [sys.executable, "-P", str(WORKER)],
             stdin=subprocess.PIPE,
@@ -78,16 +71,35 @@ class OnnxProcess:
         )
         self._courier = ThreadPoolExecutor(1)
         self.close = weakref.finalize(self, _end, self._child, self._courier)
-        faster = by_rows(model) if model.ByteSize() < MOST_TWICE else None
-        try:
-            self._call((model.SerializeToString(), faster and faster.SerializeToString()))
-        except RunError as error:
-            raise self.stop(f"onnxruntime cannot load it ({error})", REEXPORT) from error
+        self._load(file.proto)
 
-    def run(self, feeds: dict[str, np.ndarray], watch: bool = False) -> dict[str, np.ndarray]:
-        outputs, lost = self._call((feeds, self._outputs, self._scatters if watch else []))
+    def run(self, feeds: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        outputs, lost = self._call((feeds, self._outputs, self._watched))
         self.overwrote |= lost
         return outputs
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """For this long a copy runs, which also returns what the scatters without a reduction are given.
+
+        More outputs can change how a graph rounds, so no verdict may rest on the copy's answers.
+        """
+        scatters = self.file.overwrites()
+        if not scatters:
+            yield
+            return
+        model = onnx.ModelProto()
+        model.CopyFrom(self.file.proto)
+        shown = {name for node in scatters for name in node.input[1:]} - set(self._outputs)
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(shown))
+        self._load(model)
+        self._watched = [(*n.input[1:], None if n.op_type == "ScatterND" else _axis(n)) for n in scatters]
+        try:
+            yield
+        finally:
+            self._watched = []
+            if self.close.alive:
+                self._load(self.file.proto)
 
     def stop(self, cause: str, remedy: str) -> AuditError:
         self.close()
@@ -97,6 +109,12 @@ class OnnxProcess:
     def check_alive(self) -> None:
         if self._dead:
             raise Stopped(*self._dead.args)
+
+    def _load(self, model: onnx.ModelProto) -> None:
+        try:
+            self._call(model.SerializeToString())
+        except RunError as error:
+            raise self.stop(f"onnxruntime cannot load it ({error})", REEXPORT) from error
 
     def _call(self, request: Any) -> Any:
         self.check_alive()

@@ -4,7 +4,6 @@ import faulthandler
 import os
 import pickle
 import sys
-from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -23,24 +22,6 @@ def load(model: bytes) -> Any:
     options.log_severity_level = 4
     options.add_session_config_entry("session.load_model_format", "ONNX")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
-
-
-def load_forms(model: bytes, faster: bytes | None) -> list[Any]:
-    sessions = [load(model)]
-    if faster:
-        with suppress(Exception):
-            sessions.append(load(faster))
-    return sessions
-
-
-def run_fastest(sessions: list[Any], *request: Any) -> Any:
-    """The file as it is decides whether a query fails. If only its faster form does, that is dropped."""
-    if len(sessions) > 1:
-        with suppress(Exception):
-            return run(sessions[1], *request)
-    reply = run(sessions[0], *request)
-    del sessions[1:]
-    return reply
 
 
 def run(session: Any, feeds: dict[str, Any], outputs: list[str], scatters: list[Any]) -> Any:
@@ -72,16 +53,17 @@ def collide(indices: np.ndarray, updates: np.ndarray, axis: int | None) -> bool:
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
-    sessions: list[Any] = []
+    session = None
     while True:
         seconds, request = pickle.load(requests)
         # The parent enforces the limit. This ends a hung model whose parent was killed.
         faulthandler.dump_traceback_later(seconds + 10, exit=True)
         try:
-            if sessions:
-                reply = run_fastest(sessions, *request)
+            if isinstance(request, bytes):
+                session = reply = None  # so that two models are never held at once
+                session = load(request)
             else:
-                sessions, reply = load_forms(*request), None
+                reply = run(session, *request)
         except Exception as error:
             reply = str(error) or type(error).__name__
         faulthandler.cancel_dump_traceback_later()
@@ -90,6 +72,7 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
 
 
 if __name__ == "__main__":
+    onnxruntime.disable_telemetry_events()  # Windows' own tracing does not read ORT_DISABLE_TELEMETRY
     # Whatever the runtime prints must stay out of the replies.
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
