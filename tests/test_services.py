@@ -1,5 +1,6 @@
 """Suspects that somebody else runs, and the health probes that all suspects get."""
 
+import re
 import shutil
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import generator
+from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.models.health import ask_all, health_queries, judge_health
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.opening import open_suspect, suspect_from_memory
+from gnnguard_audit.ownership.interview import interview
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import SuspectSource
 from tests.exports import Function, untrained
@@ -26,16 +29,17 @@ def ask(x, edge_index):
 """
 
 
+def heard(model, task=NODE, seed=0):
+    """The probes ask for fewer items."""
+    return interview(Suspect("vendor", model), {"main": dataset_for(task).graph}, 60, generator(seed))
+
+
 def interviewed(model, task=NODE, seed=0):
-    """The answer on the data, and the probes that failed. The probes ask for fewer items."""
-    query = dataset_for(task).graph
-    base = query.asking(query.items[:60])
-    probes = health_queries(base, generator(seed))
-    answers = ask_all(model, {"main": query, **probes})
-    if isinstance(answer := answers.pop("main"), AuditError):
-        return answer, None
-    checks = judge_health(base, answer[:60], probes, answers)
-    return answer, [check.name for check in checks if check.passed is False]
+    """The answer on the data or why there is none, and the probes that failed."""
+    found = heard(model, task, seed)
+    if failures := dict(found.statement.failures):
+        return failures["main"], None
+    return found.answers["main"], [check.name for check in found.statement.health if check.passed is False]
 
 
 def through(folder, task=NODE, seed=0, name="vendor", **keys):
@@ -48,21 +52,19 @@ def bill(folder):
     return len((folder / "bill.txt").read_text())
 
 
-def test_no_query_is_paid_for_twice_even_after_the_cache_is_cleared(tmp_path):
+def test_a_second_run_pays_only_for_its_check_even_after_the_cache_is_cleared(tmp_path):
     (tmp_path / "client.py").write_text(CLIENT.format(scale=2, noise=0))
-    for _ in range(2):
+    for calls in (5, 7):
         answer, failed = through(tmp_path, service="client.py:ask")
         assert answer.equal(2 * dataset_for(NODE).graph.x[:, :5])
-        assert (failed, bill(tmp_path)) == ([], 5)
+        assert (failed, bill(tmp_path)) == ([], calls)
         shutil.rmtree(tmp_path / "cache", ignore_errors=True)
 
 
 def test_the_repeated_query_really_is_repeated(tmp_path):
     (tmp_path / "client.py").write_text(CLIENT.format(scale=1, noise=1))
-    first, again = (through(tmp_path, service="client.py:ask") for _ in range(2))
-    assert "repeated query" in first[1]
-    assert first[0].equal(again[0])
-    assert first[1] == again[1]
+    for _ in range(2):
+        assert "repeated query" in through(tmp_path, service="client.py:ask")[1]
 
 
 def test_two_services_never_share_answers(tmp_path):
@@ -85,15 +87,21 @@ def test_two_services_never_share_answers(tmp_path):
 )
 def test_a_failure_is_named_and_not_kept(body, words, tmp_path):
     (tmp_path / "client.py").write_text(f"def ask(x, edge_index):\n    {body}\n")
-    with pytest.raises(AuditError, match=words):
-        raise through(tmp_path, service="client.py:ask")[0]
+    assert re.search(words, through(tmp_path, service="client.py:ask")[0])
     assert len(list((tmp_path / "gnnguard-answers").glob("*.result"))) == 1  # the trial write
 
 
 @pytest.mark.parametrize(
     "client",
-    [lambda **inputs: inputs["x"][:, :5], lambda data: data.x[:, :5].numpy()],
-    ids=["keywords", "data"],
+    [
+        lambda **inputs: inputs["x"][:, :5],
+        lambda data: data.x[:, :5].numpy(),
+        lambda node_index, **inputs: inputs["x"][node_index, :5],
+        lambda data, node_index: data.x[node_index, :5],
+        lambda nodes, edges, node_index=None: nodes[node_index, :5],
+        lambda x, edge_index, node_index: x[:, :5],
+    ],
+    ids=["keywords", "data", "keywords and nodes", "data and nodes", "optional nodes", "ignored nodes"],
 )
 def test_a_function_in_memory_is_called_as_a_model_is(client, tmp_path):
     with suspect_from_memory("a", client, dataset_for(NODE), tmp_path, Runtime()) as suspect:
@@ -105,7 +113,11 @@ def answer_offline(folder, model):
     for key, value in np.load(folder / "q.npz").items():
         request, argument = key.split("/")
         requests.setdefault(request, {})[argument] = torch.from_numpy(value)
-    np.savez(folder / "a.npz", **{request: model(**inputs).numpy() for request, inputs in requests.items()})
+    answers = {}
+    for request, inputs in requests.items():
+        rows = inputs.pop("node_index", slice(None))
+        answers[request] = model(**inputs)[rows].numpy()
+    np.savez(folder / "a.npz", **answers)
 
 
 @pytest.mark.parametrize("task", TASKS)

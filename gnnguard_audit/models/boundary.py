@@ -5,6 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from gnnguard_audit.errors import AuditError
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Output
 
@@ -14,6 +15,17 @@ Tensors = dict[str, Tensor]
 class Model(Protocol):
     def ask(self, query: Query) -> Tensor:
         """[items, columns] float32 on the CPU, as the model gave them. Raises AuditError if it cannot."""
+
+
+@dataclass(frozen=True)
+class Replies:
+    """A model's answers to several queries, and the calls and rows that they took."""
+
+    answers: dict[str, Tensor | AuditError]
+    calls: int
+    rows: int
+    answered: str | None = None  # a service's: the date of its oldest answer
+    fresh_calls: int | None = None  # a service's: the calls that this run made
 
 
 @dataclass(frozen=True)

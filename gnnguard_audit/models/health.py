@@ -38,6 +38,7 @@ INVARIANCES = {
         " an export that takes the graph as an input, made with `cached=False`.",
     ),
 }
+PROBES = (*INVARIANCES, REWIRED)
 
 
 def health_queries(query: Query, rng: Generator) -> dict[str, Query]:

@@ -1,6 +1,7 @@
 """A suspect that is asked by file: one run writes the queries, and the next reads the answers."""
 
 import io
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from torch import Tensor
 from gnnguard_audit.data.arrays import read_arrays
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import file_digest
+from gnnguard_audit.models.boundary import Replies
 from gnnguard_audit.pool.cache import write_atomically
 from gnnguard_audit.query import Query
-from gnnguard_audit.services.remote import Remote
+from gnnguard_audit.services.remote import Answer, Remote, rows_of
 from gnnguard_audit.tasks.base import Dataset
 
 
@@ -24,20 +26,34 @@ class Offline(Remote):
         self.queries, self.answers = queries, answers
         self.received = read_arrays(answers) if answers.exists() else None
         self.digest = None if self.received is None else file_digest(answers)
+        self.time = 0.0 if self.received is None else answers.stat().st_mtime
         self._requests: dict[str, dict[str, Tensor]] = {}
 
-    def fetch(self, request: str, arguments: dict[str, Tensor], query: Query) -> Tensor:
-        self._requests[request] = arguments
+    def consult(
+        self, queries: Mapping[str, Query], budget: int | None = None, telling: Sequence[str] = ()
+    ) -> Replies:
+        requests = self.requests(queries, every_node=self.classifies_nodes)
+        # Answers for whole graphs that are here already cost nothing more.
+        here = all(request.name in (self.received or {}) for request in requests.values())
+        if budget and rows_of(requests) > budget and not here:
+            requests = self.requests(queries, every_node=False)
+        self._requests |= {request.name: request.arguments for request in requests.values()}
+        return self.replies(requests, {r.name: self._answer(r.name) for r in requests.values()}, 0)
+
+    def _answer(self, request: str) -> Answer | AuditError:
         remedy = f"Have the queries in {self.queries} answered, save the answers here, and run again."
         if self.received is None:
-            raise AuditError(self.answers, "there are no answers yet", remedy)
+            return AuditError(self.answers, "there are no answers yet", remedy)
         if request not in self.received:
             cause = (
                 f"it has no answer to query {request}: it is incomplete, or it answers other queries, made"
                 " with other data, settings or seed"
             )
-            raise AuditError(self.answers, cause, remedy)
-        return self.rows(query, self.numbers(self.received[request]))
+            return AuditError(self.answers, cause, remedy)
+        try:
+            return Answer(self.numbers(self.received[request]), self.time)
+        except AuditError as error:
+            return error
 
     def close(self) -> None:
         """Write all the queries, unless all were answered."""

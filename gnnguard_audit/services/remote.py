@@ -1,6 +1,9 @@
-"""What both kinds of service share: a name for each request, and the reading of its answer."""
+"""What both kinds of service share: a name for each request, and the reading and counting of its answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -9,31 +12,99 @@ from torch import Tensor
 
 from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.hashing import digest
+from gnnguard_audit.models.boundary import Replies
 from gnnguard_audit.query import Query
-from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.tasks.base import Dataset, as_rows
+
+NODE_INDEX = "node_index"
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One call. Queries for other nodes of the same graph may share it, and then have its name."""
+
+    name: str
+    query: Query
+    arguments: dict[str, Tensor]
+    rows: int  # that it asks for
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    output: Tensor
+    time: float  # of the run that got it, in seconds since 1970
+
+
+def rows_of(requests: Mapping[str, Request]) -> int:
+    return sum({request.name: request.rows for request in requests.values()}.values())
 
 
 class Remote(ABC):
     def __init__(self, dataset: Dataset, where: object) -> None:
         self.dataset, self.where = dataset, where
-        self._asked: set[str] = set()
+        self.classifies_nodes = (dataset.task.unit, dataset.task.arity) == ("node", 1)
 
     @abstractmethod
-    def fetch(self, request: str, arguments: dict[str, Tensor], query: Query) -> Tensor:
-        """[items, columns]. A request is named by its content."""
+    def consult(
+        self, queries: Mapping[str, Query], budget: int | None = None, telling: Sequence[str] = ()
+    ) -> Replies:
+        """Asks for at most `budget` rows. `telling` names the queries that best show a change of model."""
 
     def ask(self, query: Query) -> Tensor:
-        arguments = self.dataset.task.arguments(query)
-        content = digest(arguments)
-        # A health probe repeats a query to see whether the answer changes, so the first repeat is a
-        # request of its own.
-        request = content[:24] + "-again" * (content in self._asked)
-        self._asked.add(content)
-        return self.fetch(request, arguments, query)
+        [reply] = self.consult({"query": query}).answers.values()
+        if isinstance(reply, AuditError):
+            raise reply
+        return reply
 
-    def rows(self, query: Query, output: Tensor) -> Tensor:
+    def requests(self, queries: Mapping[str, Query], every_node: bool) -> dict[str, Request]:
+        """Each is named by its content. With `every_node` it is for a row for each node of its graph."""
+        requests, seen = {}, set()
+        for probe, query in queries.items():
+            arguments = self.dataset.task.arguments(query)
+            rows = query.nodes if every_node else len(query.items)
+            if self.classifies_nodes and not every_node:
+                arguments[NODE_INDEX] = query.items[:, 0].unique()
+                rows = len(arguments[NODE_INDEX])
+            # A health probe repeats a query to see whether the answer changes, so the first repeat is a
+            # request of its own.
+            content = digest(arguments)
+            requests[probe] = Request(content[:24] + "-again" * (content in seen), query, arguments, rows)
+            seen.add(content)
+        return requests
+
+    def replies(
+        self, requests: Mapping[str, Request], answers: Mapping[str, Answer | AuditError], fresh_calls: int
+    ) -> Replies:
+        """`answers` are by the name of their request."""
+        read: dict[str, Tensor | AuditError] = {}
+        rows, times = {request.name: request.rows for request in requests.values()}, []
+        for probe, request in requests.items():
+            if isinstance(answer := answers[request.name], AuditError):
+                read[probe] = answer
+                continue
+            rows[request.name] = self.count(request, answer.output)
+            try:
+                read[probe] = self.read(request, answer.output)
+                times.append(answer.time)
+            except AuditError as error:
+                read[probe] = error
+        answered = datetime.fromtimestamp(min(times), UTC).date().isoformat() if times else None
+        return Replies(read, len(rows), sum(rows.values()), answered, fresh_calls)
+
+    def count(self, request: Request, output: Tensor) -> int:
+        """The rows that were given: one for every node may come back where fewer were asked for."""
+        nodes = request.query.nodes
+        return (
+            nodes if self.dataset.task.unit == "node" and output.shape[-2:][:1] == (nodes,) else request.rows
+        )
+
+    def read(self, request: Request, output: Tensor) -> Tensor:
+        """[items, columns]."""
+        query, asked = request.query, request.arguments.get(NODE_INDEX)
         try:
-            return self.dataset.task.rows(query, output)
+            if asked is None or self.count(request, output) > request.rows:
+                return self.dataset.task.rows(query, output)
+            return as_rows(output, len(asked), "node")[torch.searchsorted(asked, query.items.flatten())]
         except (ValueError, RuntimeError) as error:
             remedy = "Give one row of numbers for each item, as a model of this task does."
             raise AuditError(self.where, str(error), remedy) from error
