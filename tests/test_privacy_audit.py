@@ -92,6 +92,14 @@ def test_limits_are_gates(case, audit):
     assert "Failed: memorization, membership" in page_of(strict)
 
 
+def test_one_limit_does_not_let_the_other_finding_pass(case, audit):
+    for key, failing in (("max_memorization_rate", "membership"), ("max_auc", "memorization")):
+        gate = audited(case, models=16, **{key: LOOSE[key]})
+        assert [name for name, passed in outcomes(gate).items() if not passed] == [failing]
+    found = audit.finding()
+    assert len(found.memorization.classes) == len(found.membership.chosen.tpr_by_class) == 5
+
+
 def test_scores_go_to_a_private_file_and_replace_nothing_else(case, audit):
     path = case.folder / "scores.csv"
     table = pd.read_csv(path)

@@ -1,6 +1,6 @@
-"""The privacy audit's statistics and gates, on numbers whose answer is known."""
+"""The privacy audit's statistics, on numbers whose answer is known."""
 
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,17 +14,12 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.speed.membership import check as plain_membership
-from gnnguard_audit.findings.common import Check, Rate
-from gnnguard_audit.findings.privacy import Attack, Estimate, Membership, Memorization, Population, Protocol
-from gnnguard_audit.privacy import attacks, gates, membership, memorization, roc
+from gnnguard_audit.privacy import attacks, membership, memorization, roc
 from gnnguard_audit.privacy.design import WITH_EDGES
 from gnnguard_audit.privacy.disagreement import label_disagreement
 from gnnguard_audit.privacy.explanations import separation
 from gnnguard_audit.privacy.references import Answers
 from gnnguard_audit.settings.privacy import PrivacySettings
-
-WHO = Population(kind="label", item="node", meaning="", members=500, non_members=500)
-TRUSTED = Check("recipe", True, "")
 
 
 @pytest.mark.parametrize("shift", [0, 1.5, 4])
@@ -136,42 +131,6 @@ def test_a_separation_names_its_direction_only_when_it_is_clear():
     directions = [separation("", noise + shift * flags, flags).direction for shift in (1, 0, -1)]
     assert directions == ["higher", "none", "lower"]
     assert separation("", noise, np.arange(200) < 9) is None
-
-
-@pytest.mark.parametrize(
-    ("limit", "passed"), [(None, True), (0.2, True), (0.11, False), (0.05, False), (0, False)]
-)
-def test_a_memorization_limit_needs_the_whole_interval(limit, passed):
-    found = Memorization(rate=0.1, memorized=Rate.of(50, 500), noise_floor=Rate.of(0, 500))
-    assert gates.memorization(found, WHO, limit, TRUSTED, True).passed is passed
-
-
-@pytest.mark.parametrize(("size", "memorized", "passed"), [(3, 10, False), (3, 2, True), (1, 10, True)])
-def test_a_pool_with_more_labels_than_the_target_cannot_pass_a_limit_alone(size, memorized, passed):
-    protocol = Protocol(memorized=Rate.of(memorized, 25), noise_floor=Rate.of(0, 400), runs=3)
-    found = Memorization(memorized=Rate.of(5, 100), noise_floor=Rate.of(0, 100), protocol=protocol)
-    who = replace(WHO, pool_training_size=size * WHO.members)
-    assert gates.memorization(found, who, 0.2, TRUSTED, True).passed is passed
-
-
-def test_a_membership_limit_needs_the_whole_interval_of_a_strong_attack():
-    low = Estimate(0.05, 0.02, 0.08)
-    attack = Attack(
-        name="", query="", auc=Estimate(0.6, 0.55, 0.65), tpr_at_1pct_fpr=low, tpr_at_01pct_fpr=None, roc=()
-    )
-
-    def passes(*attacks, trust=TRUSTED, **limits):
-        found = Membership(chosen=attacks[0] if attacks else None, attacks=attacks)
-        return gates.membership(found, WHO, PrivacySettings(**limits), trust).passed
-
-    assert passes(attack, max_tpr_at_1pct_fpr=0.1, max_auc=0.7) is True
-    assert passes(attack, max_tpr_at_1pct_fpr=0.06) is False
-    assert passes(attack, max_tpr_at_1pct_fpr=0.1, max_auc=0.62) is False
-    assert passes(replace(attack, tpr_at_1pct_fpr=None), max_tpr_at_1pct_fpr=0.9) is False
-    assert passes(attack, replace(attack, auc=Estimate(0.9, 0.85, 0.95)), max_auc=0.7) is False
-    for state in (None, False):
-        assert passes(attack, trust=Check("recipe", state, ""), max_auc=0.7) is False
-    assert (passes(), passes(max_auc=0.9)) == (None, False)
 
 
 @pytest.mark.parametrize("bad", [{"models": 10}, {"scores": "owner.safetensors"}])

@@ -1,5 +1,6 @@
 """What a privacy audit finds. These are aggregates only: a list of memorized items is a list of members."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,6 +14,22 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class ClassFigure:
+    """A rate or an AUC within one class."""
+
+    name: str
+    members: int
+    size: int  # of its sample: the members or, under an attack, the non-members if they are fewer
+    estimate: Estimate
+    least: float  # a lower bound that holds for all classes and attacks at once
+
+
+def worst(classes: Sequence[ClassFigure]) -> ClassFigure | None:
+    """By the lower bound, so that a small class is not the worst by luck."""
+    return max(classes, key=lambda part: (part.least, part.estimate.low), default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +78,12 @@ class Memorization:
     histogram: tuple[int, ...] = ()  # of the members' scores, in equal bins from -1 to 1
     floor_histogram: tuple[int, ...] = ()
     groups: tuple[Group, ...] = ()
+    classes: tuple[ClassFigure, ...] = ()
     protocol: Protocol | None = None
+
+    @property
+    def worst_class(self) -> ClassFigure | None:
+        return worst(self.classes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +96,13 @@ class Attack:
     tpr_at_1pct_fpr: Estimate | None
     tpr_at_01pct_fpr: Estimate | None
     roc: tuple[tuple[float, float], ...]  # false- and true-positive rates
+    auc_by_class: tuple[ClassFigure, ...] = ()
+    tpr_by_class: tuple[ClassFigure, ...] = ()  # at 1% false positives
+
+    @property
+    def worst_class(self) -> ClassFigure | None:
+        """By the true-positive rate, if there is one."""
+        return worst(self.tpr_by_class or self.auc_by_class)
 
 
 @dataclass(frozen=True, kw_only=True)

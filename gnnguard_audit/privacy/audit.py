@@ -10,7 +10,7 @@ import pandas as pd
 from gnnguard_audit.case import Case
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.privacy import Membership, Memorization, Population, PrivacyFinding
-from gnnguard_audit.privacy import conditions, gates, membership, memorization, table
+from gnnguard_audit.privacy import classes, conditions, gates, membership, memorization, table
 from gnnguard_audit.privacy.attacks import LOSS
 from gnnguard_audit.privacy.design import VIEWS, WITH_EDGES, Choice, Cohort, Design
 from gnnguard_audit.privacy.disagreement import Disagreement
@@ -55,6 +55,13 @@ class PrivacyAudit:
             gaps.append("Queries without edges: the target cannot answer them.")
         if self._finding.membership.chosen and self._finding.membership.tpr_at_01pct_fpr is None:
             gaps.append("True positives at 0.1% false positives: that needs 3,000 non-members.")
+        if attack := self._finding.membership.chosen:
+            attacked = {part.name for part in attack.auc_by_class}
+            if left := [name for name in classes.classes_of(self._cohort) if name not in attacked]:
+                fewest = classes.FEWEST_NON_MEMBERS
+                gaps.append(
+                    f"Attacks within {', '.join(left)}: that needs {fewest} non-members of the class."
+                )
         gaps.append("Attackers who hold the weights, and attacks that infer features or rebuild the graph.")
         return replace(self._finding, checks=checks, not_checked=tuple(dict.fromkeys(gaps)))
 
@@ -93,9 +100,7 @@ class PrivacyAudit:
             else:
                 found = memorization.of_target(self._target.confidence[WITH_EDGES], pool, self._cohort)
         self._finding = replace(self._finding, memorization=found)
-        return gates.memorization(
-            found, self._population, self.settings.max_memorization_rate, trust, applies
-        )
+        return gates.memorization(found, self._population, self.settings, trust, applies)
 
     def _check_membership(self) -> Check:
         trust, found = self.check("recipe"), Membership()

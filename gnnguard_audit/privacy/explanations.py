@@ -10,8 +10,8 @@ from gnnguard_audit.errors import AuditError
 from gnnguard_audit.findings.privacy import Alignment, Explanations, Separation
 from gnnguard_audit.privacy import roc
 from gnnguard_audit.privacy.alignment import SAMPLE, alignments
+from gnnguard_audit.privacy.classes import SMALLEST_GROUP
 from gnnguard_audit.privacy.design import Choice, Design
-from gnnguard_audit.privacy.memorization import SMALLEST_GROUP
 from gnnguard_audit.privacy.references import References
 
 LDS = "label disagreement"

@@ -1,11 +1,11 @@
 """Membership inference on the target, and rehearsals of it on the pool's own models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gnnguard_audit.findings.privacy import Membership
-from gnnguard_audit.privacy import roc
+from gnnguard_audit.privacy import classes, roc
 from gnnguard_audit.privacy.attacks import ATTACKS, LOSS, model_free
 from gnnguard_audit.privacy.design import WITH_EDGES, Cohort
 from gnnguard_audit.privacy.references import Answers
@@ -56,7 +56,13 @@ def infer(scores: dict[Key, np.ndarray], cohort: Cohort, chosen: Key = (LOSS, WI
     member = cohort.member.numpy()
     if (~member).sum() < FEWEST_NON_MEMBERS:
         return Membership()
-    attacks = {key: roc.measure(*key, values, member) for key, values in scores.items()}
+    attacks, groups = {}, classes.attackable(classes.classes_of(cohort), member)
+    for key, values in scores.items():
+        attack = roc.measure(*key, values, member)
+        aucs, rates = classes.leaks(values, member, groups, len(scores))
+        attacks[key] = replace(
+            attack, auc_by_class=aucs, tpr_by_class=rates if attack.tpr_at_1pct_fpr else ()
+        )
     best = attacks[chosen]
     return Membership(
         auc=best.auc.value,

@@ -8,13 +8,12 @@ from scipy.special import expit
 
 from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.findings.privacy import Group, Memorization, Protocol
+from gnnguard_audit.privacy import classes
 from gnnguard_audit.privacy.design import WITH_EDGES, Cohort
 from gnnguard_audit.privacy.references import Answers
 
 THRESHOLD = 0.5
 BINS, RESAMPLES = 20, 200
-# The rate of a smaller group would say too much about each item in it.
-SMALLEST_GROUP = 10
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,7 @@ def of_recipe(pool: Answers, protocol: Answers, cohort: Cohort) -> Memorization:
         histogram=_histogram(value[member]),
         floor_histogram=_histogram(floor),
         groups=_groups(value > THRESHOLD, cohort),
+        classes=classes.memorized(value > THRESHOLD, member, classes.classes_of(cohort)),
         protocol=by_protocol(protocol, member),
     )
 
@@ -129,7 +129,7 @@ def _groups(flags: np.ndarray, cohort: Cohort) -> tuple[Group, ...]:
             )
         place = np.searchsorted(cuts, values)
         for number in np.unique(place):
-            if (inside := place == number).sum() >= SMALLEST_GROUP:
+            if (inside := place == number).sum() >= classes.SMALLEST_GROUP:
                 ends = (f"{round(float(end), 2):g}" for end in (values[inside].min(), values[inside].max()))
                 groups.append(Group(by, " to ".join(dict.fromkeys(ends)), share(among[inside])))
     return tuple(groups)

@@ -9,7 +9,8 @@ Change = Literal["rewiring", "early-stopping", "regularisation"]
 
 @dataclass(frozen=True, kw_only=True)
 class PrivacySettings:
-    # Limits are fractions. Each passes only when its interval's upper end is under it.
+    # Limits are fractions. Each passes only when its interval's upper end is under it. With any of them
+    # set, a clear finding of memorization or of membership leakage fails unless it has a limit of its own.
     max_memorization_rate: float | None = field(default=None, metadata={"ge": 0, "le": 1})
     max_tpr_at_1pct_fpr: float | None = field(default=None, metadata={"ge": 0, "le": 1})
     max_auc: float | None = field(default=None, metadata={"ge": 0.5, "le": 1})
