@@ -264,7 +264,7 @@ def test_one_good_suspect_is_judged_beside_three_that_fail(audit, weights, runti
     hanging(tmp_path / "hanging.onnx"), hungry(tmp_path / "hungry.onnx")
     limits = {"truncated": "", "hanging": "max_seconds = 2", "hungry": "max_memory_gb = 0.3", "good": ""}
     (tmp_path / "mixed.audit.toml").write_text(
-        'task = "node-classification"\ndata.file = "graph.pt"\n'
+        'task = "node-classification"\nseed = 0\ndata.file = "graph.pt"\n'
         "ownership = { alpha = 0.05, pirates = 8, independents = 8, steps = 5 }\n"
         '[target]\nfile = "owner.safetensors"\ntraining.epochs = 40\n'
         'architecture = { kind = "gcn", hidden = 16, dropout = 0.5 }\n'
