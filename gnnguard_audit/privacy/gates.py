@@ -118,7 +118,8 @@ def membership(found: Membership, population: Population, settings: PrivacySetti
         own = [figure for figure in figures if figure.scale is scale]
         failure = next(_breaches(own, limit, population), None)
         if not failure and (weak or not own):
-            failure = f"{_unchecked(scale.key)} {weak}".strip()
+            remedy = weak or f"Hold out more, or set `{AUC.key}` in its place."
+            failure = f"{_unchecked(scale.key)} {remedy}"
         passed &= not failure
         parts.append(failure or _holds(scale.key, limit))
     return Check(name, passed, " ".join(parts))
