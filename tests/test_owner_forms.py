@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
-from torch_geometric.nn import GCNConv, global_mean_pool
+from torch_geometric.nn import GCN, GCNConv, global_mean_pool
 from torch_geometric.transforms import OneHotDegree
 
 from gnnguard_audit.errors import AuditError
@@ -18,12 +18,14 @@ from gnnguard_audit.made_features import with_made_features
 from gnnguard_audit.models.calling import call
 from gnnguard_audit.models.health import RELABELLED, REPEATED, allowing_for
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.models.uncarried import check_stock_weights
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.usercode.memory import MemoryCode
-from tests.support import GRAPH, LINK, NODE, SOURCES, dataset_for
+from tests.support import GRAPH, LINK, MATCH, NODE, SOURCES, dataset_for
 
 X, EDGES, PAIRS = (
     torch.arange(12.0).view(4, 3),
@@ -92,6 +94,87 @@ def test_a_plain_network_gets_the_features_and_a_single_logit_is_found_beside_em
 def test_a_model_that_cannot_be_asked_is_refused_by_name(forward, cause):
     with pytest.raises(AuditError, match=cause):
         ModuleModel(module_of(forward=forward), dataset_for(NODE)).ask(dataset_for(NODE).graph)
+
+
+def with_attributes(task, **values):
+    source = SOURCES[task]()
+    parts = [[source]] if task == NODE else [[p] if task == LINK else p for p in source.values()]
+    for entry in (entry for part in parts for entry in part):
+        for graph in entry[:2] if task == MATCH else [entry]:
+            graph.update(values)
+    return get_task(task).prepare(source)
+
+
+def asked(forward, task=NODE, **values):
+    dataset = with_attributes(task, **values)
+    module = forward if isinstance(forward, nn.Module) else module_of(forward=forward)
+    return ModuleModel(module, dataset).ask(dataset.graph)
+
+
+class Typed(nn.Module):
+    def forward(self, x, edge_index, edge_type: torch.Tensor | None = None):
+        return x if edge_type is None else x + edge_type.sum()
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "forward"),
+    [
+        (NODE, "pos", lambda data: torch.cat([data.x, data.pos], 1)),
+        (NODE, "pos", lambda data: data.x if data.pos is None else data.x * data.pos),
+        (NODE, "pos", lambda data: data.clone().to("cpu").pos.float()),
+        (NODE, "z", lambda data: F.embedding(data["z"], X) if "z" in data else data.x),
+        (NODE, "edge_time", lambda data: data.x + getattr(data, "edge_time", 0)),
+        (NODE, "smiles", lambda data: data.x * data.smiles.count("C")),
+        (NODE, "edge_type", Typed()),
+        (NODE, "edge_type", lambda x, edge_index, etype=None: x if etype is None else x[etype]),
+        (NODE, "feat", lambda feat, edge_index: feat + 1),
+        (NODE, "weight", GCN(100, 4, 1)),
+        (LINK, "edge_time", lambda x, edge_index, t=None: x if t is None else x * t),
+        (GRAPH, "z", lambda z, batch: z + 1),
+        (GRAPH, "pos", lambda batch: global_mean_pool(batch.pos, batch.batch)),
+        (MATCH, "pos", lambda first, second: second.pos.sum(1)),
+        (MATCH, "pos", lambda x_1, x_2, pos_1=None, pos_2=None: x_1 if pos_2 is None else pos_2 + 1),
+    ],
+)
+def test_an_attribute_that_a_model_uses_and_no_query_carries_is_refused_by_name(task, name, forward):
+    with pytest.raises(AuditError, match=f"it reads `{name}`, which an audit does not carry"):
+        asked(forward, task, **{name: X})
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_torchscript_labels_and_a_missing_attribute_are_refused_by_name_too():
+    for name, forward, values in (
+        ("edge_type", torch.jit.script(Typed()), {"edge_type": X}),
+        ("train_mask", lambda data: data.x * data.train_mask[:, None], {}),
+        ("pos", lambda data: data.x * data.pos, {}),
+    ):
+        with pytest.raises(AuditError, match=f"it reads `{name}`"):
+            asked(forward, **values)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda data: (data.clone().to("cpu").x[: data.num_nodes], data.y, data.pos, data.num_edges),
+        lambda data: data.x if data.y is None else F.cross_entropy(data.x, data.y),
+        lambda x, adj_t, pos=None, y=None: x[: adj_t.shape[1]] if y is None else F.cross_entropy(x, y),
+        lambda x, edge_index, edge_weight=None, batch=None: x,
+    ],
+)
+def test_attributes_that_no_model_uses_change_nothing(forward):
+    extra = {"pos": X, "smiles": "CC", "num_classes": 5, "names": ["a"], "adj_t": X, "weight": X}
+    assert torch.equal(asked(forward, **extra), dataset_for(NODE).graph.x)
+
+
+def test_a_stock_gcn_beside_values_that_may_be_its_weights_is_refused():
+    values, gcn = torch.rand(dataset_for(NODE).graph.edge_index.shape[1], 2), Architecture(kind="gcn")
+    for name in ("edge_attr", "weight"):
+        dataset = with_attributes(NODE, **{name: values[:, :1]})
+        with pytest.raises(AuditError, match=f"`{name}` as its edge weights"):
+            check_stock_weights(gcn, dataset, "the target")
+        check_stock_weights(Architecture(kind="sage"), dataset, "the target")
+    for clear in ({"edge_attr": values}, {"edge_attr": values[:, 0], "edge_weight": values[:, 1]}):
+        check_stock_weights(gcn, with_attributes(NODE, **clear), "the target")
 
 
 def test_one_number_a_node_reaches_an_embedding_as_it_was_given():

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
 from gnnguard_audit.models.roles import PAIRS, is_named
+from gnnguard_audit.models.uncarried import LABELS, OPTIONAL, StandIn, UncarriedError, attribute_for
 from gnnguard_audit.query import EDGE_VALUES, one_an_edge
 
 Arguments = dict[str, Tensor]
@@ -28,14 +30,29 @@ DERIVED: dict[str, Callable[[Arguments], Any]] = {
 }
 
 
-def call(module: nn.Module, arguments: Arguments, width: int) -> Tensor:
-    """The module's output for a task's `arguments`. An answer has `width` columns."""
+def call(module: nn.Module, arguments: Arguments, width: int, attributes: Collection[str] = ()) -> Tensor:
+    """The module's output for a task's `arguments`. An answer has `width` columns.
+
+    Raises UncarriedError if the module computes with one of the data's other `attributes`. Labels and splits
+    are left out unless it fails without them, since many a `forward` only adds a loss where it has labels.
+    """
+    absent = [name for name in attributes if name not in arguments and f"{name}_1" not in arguments]
+    try:
+        return _call(module, arguments, width, [name for name in absent if not LABELS.fullmatch(name)])
+    except (AttributeError, KeyError, TypeError):
+        if attributes:
+            with suppress(AttributeError, KeyError, TypeError, RuntimeError):
+                _call(module, arguments, width, [*absent, *OPTIONAL])
+        raise
+
+
+def _call(module: nn.Module, arguments: Arguments, width: int, absent: Collection[str]) -> Tensor:
     pairs, coder = arguments.get("edge_label_index"), getattr(module, "encode", module)
     if getattr(module.forward, "__func__", None) is nn.Sequential.forward:
         return module(arguments["x"])
     if pairs is None or not hasattr(module, "decode") or _takes_pairs(module, arguments):
-        return _main_output(_invoke(module, arguments), width)
-    encoded = _invoke(coder, arguments)
+        return _main_output(_invoke(module, arguments, absent), width)
+    encoded = _invoke(coder, arguments, absent)
     if coder is module and getattr(encoded, "shape", ())[:1] != arguments["x"].shape[:1]:
         return _main_output(encoded, width)  # `forward(data)` has scored the pairs itself
     return _main_output(_decode(module.decode, encoded, pairs), width)
@@ -64,7 +81,7 @@ def _parameters(function: Any) -> Parameters:
     )
 
 
-def _invoke(function: Any, arguments: Arguments) -> Any:
+def _invoke(function: Any, arguments: Arguments, absent: Collection[str]) -> Any:
     signed = function.forward if isinstance(function, nn.Module) else function
     parameters = _parameters(signed)
     if not parameters:  # a wrapper that passes everything on, as PyG's `GAE.encode` and `Sequential` do
@@ -73,13 +90,18 @@ def _invoke(function: Any, arguments: Arguments) -> Any:
         if not isinstance(inner := getattr(getattr(signed, "__self__", None), "encoder", None), nn.Module):
             return function(*(value for name, value in arguments.items() if not name.startswith(EDGE_VALUES)))
         parameters = _parameters(inner.forward)
-    values = {}
-    for name, role in _roles(parameters, tuple(arguments)).items():
+    values: dict[str, Any] = {}
+    for name, _ in parameters:
+        if name not in arguments and (attribute := attribute_for(name, absent, "x_1" in arguments)):
+            if hasattr(signed, "schema"):  # TorchScript would take a stand-in for an empty tensor
+                raise UncarriedError(attribute)
+            values[name] = StandIn.of(attribute)
+    for name, role in _roles(tuple(p for p in parameters if p[0] not in values), tuple(arguments)).items():
         if role is None:
             typed = "; typed edges make a heterogeneous graph, which is not supported" * ("type" in name)
             raise TypeError(f"forward needs `{name}`, and the task gives only {', '.join(arguments)}{typed}")
         if role.startswith("data"):
-            values[name] = _data(arguments, role.removeprefix("data"))
+            values[name] = _data(arguments, role.removeprefix("data"), absent)
         else:
             values[name] = arguments[role] if role in arguments else DERIVED[role](arguments)
     return function(**values)
@@ -121,19 +143,22 @@ def _roles(parameters: Parameters, given: tuple[str, ...]) -> dict[str, str | No
     return roles
 
 
-def _data(arguments: Arguments, side: str) -> Data:
+def _data(arguments: Arguments, side: str, absent: Collection[str]) -> Data:
     values = {name.removesuffix(side): value for name, value in arguments.items() if name.endswith(side)}
+    stand_ins = {name: StandIn.of(name) for name in absent}
     if "batch" not in values:
-        return Data(**values)
+        return Data(**values, **stand_ins)
     sizes = values["batch"].bincount()
-    return Batch(**values, ptr=torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]))
+    return Batch(**values, ptr=torch.cat([sizes.new_zeros(1), sizes.cumsum(0)]), **stand_ins)
 
 
 def _main_output(output: Any, width: int) -> Tensor:
     """Of several outputs, such as embeddings beside logits, the first that is as wide as an answer."""
     if isinstance(output, Mapping):
         output = list(output.values())
-    tensors = [o for o in (output if isinstance(output, tuple | list) else [output]) if isinstance(o, Tensor)]
+    outputs = output if isinstance(output, tuple | list) else [output]
+    tensors = [o for o in outputs if isinstance(o, Tensor)]
+    tensors = [tensor for tensor in tensors if not isinstance(tensor, StandIn)] or tensors
     if not tensors:
         raise TypeError(f"it returned {type(output).__name__}, not a tensor")
     # Two classes come as one logit too, and a link as two.

@@ -12,6 +12,7 @@ from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.models.builtin.run import Run
 from gnnguard_audit.models.builtin.sparse import SparseGraph
 from gnnguard_audit.models.calling import call
+from gnnguard_audit.models.uncarried import UncarriedError
 from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks.base import Dataset
@@ -58,7 +59,10 @@ class ModuleModel:
                 k: v.to(self.dtype if v.is_floating_point() else v.dtype, copy=True)
                 for k, v in arguments.items()
             }
-            return task.rows(on_device, call(self.module, arguments, self.dataset.space.width)).float()
+            output = call(self.module, arguments, self.dataset.space.width, self.dataset.attributes)
+            return task.rows(on_device, output).float()
+        except UncarriedError as error:
+            raise AuditError(self.where, str(error), error.remedy) from error
         except Exception as error:
             raise AuditError(
                 self.where,

@@ -44,10 +44,10 @@ SIDES: dict[int, tuple[str, ...]] = {
 
 def is_named(name: str, role: str, side: int | None = None, names: Iterable[str] = ()) -> bool:
     """`side` is 0 or 1 for a graph of a pair. All the model's `names` show whether those count from 0."""
-    words = _words(name)
+    words = words_of(name)
     if side is None:
         return bool(re.fullmatch(f"(input|data)?({ROLES[role].names})\\d*", "".join(words)))
-    marks = (str(side),) if any("0" in _words(other) for other in names) else SIDES[side + 1]
+    marks = (str(side),) if any("0" in words_of(other) for other in names) else SIDES[side + 1]
     return any(
         word in marks
         and re.fullmatch(f"(g|graph|data)?({ROLES[role].names})", "".join(words[:i] + words[i + 1 :]))
@@ -55,5 +55,5 @@ def is_named(name: str, role: str, side: int | None = None, names: Iterable[str]
     )
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name)]

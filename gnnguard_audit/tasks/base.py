@@ -2,17 +2,18 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Generator, Tensor
+from torch_geometric.data import Data
 
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.builtin.network import Network
-from gnnguard_audit.query import Query
+from gnnguard_audit.query import EDGE_VALUES, Query
 from gnnguard_audit.settings.recipe import Architecture, Pooling, Training
 from gnnguard_audit.tasks.spaces import Space
 
@@ -46,10 +47,20 @@ class Dataset:
     random_attributes: bool = False  # the data has none of its own
     in_order: bool = False  # `train` receives the splits as a tuple, as `load` returned them
     made_x: bool = False  # the features in `graph` are those that the recipe makes, not the source's
+    tables: dict[str, Any] | None = None  # where it was read from tables: the columns used and left out
 
     @cached_property
     def digest(self) -> str:
         return digest(self.task.name, self.source, *[self.graph.x] * self.made_x)
+
+    @cached_property
+    def attributes(self) -> tuple[str, ...]:
+        """What the source's graphs hold beside a query's nodes and edges, such as `y` and `pos`."""
+        first = self.source["train"] if isinstance(self.source, Mapping) else self.source
+        while not isinstance(first, Data):  # a list of graphs, or of (graph, graph, score)
+            first = next(iter(first))
+        carried = {"x", "edge_index", *EDGE_VALUES, "num_nodes", "ptr", "random_x"}
+        return tuple(sorted(set(first.keys()) - carried))
 
     @property
     def features(self) -> int:
