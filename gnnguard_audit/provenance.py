@@ -30,6 +30,7 @@ def settings(case: Case, asked: Settings) -> dict[str, Any]:
             "seed_given": target.seed is not None,
             "selected_from": target.selected_from,
         },
+        **({"tables": case.dataset.tables} if case.dataset.tables else {}),
         "ownership": {**asdict(asked.ownership), "fingerprint": fingerprint and PurePath(fingerprint).name},
         "privacy": asdict(asked.privacy) if asked.privacy else None,
     }

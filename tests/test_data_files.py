@@ -112,7 +112,7 @@ def test_tables_read_the_same_however_they_were_saved(name, tmp_path):
         (NODES.replace("lone", ""), EDGES, "row 6: its `id` is empty"),
         (NODES, "source,target,Type\n007,7,Undirected\n", "Set `undirected`"),
         (NODES, "source,target,relation\n007,7,cites\n7,NA,wrote\n", "edges.csv: .*heterogeneous"),
-        (NODES, "007,7\n", "edges.csv: it has no header"),
+        (NODES, "007,7,2\n", "edges.csv: it has no header to say what column 3 is.*weight = 3"),
         (NODES, "source,cited\n007,7\n", r'no `target` column.*columns = \{ target = "..." \}'),
         (NODES.encode("utf-16"), EDGES, "nodes.csv: .*CSV UTF-8"),
         ("id,label\n007,a\n7,b\n", "source,target\n", "which items were trained on"),
@@ -132,7 +132,7 @@ def test_a_fault_in_a_table_is_named(nodes, edges, words, tmp_path):
         ("1 2 10 NA", None, [0, 1, 2, -1]),
         ("0 2.0 -1 2", None, [0, 2, -1, 2]),
         ("-1 1 1 -1", None, [0, 1, 1, 0]),
-        ("NA EU NA ?", None, [1, 0, 1, -1]),
+        ("NA EU NA ?", ("EU", "NA"), [1, 0, 1, -1]),
         ("b a B ?", ("b", "a"), [0, 1, 0, -1]),
     ],
 )

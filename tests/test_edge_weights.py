@@ -159,6 +159,9 @@ def test_negative_degrees_leave_a_gcn_finite_and_missing_weights_are_refused():
     data.edge_weight[7] = torch.nan
     with pytest.raises(AuditError, match="edge 7 has a missing"):
         dataset.task.prepare(data)
+    mixed = {"train": weighted(GRAPH).source["train"], "test": generated.small_graphs(20)["test"]}
+    with pytest.raises(AuditError, match="only some of the graphs have `edge_weight`"):
+        get_task(GRAPH).prepare(mixed)
 
 
 def test_the_perturbation_bound_holds_on_a_heavy_edge():

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.io.npz import parse_npz
 from torch_geometric.utils import to_undirected
 
-from gnnguard_audit.data.checks import check_size
+from gnnguard_audit.data.checks import UNLABELLED, check_size
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.reading import MAX_DATA_BYTES, head_of, reading, zip_names
 
@@ -69,8 +69,8 @@ def graph_from_arrays(path: Path, undirected: bool | None) -> Data:
 
 def _tensor(name: str, array: np.ndarray) -> Tensor:
     if name == "y" and array.dtype.kind in "US":
-        names = np.unique(array[np.char.str_len(array) > 0])
-        array = np.where(np.char.str_len(array) > 0, names.searchsorted(array), -1)
+        labelled = ~np.isin(np.char.lower(array.astype(str)), ["", *UNLABELLED])
+        array = np.where(labelled, np.unique(array[labelled]).searchsorted(array), -1)
     if array.dtype.kind == "b" and name.endswith("_mask"):
         return torch.from_numpy(array)
     if name in ("x", "edge_attr", "edge_weight", "edge_label"):

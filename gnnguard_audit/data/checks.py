@@ -13,6 +13,10 @@ from gnnguard_audit.hashing import generator
 from gnnguard_audit.query import EDGE_VALUES
 
 RANDOM_ATTRIBUTES = 8
+UNLABELLED = (
+    *("unknown", "unk", "unlabelled", "unlabeled", "not labelled", "not labeled", "no label", "missing"),
+    *("undefined", "unassigned", "tbd", "n/a", "nan", "?"),
+)
 MAX_NODES, MAX_EDGES, MAX_FEATURE_VALUES, MAX_CLASSES = 5_000_000, 100_000_000, 2_000_000_000, 10_000
 
 
@@ -74,6 +78,10 @@ def check_widths(graphs: list[Data], where: str) -> None:
     if len(widths := {graph.num_node_features for graph in graphs}) > 1:
         cause = f"the graphs have different numbers of features: {sorted(widths)}"
         raise AuditError(where, cause, "Give every graph the same features.")
+    for name in EDGE_VALUES:
+        if len({name in graph for graph in graphs}) > 1:
+            remedy = "Give it to every graph, with no rows where there are no edges."
+            raise AuditError(where, f"only some of the graphs have `{name}`", remedy)
     nodes, edges = sum(len(g.x) for g in graphs), sum(g.edge_index.shape[1] for g in graphs)
     check_size(where, nodes, edges, widths.pop())
 

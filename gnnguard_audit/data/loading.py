@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,7 @@ def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
     task = get_task(task_name)
     if source.load:
         return run_load(task, source, folder, derive_seed("load")).dataset
+    tables = None
     if source.dataset:
         where, loaded = source.dataset, load_named(source, task, folder)
     elif source.file:
@@ -68,13 +69,15 @@ def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
         numpy = path.suffix.lower() == ".npz"
         where, loaded = str(path), graph_from_arrays(path, source.undirected) if numpy else read_saved(path)
     else:
-        from gnnguard_audit.data.tables import load_tables
+        from gnnguard_audit.data.tables import Tables
 
-        where, loaded = str(folder / str(source.nodes)), load_tables(source, task, folder)
+        tables = Tables(source, task, folder)
+        where, loaded = str(folder / str(source.nodes)), tables.load()
     if source.undirected:
         loaded = _undirected(loaded, where, {})
     # A public set with no split is split by us. An owner's file that has none has lost the real one.
-    return task.prepare(with_split(loaded, task, source.split, bool(source.dataset), where), where)
+    dataset = task.prepare(with_split(loaded, task, source.split, bool(source.dataset), where), where)
+    return replace(dataset, tables=tables.record()) if tables else dataset
 
 
 def _undirected(loaded: Any, where: str, done: dict[int, Data]) -> Any:

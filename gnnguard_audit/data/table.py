@@ -1,7 +1,5 @@
-"""One CSV or Parquet table, as people save them. Every complaint names the file and the row."""
+"""One table and the roles of its columns. Every complaint names the file and the row."""
 
-import csv
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -10,54 +8,45 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet
 
-from gnnguard_audit.data.checks import MAX_EDGES, MAX_FEATURE_VALUES
+from gnnguard_audit.data.splits import SPLITS
+from gnnguard_audit.data.table_files import Expected, read_table
+from gnnguard_audit.data.table_words import MISSING, plain, trimmed, with_digits
 from gnnguard_audit.errors import AuditError
-from gnnguard_audit.reading import MAX_DATA_BYTES, head_of, reading
+from gnnguard_audit.reading import reading
 
-SEPARATORS = ",;\t| "
-HEADER_WITHIN, MAX_LINE = 50, 10_000_000
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-")
-TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
-
-
-def plain(name: object) -> str:
-    return re.sub(r"[\W_]+", "", str(name)).casefold()
+ENDS = ("source", "target")
 
 
 class Table:
-    """`roles` gives each role's possible column names, best first. The frame's index is the row number."""
+    """`roles` gives each role's possible column names, best first. `numbers` gives its place from 1, for a
+    table with no header, whose pairs are otherwise its first two columns.
+    """
 
-    def __init__(self, path: Path, roles: Mapping[str, Sequence[str]]) -> None:
-        self.path = path
-        known = {plain(name) for names in roles.values() for name in names}
-        if head_of(path, MAX_DATA_BYTES).startswith(b"PAR1"):
-            with reading(path, "Parquet"):
-                frame = _read_parquet(path)
-        else:
-            with reading(path, "a CSV table", 'Save it as "CSV UTF-8", with one row an item, or as Parquet.'):
-                frame = _read_csv(path, known, [names[0] for names in roles.values()])
-        names = [str(name).strip() for name in frame.columns]
-        self.frame = frame.set_axis(range(len(names)), axis=1)
-        self.names = dict(enumerate(names))
+    def __init__(self, path: Path, roles: Mapping[str, Sequence[str]], numbers: Mapping[str, int]) -> None:
+        self.path, pairs = path, ENDS[0] in roles
+        # The splits' names are cells more often than they are columns.
+        known = {plain(name) for names in roles.values() for name in names} - set(SPLITS)
+        frame, self.has_header = read_table(path, Expected(known, numbers.values(), pairs))
+        self.frame = frame.set_axis(range(frame.shape[1]), axis=1)  # its index is the row number
+        self.names = {column: str(name).strip() for column, name in enumerate(frame.columns)}
+        self.used: dict[int, str] = {}  # each column that has been read, and as what
+        self.left_out: dict[int, str] = {}  # and why
+        if not self.has_header:
+            places = (dict(zip(ENDS, (1, 2), strict=True)) if pairs else {}) | dict(numbers)
+            roles = {role: [str(number)] for role, number in places.items()}
         self.columns = {
             role: found for role, options in roles.items() if (found := self._find(options)) is not None
         }
-        for column in [
-            column for column, name in self.names.items() if not name or re.fullmatch(r"Unnamed: \d+", name)
-        ]:
-            cells = self.frame[column]
-            if column == 0 and "id" in roles and "id" not in self.columns and cells.notna().all():
-                self.columns["id"] = column  # the index that pandas and R write
-            elif column and cells.notna().any():
-                raise self.error(
-                    cells.notna(), "it has more cells than the header", "Quote any separator in a cell."
-                )
-            else:
+        for column in [c for c, name in self.names.items() if re.fullmatch(r"|Unnamed: [1-9]\d*", name)]:
+            if not (cells := self.frame[column].notna()).any():
                 del self.names[column]
-        if "split" in self.columns:  # then a column called `train` or `test` is a feature, such as a word
-            self.columns = {role: c for role, c in self.columns.items() if not role.endswith("_mask")}
+            elif column != min(self.names):  # the first is the index that pandas and R write
+                raise self.error(cells, "it has more cells than the header", "Quote any separator in a cell.")
+        if "split" in self.columns:
+            for column in [self.columns.pop(role) for role in list(self.columns) if role.endswith("_mask")]:
+                if plain(self.names[column]) not in SPLITS:  # `train` may be a feature, such as a word
+                    self.left_out[column] = "a second split"
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -73,35 +62,63 @@ class Table:
         return AuditError(f"{self.path}, row {self.frame.index[first]}", cause, remedy)
 
     def text(self, role: str) -> pd.Series:
-        """A column as trimmed text, in which 7 and 7.0 are the same."""
         if role not in self.columns:
             cause = f"it has no `{role}` column; it has {', '.join(list(self.names.values())[:12])}"
             remedy = f'Add one, or name it under [data]: columns = {{ {role} = "..." }}'
+            if not self.has_header:
+                cause = f"it has no header, and none of its {len(self.names)} columns is given as `{role}`"
+                remedy = f"Add a header, or give its number from 1 under [data]: columns = {{ {role} = ... }}"
             raise AuditError(self.path, cause, remedy)
-        return _text(self.frame[self.columns[role]]).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+        self.used[self.columns[role]] = role
+        return self.cells(self.columns[role])
 
-    def others(self, chosen: Sequence[str] | None) -> list[int]:
-        """The columns of these names; by default, all that have no role and are not mere words."""
-        if chosen is None:
-            return [c for c in self.names if c not in self.columns.values() and not self._remarks(c)]
+    def cells(self, column: int) -> pd.Series:
+        """A column as trimmed text, in which 7 and 7.0 are the same."""
+        return trimmed(self.frame[column]).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+
+    def spare(self) -> list[int]:
+        """The columns that have no role."""
+        return [column for column in self.names if column not in self.columns.values()]
+
+    def named(self, chosen: Sequence[str | int]) -> list[int]:
         exact = {name: column for column, name in self.names.items()}
-        found = [exact[name] if name in exact else self._find([name]) for name in chosen]
+        found = [exact[name] if name in exact else self._find([name]) for name in map(str, chosen)]
         if None in found:
             raise AuditError(self.path, f"it has no column `{chosen[found.index(None)]}`", "Check `columns`.")
         return [column for column in found if column is not None]
 
-    def numbers(self, columns: Sequence[int], remedy: str = "Give a number.") -> np.ndarray:
-        """[rows, values] float32. A Parquet column of lists gives one value for each place."""
-        blocks = [self._numbers(column, remedy) for column in columns]
-        return np.hstack(blocks) if blocks else np.zeros((len(self), 0), np.float32)
+    def listed(self, columns: Sequence[int], word: str = "and") -> str:
+        return f" {word} ".join(f"`{n}`" if self.has_header else n for n in map(self._shown, columns))
 
-    def _remarks(self, column: int) -> bool:
-        """Titles, say. One cell like a number makes it a column of numbers, whose other cells are faults."""
+    def holds_lists(self, column: int) -> bool:
+        return bool(len(self)) and isinstance(self.frame[column].iloc[0], np.ndarray)
+
+    def holds_fractions(self, column: int) -> bool:
         cells = self.frame[column]
-        if pd.api.types.is_numeric_dtype(cells) or not len(cells) or isinstance(cells.iloc[0], np.ndarray):
-            return False
-        words = _text(cells).str.lower()
-        return not (words.str.match(r"\W*\d").any() or words.isin(TRUTHS).any() or words.isin(MISSING).all())
+        if pd.api.types.is_numeric_dtype(cells):
+            return pd.api.types.is_float_dtype(cells) and bool((cells.dropna() % 1 != 0).any())
+        return bool(self.cells(column).str.fullmatch(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?").any())
+
+    def numbers(self, columns: Sequence[int], role: str, remedy: str = "Give a number.") -> np.ndarray:
+        """[rows, values] float32. A Parquet column of lists gives one value for each place."""
+        self.used |= dict.fromkeys(columns, role)
+        return np.hstack([self._numbers(column, remedy) for column in columns])
+
+    def record(self) -> dict[str, Any]:
+        """For the report: the columns that were read in each role, and why the others were not."""
+        used: dict[str, list[str]] = {}
+        for column, role in self.used.items():
+            used.setdefault(role, []).append(self._shown(column))
+        left_out = {
+            self._shown(column): self.left_out.get(column, "not read in this task")
+            for column in self.names
+            if column not in self.used
+        }
+        return {"file": self.path.name, "rows": len(self), "used": used, "left_out": left_out}
+
+    def _shown(self, column: int) -> str:
+        name = self.names[column]
+        return name if name and self.has_header else f"column {name or column + 1}"
 
     def _find(self, options: Sequence[str]) -> int | None:
         for option in options:
@@ -115,14 +132,14 @@ class Table:
 
     def _numbers(self, column: int, remedy: str) -> np.ndarray:
         cells, name = self.frame[column], self.names[column]
-        if len(cells) and isinstance(cells.iloc[0], np.ndarray):
+        if self.holds_lists(column):
             if (uneven := cells.str.len() != len(cells.iloc[0])).any():
                 raise self.error(uneven, f"`{name}` has another length than in the first row", "Even them.")
             with reading(self.path, "a table of numbers", remedy):
                 values = np.stack(cells).astype(np.float32)
         else:
             if not pd.api.types.is_numeric_dtype(cells):
-                cells = self._parsed(_text(cells), name, remedy)
+                cells = self._parsed(trimmed(cells), name, remedy)
             with np.errstate(over="ignore"):
                 values = cells.to_numpy(np.float32, na_value=np.nan)[:, None]
         if (gaps := ~np.isfinite(values).all(1)).any():
@@ -130,7 +147,7 @@ class Table:
         return values
 
     def _parsed(self, text: pd.Series, name: str, remedy: str) -> pd.Series:
-        cells = text.str.lower().replace(TRUTHS).str.replace("\N{MINUS SIGN}", "-")
+        cells = with_digits(text).str.replace("\N{MINUS SIGN}", "-")
         if (commas := cells.str.fullmatch(r"[-+]?[\d.]*\d,[\d,.]+(e[-+]?\d+)?")).any():
             if not self._decimal_commas:
                 cause = f"the comma in {{}} of `{name}` may mark decimals or thousands"
@@ -150,73 +167,9 @@ class Table:
             if pd.api.types.is_float_dtype(cells) and (cells.dropna() % 1 != 0).any():
                 return False
             if pd.api.types.is_string_dtype(cells.dtype):
-                cells = _text(cells)
+                cells = trimmed(cells)
                 if column not in self.columns.values() and cells.str.fullmatch(r"[-+]?[\d,]*\.[\d,]+").any():
                     return False
                 comma = cells.str.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
                 sure = sure or (comma & ~cells.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}")).any()
         return bool(sure)
-
-
-def _text(cells: pd.Series) -> pd.Series:
-    return cells.astype("string").fillna("").str.strip()
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    metadata = pyarrow.parquet.read_metadata(path)
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    values = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
-    for what, size, limit in (("rows", metadata.num_rows, MAX_EDGES), ("values", values, MAX_FEATURE_VALUES)):
-        if size > limit:
-            raise AuditError(path, f"it has {size:,} {what}; the limit is {limit:,}", "Audit a part of it.")
-    frame = pd.read_parquet(path)
-    frame = frame.reset_index(names=[name or "" for name in frame.index.names])
-    return frame.set_axis(range(1, len(frame) + 1))
-
-
-def _read_csv(path: Path, known: set[str], usual: Sequence[str]) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(itertools.islice(iter(lambda: file.readline(MAX_LINE), ""), HEADER_WITHIN))
-    # The header is the row with the most names that we know, under the separator that gives it most cells.
-    best, header, skip, separator = (0, 0), [], 0, ","
-    for mark in SEPARATORS:
-        for index, line in enumerate(lines):
-            if mark == " " and any(other in line for other in SEPARATORS[:-1]):
-                continue
-            cells = _cells(line, mark)
-            named = known & {plain(cell) for cell in cells if len(cell) < 200 and not cell[:1].isdigit()}
-            if named and (score := (len(named), len(cells))) > best:
-                best, header, skip, separator = score, cells, index + 1, mark
-    if not header:
-        cause = (
-            f"it has no header with columns such as {', '.join(usual)}; it begins {lines[0][:80].strip()!r}"
-        )
-        raise AuditError(path, cause, "Add a header, or name its columns in `columns` under [data].")
-    # Room for cells past the header's, which pandas would otherwise take for an index.
-    header += [""] * (max(len(_cells(line, separator)) for line in lines[skip - 1 :]) - len(header))
-    frame = pd.read_csv(
-        path,
-        sep=separator,
-        encoding="utf-8-sig",
-        header=None,
-        names=range(len(header)),
-        skiprows=skip,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        keep_default_na=False,
-        na_values=[""],
-        low_memory=False,
-        dtype={index: str for index, name in enumerate(header) if plain(name) in known or not name},
-    )
-    frame.index += skip + 1
-    blank = frame.isna()
-    for column in frame.select_dtypes(exclude="number"):
-        blank[column] = _text(frame[column]) == ""
-    return frame.mask(blank)[~blank.all(axis=1)].set_axis(header, axis=1)
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:  # one very long cell: this is not the separator
-        return []

@@ -10,16 +10,21 @@ Expected = Literal["derived", "suspected", "no-evidence", "inconclusive"]
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """A table's columns, where their names are not the usual ones."""
+    """A table's columns, where their names are not the usual ones. Without a header, they count from 1."""
 
-    id: str | None = None
-    label: str | None = None
-    split: str | None = None
-    graph: str | None = None
-    source: str | None = None
-    target: str | None = None
-    features: tuple[str, ...] | None = None  # default: all the other columns of the node table, in order
-    edge_features: tuple[str, ...] | None = None  # default: all the other columns of the edge table
+    id: str | int | None = None
+    label: str | int | None = None
+    split: str | int | None = None
+    graph: str | int | None = None
+    source: str | int | None = None
+    target: str | int | None = None
+    weight: str | int | None = None
+    features: tuple[str | int, ...] | None = None  # default: the node table's other columns, in order
+    edge_features: tuple[str | int, ...] | None = None  # default: the edge table's other columns
+
+    def __post_init__(self) -> None:
+        if 0 in vars(self).values() or 0 in (*(self.features or ()), *(self.edge_features or ())):
+            raise ValueError('column numbers start at 1. For a column that is named 0, write "0".')
 
 
 @dataclass(frozen=True, kw_only=True)
