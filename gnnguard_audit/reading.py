@@ -58,10 +58,12 @@ def zip_names(path: Path, limit: int) -> list[str]:
 
 def read_inert(path: Path, allowed: Sequence[Any], remedy: str) -> Any:
     """A `torch.save` file that calls nothing but torch's own constructors and those `allowed`."""
+    # Torch removes all of these afterwards, so those that the user has registered are left out.
+    added = set(allowed) - set(torch.serialization.get_safe_globals())
     with (
         reading(path, "a PyTorch file"),
         path.open("rb") as file,
-        torch.serialization.safe_globals(list(allowed)),
+        torch.serialization.safe_globals(list(added)),
         warnings.catch_warnings(action="ignore"),
     ):
         try:

@@ -29,8 +29,7 @@ def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
             cause = f"pooling '{blueprint.pooling}' does not apply to {task.name}"
             raise AuditError("architecture", cause, "Remove that key, or choose another pooling.")
         return task.network(blueprint, dataset.features, dataset.space.width)
-    with blueprint.reporting(), blueprint.active() as function:
-        module = function()
+    module = blueprint()
     if not isinstance(module, nn.Module):
         cause = f"it returned {type(module).__name__}"
         raise AuditError(blueprint, cause, "`build` must return a new, untrained torch.nn.Module.")

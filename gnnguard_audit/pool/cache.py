@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
+from gnnguard_audit.ignoring import CACHE_ENTRIES, private_folder
 
 SUFFIX, CHECK = ".result", 64
 
@@ -22,10 +23,8 @@ class Cache:
             raise self.unwritable(error) from error
 
     def made(self) -> Path:
-        if not self.folder.exists():
-            # It holds copies of the target and the fingerprint, so other users and git are kept out.
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.folder / ".gitignore").write_text("*\n")
+        # It holds copies of the target and the fingerprint, so git is kept out.
+        private_folder(self.folder, *CACHE_ENTRIES)
         return self.folder
 
     def has(self, key: str) -> bool:
@@ -45,7 +44,8 @@ class Cache:
 
     def write(self, key: str, content: bytes) -> None:
         try:
-            self.made()
+            if not self.folder.exists():
+                self.made()
             write_atomically(self._path(key), digest(key, content).encode() + content)
         except OSError as error:
             raise self.unwritable(error) from error

@@ -31,7 +31,7 @@ class Cluster:
         try:
             import distributed
         except ImportError as error:
-            remedy = 'Install it: pip install "gnnguard-audit[cluster]".'
+            remedy = 'Install it: pip install ".[cluster]" in the clone, or pip install distributed.'
             raise AuditError(self.where, "Dask's `distributed` is not installed", remedy) from error
         self.lost = (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError)
         try:

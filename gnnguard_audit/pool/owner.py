@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.blueprint import build, running
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Bench, Edit, ModelJob, Result
+from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
 
@@ -33,7 +35,11 @@ class OwnerRun(ModelJob):
 
     def run(self, bench: Bench, watch: Watch | None = None) -> Result:
         dataset = self.edit(bench.dataset) if self.edit else bench.dataset
-        source = dataset.source_on(bench.device)
+        # The data is moved first, so that a GPU's driver starts outside the confinement.
+        work = partial(self._run, dataset, dataset.source_on(bench.device), bench.device, watch)
+        return self.train.confined(work, view=True)
+
+    def _run(self, dataset: Dataset, source: Any, device: torch.device, watch: Watch | None) -> Result:
         steps, elsewhere = 0, True
 
         def count(optimizer: Optimizer, *_: Any) -> None:
@@ -46,15 +52,13 @@ class OwnerRun(ModelJob):
             steps += 1
 
         with (
-            self.train.reporting(),
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
-            self.train.in_scratch(),
             running([self.blueprint, self.train], self.seed, self.seeding) as run,
             self.train.active() as train,
             register_optimizer_step_pre_hook(count),
         ):
-            module = build(self.blueprint, dataset).to(bench.device)
+            module = build(self.blueprint, dataset).to(device)
             start = digest(module.state_dict(keep_vars=True))
             run.begin_training()
             trained = _trained(train(module, source), module)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,9 +17,11 @@ from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.pool import workers
 from gnnguard_audit.pool.cache import Cache
 from gnnguard_audit.pool.job import Given, Job
+from gnnguard_audit.pool.keys import Keys, codes_in
 from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.usercode.confinement import guarded
 
 RESTARTS = 3
 STACKED_NODES, LARGEST_STACK = 1_000_000, 128
@@ -53,6 +55,7 @@ class Pool:
         self.cost = Cost()
         self.cache = Cache(runtime.cache.resolve())
         self._scope = digest(dataset.digest, runtime.device.partition(":")[0], versions())
+        self._keys = Keys(self.cache, self._scope, remote=bool(runtime.scheduler))
         self._lost: Counter[str] = Counter()
         self._workers: workers.Workers | None = None
 
@@ -89,8 +92,8 @@ class Pool:
                 todo = {job.digest: job for job in self.missing(jobs)}
                 if todo and self.progress:
                     self.progress.begin(title, len(todo), sum(job.trains for job in todo.values()))
-                with suppress(_Lost):
-                    self._run_with_restarts(todo)
+                with suppress(_Lost), guarded(*codes_in(todo.values())) as unharmed:
+                    self._run_with_restarts(todo, unharmed)
                     return
             finally:
                 lock.release()
@@ -106,7 +109,7 @@ class Pool:
         def visit(job: Job) -> None:
             if job.digest not in seen:
                 seen.add(job.digest)
-                if not isinstance(job, Given) and not self.cache.has(self._key(job)):
+                if not isinstance(job, Given) and not self.cache.has(self._keys.of(job)):
                     for needed in job.needs():
                         visit(needed)
                     found.append(job)
@@ -115,13 +118,10 @@ class Pool:
             visit(job)
         return found
 
-    def _key(self, job: Job) -> str:
-        return digest(self._scope, job.digest)
-
     def _read(self, job: Job) -> bytes:
         if isinstance(job, Given):
             return safetensors.torch.save(job.weights)
-        if (content := self.cache.read(self._key(job))) is not None:
+        if (content := self.cache.read(self._keys.of(job))) is not None:
             return content
         self._lost[job.digest] += 1
         if self._lost[job.digest] == RESTARTS:
@@ -135,11 +135,11 @@ class Pool:
                 return self._read(job)
             self.ensure([job], title)
 
-    def _run_with_restarts(self, todo: dict[str, Job]) -> None:
+    def _run_with_restarts(self, todo: dict[str, Job], unharmed: Callable[[], bool]) -> None:
         failures, left = 0, len(todo)
         while todo:
             try:
-                self._run(todo)
+                self._run(todo, unharmed)
             except BrokenExecutor as error:
                 self.close(abort=True)
                 failures, left = failures + 1 if len(todo) == left else 1, len(todo)
@@ -154,15 +154,18 @@ class Pool:
                 self.close(abort=True)
                 raise
 
-    def _run(self, todo: dict[str, Job]) -> None:
+    def _run(self, todo: dict[str, Job], unharmed: Callable[[], bool]) -> None:
         """Empties `todo`."""
         crew = self._workers = self._workers or workers.start(self.runtime, self.dataset)
         waiting = dict(todo)
         running: dict[Future[list[workers.Packed]], list[Job]] = {}
 
         def store(future: Future[list[workers.Packed]]) -> None:
-            for job, (content, epochs) in zip(running.pop(future), future.result(), strict=True):
-                self.cache.write(self._key(job), content)
+            finished = zip(running.pop(future), future.result(), strict=True)
+            if not unharmed():  # runs may have read each other's checkpoint
+                raise AuditError("the pool", "a file of yours changed while jobs ran", "Run again.")
+            for job, (content, epochs, reads) in finished:
+                self.cache.write(self._keys.new(job, reads), content)
                 del todo[job.digest]
                 if epochs is not None:
                     self.cost.models_trained += 1

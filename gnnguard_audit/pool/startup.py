@@ -23,6 +23,7 @@ def begin(parent: int) -> None:
     # The libraries' objects are never garbage, and searching them would slow the imports and every job.
     gc.disable()
     importlib.import_module("gnnguard_audit.pool.workers")
+    importlib.import_module("gnnguard_audit.usercode.confinement").leave_copies_to_parent()
     gc.freeze()
     gc.enable()
 

@@ -21,9 +21,11 @@ from gnnguard_audit.pool.job import Bench, Job
 from gnnguard_audit.pool.startup import begin
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.usercode.process import flushes_denormals
+from gnnguard_audit.usercode.reads import Reads, collecting
 
 # Tensors cross between processes as safetensors: torch's own pickles are slow, or share memory by handle.
-Packed = tuple[bytes, int | None]
+Packed = tuple[bytes, int | None, Reads]
 
 WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -32,6 +34,7 @@ WORKER_ENVIRONMENT = {
     # glibc otherwise returns each epoch's tensors to the kernel, and pays page faults for them in the next.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_ARENA_MAX": "1",  # those hold for the main thread's arena only
 }
 IDLE_SECONDS = 120
 
@@ -50,7 +53,7 @@ class Workers(Protocol):
 def reproducible() -> Iterator[None]:
     """One thread, so that sums are in one order whatever the cores. Denormals, which decayed weights
     are full of, are flushed: they slow the arithmetic several times."""
-    threads, flushing = torch.get_num_threads(), float(torch.tensor(1e-30) * 1e-10) == 0
+    threads, flushing = torch.get_num_threads(), flushes_denormals()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
@@ -64,12 +67,13 @@ def work(dataset: Dataset, device: str, jobs: Sequence[Job], inputs: Mapping[str
     bench = Bench(
         dataset, torch.device(device), {key: safetensors.torch.load(b) for key, b in inputs.items()}
     )
-    with reproducible(), torch.enable_grad():
+    with reproducible(), torch.enable_grad(), collecting({}) as reads:
         results = type(jobs[0]).run_stack(jobs, bench) if len(jobs) > 1 else [jobs[0].run(bench)]
     return [
         (
             safetensors.torch.save({k: v.detach().cpu().contiguous().clone() for k, v in r.tensors.items()}),
             r.epochs,
+            reads,
         )
         for r in results
     ]
@@ -127,7 +131,8 @@ class Processes:
     def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
         # Pickled here, so that a failure is raised as it is, and not on a thread of the executor's.
         pickled, self.executor = cloudpickle.dumps(jobs), _executor(self.count)
-        return self.executor.submit(_work_from_file, self.file, os.getcwd(), self.device, pickled, inputs)
+        around = os.getcwd(), os.environ | WORKER_ENVIRONMENT
+        return self.executor.submit(_work_from_file, self.file, *around, self.device, pickled, inputs)
 
     def close(self, abort: bool) -> None:
         if abort and hasattr(self, "executor"):
@@ -150,9 +155,18 @@ def _mapped(file: str) -> Dataset:
 
 
 def _work_from_file(
-    file: str, folder: str, device: str, jobs: bytes, inputs: Mapping[str, bytes]
+    file: str,
+    folder: str,
+    environment: Mapping[str, str],
+    device: str,
+    jobs: bytes,
+    inputs: Mapping[str, bytes],
 ) -> list[Packed]:
+    # Both may have changed since the worker started.
     os.chdir(folder)
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
     return work(_mapped(file), device, cloudpickle.loads(jobs), inputs)
 
 

@@ -1,7 +1,7 @@
 """What the owner's `train` calls its model with."""
 
 import inspect
-import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import FrameType
@@ -50,13 +50,13 @@ def find_call(run: OwnerRun, bench: Bench, wanted: Callable[[list[Tensor]], bool
                 inside, tensors = frame, [tensor.detach().cpu() for tensor in _tensors(values)]
                 found = tensors if tensors and wanted(tensors) else None
 
-    before = sys.getprofile()
+    before = threading.getprofile()
     with suppress(_Found), torch.compiler.set_stance("force_eager"):
-        sys.setprofile(profile)
+        threading.setprofile(profile)  # the owner's code runs in a new thread
         try:
             run.run(bench, watch)
         finally:
-            sys.setprofile(before)
+            threading.setprofile(before)
     return found
 
 

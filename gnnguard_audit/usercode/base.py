@@ -1,20 +1,19 @@
 """A user's function, wherever it comes from."""
 
-import re
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.usercode.scratch import scratch
-from gnnguard_audit.usercode.sources import SETTINGS, read, source_of
+from gnnguard_audit.usercode.confinement import confined, is_confined
+from gnnguard_audit.usercode.reads import Reads, collecting, note
+from gnnguard_audit.usercode.sources import source_of
 
-# Signs that code may read above its folder.
-UPWARDS = re.compile(rb"""[/"'\s]\.\.[/"'\\]|\.parent|pardir|dirname""")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Code(ABC):
 
     digest: str
     label: str = field(compare=False)
-    files: tuple[Path, ...] = field(compare=False)  # all that it is known to read
+    files: tuple[Path, ...] = field(compare=False)  # its sources, and all that travels with them
     folder: Path = field(compare=False)  # what its relative paths start from
 
     def __str__(self) -> str:
@@ -42,13 +41,31 @@ class Code(ABC):
         """The same code, where `place` says that its files and its folder have been copied to."""
 
     def __call__(self, *arguments: Any) -> Any:
-        with self.reporting(), self.active() as function:
-            return function(*arguments)
+        """Confined, as `confined` says."""
 
-    def in_scratch(self) -> AbstractContextManager[None]:
-        """For this long, what the code writes is its own, and is dropped at the end."""
-        texts = (read(file) for file in self.files if file.suffix in (".py", *SETTINGS))
-        return scratch(self.folder, any(map(UPWARDS.search, texts)))
+        def call() -> Any:
+            with self.active() as function:
+                return function(*arguments)
+
+        return self.confined(call)
+
+    def confined(self, work: Callable[[], T], *, view: bool = False, keep_data: bool = False) -> T:
+        """Does work that runs this code, so that what it writes is its own and is dropped at the end."""
+
+        def reported() -> T:
+            with self.reporting():
+                return work()
+
+        if is_confined():
+            return reported()
+        remembered = self.remembered(view)
+        note(dict.fromkeys(remembered))
+        with collecting(remembered):
+            return confined(self, reported, view=view, keep_data=keep_data)
+
+    def remembered(self, anew: bool) -> Reads:
+        """What earlier calls read, and this one may find in memory. `anew` says that it imports anew."""
+        return {}
 
     @contextmanager
     def reporting(self) -> Iterator[None]:

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.confinement import view_of
 from gnnguard_audit.usercode.imports import Imports
-from gnnguard_audit.usercode.scratch import view_of
+from gnnguard_audit.usercode.reads import Reads, are_current
 from gnnguard_audit.usercode.sources import file_of, files_under, local_sources, named_settings, version_of
 
 Key = tuple[Path, Path, str]  # a file, the folder that it runs in, and a version of its sources
@@ -49,13 +51,12 @@ class FileCode(Code):
 
         seen = with_sources([path])
         known = _LOADED.get(seen._key)
-        if known and all(file.exists() for file in known.files) and version_of(known.files) == known.version:
+        if known and known._is_current():
             code = of(known.files)
         else:
             # Only an import shows the modules that are found through a changed `sys.path`.
             imports = _IMPORTS[seen._key] = seen._new_imports()
-            with seen.reporting(), seen.active():
-                pass
+            seen.confined(seen._import, keep_data=True)
             modules = filter(None, map(file_of, imports.modules.values()))
             code = _LOADED[seen._key] = with_sources([path, *modules], imports.roots)
             _IMPORTS[code._key] = _IMPORTS.pop(seen._key)
@@ -64,9 +65,10 @@ class FileCode(Code):
 
     @contextmanager
     def active(self) -> Iterator[Callable[..., Any]]:
-        imports = self._imports
-        with chdir(view_of(self.folder)), imports.entered():
-            function = getattr(imports.script(imports.place(self.path), self.version), self.name, None)
+        if self.path not in self._imports.scripts:
+            self.confined(self._import)
+        with self._entered() as module:
+            function = getattr(module, self.name, None)
             if not callable(function):
                 raise AuditError(self, f"{self.path.name} has no function `{self.name}`", "Check the name.")
             yield function
@@ -85,6 +87,30 @@ class FileCode(Code):
     def moved(self, place: Callable[[Path], Path]) -> "FileCode":
         files = tuple(map(place, self.files))
         return replace(self, files=files, folder=place(self.folder), path=place(self.path))
+
+    def remembered(self, anew: bool) -> Reads:
+        if anew:
+            return {}
+        # A worker outlives an audit, and the next may have other settings.
+        if self._imports is _IMPORTS.get(self._key) and not are_current(self._imports.reads, self.folder):
+            del _IMPORTS[self._key]
+        return self._imports.reads
+
+    @contextmanager
+    def _entered(self) -> Iterator[ModuleType]:
+        imports = self._imports
+        with chdir(view_of(self.folder)), imports.entered():
+            module = imports.script(imports.place(self.path), self.version)
+            imports.scripts.add(self.path)
+            yield module
+
+    def _import(self) -> None:
+        with self._entered():
+            pass
+
+    def _is_current(self) -> bool:
+        same = all(file.exists() for file in self.files) and version_of(self.files) == self.version
+        return same and are_current(self._imports.reads, self.folder)
 
     @property
     def _key(self) -> Key:

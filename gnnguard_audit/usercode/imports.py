@@ -7,8 +7,10 @@ from pathlib import Path
 from types import ModuleType
 
 from gnnguard_audit.usercode.process import contained, replaced
+from gnnguard_audit.usercode.reads import Reads
 from gnnguard_audit.usercode.seeding import generators_for_import
 from gnnguard_audit.usercode.sources import is_generated, is_local_module
+from gnnguard_audit.usercode.switches import Switches, changes, switch, switches
 
 _ENTERED: list["Imports"] = []
 
@@ -22,6 +24,9 @@ class Imports:
         self.names = {file.parent.name if file.stem == "__init__" else file.stem for file in files}
         self.modules: dict[str, ModuleType] = {}
         self.generated: dict[str, ModuleType] = {}  # PyG's code for the user's own layers
+        self.scripts: set[Path] = set()  # those that have been run
+        self.reads: Reads = {}
+        self.switched: Switches = {}  # what the scripts set, which holds whenever their code runs
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -42,6 +47,7 @@ class Imports:
         try:
             # Bytecode is trusted by its second and its size, so it could outlive a quick edit.
             with contained(), replaced(sys, "dont_write_bytecode", True):
+                switch(self.switched)
                 yield
         finally:
             _ENTERED.pop()
@@ -65,12 +71,14 @@ class Imports:
                 return sys.modules[name]
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
+        before = switches()
         try:
             with generators_for_import():
                 exec(compile(path.read_bytes(), path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
+        self.switched |= changes(before, switches())
         return module
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -19,10 +20,12 @@ from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.imports import Imports
 from gnnguard_audit.usercode.process import SEEDERS, contained
 from gnnguard_audit.usercode.reach import Reach
+from gnnguard_audit.usercode.reads import Reads
 from gnnguard_audit.usercode.sources import file_of, files_under, is_generated, local_sources, version_of
 
 # In a worker: the classes that have arrived for this job, by module and name. `train` may pickle `build`'s.
 _SHOWN: dict[tuple[str, str], Any] = {}
+_REMEMBERED: dict[tuple[str, Path], Reads] = {}
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,19 @@ class MemoryCode(Code):
     @contextmanager
     def anew(self) -> Iterator[None]:
         before = [(vars(module), dict(vars(module))) for module in self._modules]
+        for cached in self.reach.caches:
+            cached.cache_clear()
         try:
             yield
         finally:
             for namespace, values in before:
                 namespace.update(values)
+
+    def remembered(self, anew: bool) -> Reads:
+        # A module that it imports stays imported. Only the names hold, since the states may have changed.
+        key = self.digest, self.folder
+        _REMEMBERED[key] = dict.fromkeys(_REMEMBERED.get(key, ()))
+        return _REMEMBERED[key]
 
     def moved(self, place: Callable[[Path], Path]) -> Code:
         return self._packed.moved(place)
@@ -175,6 +186,8 @@ class _Pickler(cloudpickle.Pickler):
         for index, (module, name) in enumerate(SEEDERS):
             if value is getattr(module, name):
                 return functools.partial, (_seed, index)
+        if value is os.environ:
+            return getattr, (os, "environ")
         return super().reducer_override(value)
 
 

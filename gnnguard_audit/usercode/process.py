@@ -2,6 +2,7 @@
 
 import multiprocessing
 import random
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.nn import Sequential
+
+from gnnguard_audit.usercode.switches import switches_restored
 
 SEEDERS: tuple[tuple[Any, str], ...] = (
     (torch, "manual_seed"),
@@ -39,22 +41,18 @@ def _ignored(*_: Any, **__: Any) -> None:
 def contained() -> Iterator[None]:
     """What the code sets is undone afterwards, so that it cannot change another job's result."""
     with ExitStack() as stack:
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-        stack.callback(torch.set_anomaly_enabled, torch.is_anomaly_enabled())
-        stack.callback(_set_deterministic, torch.get_deterministic_debug_mode())
-        # PyG gives the class the `forward` of the last one built, which others fall back on.
-        stack.callback(setattr, Sequential, "forward", Sequential.forward)
+        stack.enter_context(switches_restored())
         # Threads are the pool's to give out, and the other two fail when they are called again.
         stack.enter_context(replaced(torch, "set_num_threads", _ignored))
         stack.enter_context(replaced(torch, "set_num_interop_threads", _ignored))
         for module in (multiprocessing, torch.multiprocessing):
             stack.enter_context(replaced(module, "set_start_method", _ignored))
+        # Signals are pytest's, and only the main thread may ask for them.
+        stack.enter_context(replaced(signal, "signal", lambda number, _: signal.getsignal(number)))
         # A script's own flags take their defaults: pytest's are not meant for it.
         stack.enter_context(replaced(sys, "argv", sys.argv[:1]))
         yield
 
 
-def _set_deterministic(mode: int) -> None:
-    if mode != torch.get_deterministic_debug_mode():
-        torch.set_deterministic_debug_mode(mode)
+def flushes_denormals() -> bool:
+    return float(torch.tensor(1e-30, dtype=torch.float32, device="cpu") * 1e-10) == 0

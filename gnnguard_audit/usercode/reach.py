@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -27,6 +28,7 @@ class Reach:
     def __init__(self, function: Any) -> None:
         self.files: set[Path] = set()
         self.classes: list[type] = []  # the user's own
+        self.caches: list[Any] = []  # their functions that remember what they returned
         self._seen: dict[int, tuple[Any, str]] = {}
         self.digest = self._digest(function)
 
@@ -41,6 +43,8 @@ class Reach:
 
     def _parts(self, value: Any) -> list[Any] | None:
         """None for a value that holds no code of the user's."""
+        if value is os.environ:  # the variables that are read from it are followed one by one
+            return []
         if isinstance(value, functools.partial):
             return [value.func, value.args, value.keywords]
         if isinstance(value, MethodType):
@@ -61,6 +65,8 @@ class Reach:
             if isinstance(value, ModuleType):
                 return [value.__name__]
             wrapper = isinstance(value, staticmethod | classmethod) or owner.__name__ == "_lru_cache_wrapper"
+            if wrapper and hasattr(value, "cache_clear"):
+                self.caches.append(value)
             return [value.__wrapped__] if wrapper else None
         if isinstance(value, FunctionType):
             names = sorted(_names(value.__code__) & value.__globals__.keys())

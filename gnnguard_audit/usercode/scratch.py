@@ -1,140 +1,133 @@
-"""A private view of a folder, for one run of the owner's `train`.
+"""One run's private view of the file system.
 
 Training loops save their best epoch under a fixed name and load it again. Runs side by side must not load
-each other's, and none may overwrite the owner's own file, which is often the target.
+each other's, and none may overwrite the owner's own file, which is often the target. So what a run writes
+to /a/b goes to <root>/a/b. Beside it there are links to the real files, or copies of them.
 """
 
-import builtins
-import functools
-import io
 import os
+import re
 import shutil
-import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import torch
+from gnnguard_audit.usercode.sources import text_of
 
-from gnnguard_audit.usercode.process import replaced
-
-# So much is copied. The rest is linked, and so is what holds data, libraries or tools' state.
+# Compiled code can write over a copy, but not through a link. So much is copied, and no data or libraries.
 MOST_BYTES, MOST_ENTRIES, CROWDED = 32 << 20, 500, 100
 LINKED = {"raw", "processed", "venv", "env", "site-packages", "node_modules", "__pycache__"}
-
-_VIEWS: dict[Path, Path] = {}
-
-
-def view_of(path: Path) -> Path:
-    """Where code finds the path now: in a scratch view, if one holds it."""
-    for folder, view in _VIEWS.items():
-        if path.is_relative_to(folder):
-            return view / path.relative_to(folder)
-    return path
+# Signs that code may read above its folder. Without them, only the small folders up there are linked.
+UPWARDS, FEW = re.compile(r"""[/"'\s]\.\.[/"'\\]|\.parent|pardir|dirname"""), 20
 
 
-@contextmanager
-def scratch(folder: Path, above: bool) -> Iterator[None]:
-    """Relative paths read the folder, and with `above` all around it. What is written in it is dropped."""
-    with tempfile.TemporaryDirectory(prefix="gnnguard-", ignore_cleanup_errors=True) as temporary:
-        root = Path(temporary).resolve()
-        view = root.joinpath("view", *folder.parts[1:])
-        view.mkdir(parents=True)
-        _fill(view, folder)
-        for real, mirror in zip(folder.parents if above else (), view.parents, strict=False):
-            entries = _listed(real)
+class Scratch:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.shown: Path | None = None
+        self._whole: set[str] = set()  # real paths under which a name that the view lacks is absent
+
+    def mirror(self, path: Path) -> Path:
+        return self.root.joinpath(path.drive.strip(":\\"), *path.parts[1:])
+
+    def real(self, path: Path) -> Path:
+        """The path that one in the view stands for. Any other stands for itself."""
+        if not path.is_relative_to(self.root) or path == self.root:
+            return Path(path.anchor) if path == self.root else path
+        first, *rest = path.relative_to(self.root).parts
+        return Path(f"{first}:\\", *rest) if path.drive else Path("/", first, *rest)
+
+    def show(self, folder: Path, sources: Iterable[Path]) -> None:
+        """Makes the folder's mirror a working folder in which any program finds its relative paths."""
+        self.shown = folder
+        self.mirror(folder).mkdir(parents=True, exist_ok=True)
+        room, count, waiting = MOST_BYTES, 0, deque([(folder, _listed(folder))])
+        while waiting:
+            real, entries = waiting.popleft()
             for entry in entries:
-                if len(entries) < MOST_ENTRIES or entry.is_dir(follow_symlinks=False):
-                    _link(mirror / entry.name, entry)
-        _VIEWS[folder] = view
-        try:
-            with chdir(view), _checkpoints_in(root):
-                yield
-        finally:
-            _VIEWS.pop(folder, None)
+                path, count = Path(entry.path), count + 1
+                if count > MOST_ENTRIES or entry.name in LINKED or entry.is_symlink():
+                    continue
+                with suppress(OSError):
+                    if entry.is_file() and (size := entry.stat().st_size) <= room // 2:
+                        shutil.copy2(path, self.mirror(path))
+                        room -= size
+                    elif entry.name[0] != "." and entry.is_dir() and len(inner := _listed(path)) < CROWDED:
+                        self.mirror(path).mkdir()
+                        waiting.append((path, inner))
+            self._link(real, entries)
+        upwards = any(UPWARDS.search(text_of(file)) for file in sources)
+        for above in folder.parents:
+            if len(entries := _listed(above)) <= FEW or upwards:
+                self._link(above, entries)
 
+    def find(self, path: Path) -> Path:
+        """Where the run has a real path now."""
+        mirror = self.mirror(path)
+        copy, step = str(self.root), ""
+        for name, real_name in zip(mirror.parts[-len(path.parts) :], path.parts, strict=True):
+            above, step = step, os.path.join(step, real_name)
+            copy = os.path.join(copy, name) if above or path.drive else copy
+            if not os.path.lexists(copy):
+                return mirror if step in self._whole or above in self._whole else path
+            if os.path.islink(copy) and os.readlink(copy) == step:
+                return path
+        return mirror
 
-def _fill(view: Path, folder: Path) -> None:
-    room, count, waiting = MOST_BYTES, 0, deque([(view, _listed(folder))])
-    while waiting:
-        mirror, entries = waiting.popleft()
+    def find_whole(self, folder: Path) -> Path:
+        """`find`, for a folder that is to be listed."""
+        found = self.find(folder)
+        if found != folder and str(folder) not in self._whole and found.is_dir():
+            self._link(folder, _listed(folder))
+        return found
+
+    def take(self, path: Path, content: bool) -> Path:
+        """Where the run may change a real path. With `content`, a file there holds what the real one does."""
+        for step in (*reversed(path.parents), path):
+            if self.find(step) != step or not os.path.lexists(step):
+                continue
+            copy, linked = self.mirror(step), self._is_link(step)
+            if linked:
+                copy.unlink()
+            if step.is_dir():
+                copy.mkdir(parents=True)
+                if linked:
+                    self._link(step, _listed(step))
+            elif content and step.is_file():
+                shutil.copy2(step, copy)
+            else:
+                copy.touch()
+        return self.find_whole(path) if path.is_dir() else self.mirror(path)
+
+    def forget(self, path: Path) -> None:
+        """The run has removed it, so the real one must not show again."""
+        self._whole.add(str(path))
+
+    def made(self) -> Iterator[Path]:
+        """The files of the view that the real file system lacks, by their real paths."""
+        for folder, _, names in os.walk(self.root):
+            paths = (self.real(Path(folder, name)) for name in names)
+            yield from (path for path in paths if not os.path.lexists(path) and not self._is_link(path))
+
+    def _is_link(self, path: Path) -> bool:
+        return (copy := self.mirror(path)).is_symlink() and copy.readlink() == path
+
+    def _link(self, folder: Path, entries: list[os.DirEntry[str]]) -> None:
+        mirror, whole = str(self.mirror(folder)), True
         for entry in entries:
-            copy, count = mirror / entry.name, count + 1
-            plain = count <= MOST_ENTRIES and entry.name not in LINKED
-            with suppress(OSError):
-                if plain and entry.is_file() and (size := entry.stat().st_size) <= room // 2:
-                    shutil.copyfile(entry.path, copy)
-                    room -= size
-                    continue
-                if (
-                    plain
-                    and entry.name[0] != "."
-                    and entry.is_dir()
-                    and len(inner := _listed(entry)) < CROWDED
-                ):
-                    copy.mkdir()
-                    waiting.append((copy, inner))
-                    continue
-            _link(copy, entry)
+            try:
+                if entry.path not in self._whole:
+                    os.symlink(entry.path, os.path.join(mirror, entry.name))
+            except OSError as error:  # Windows lets few users make links
+                whole = whole and isinstance(error, FileExistsError)
+        # A folder that cannot be listed may still be passed through.
+        if whole and os.access(folder, os.R_OK):
+            self._whole.add(str(folder))
 
 
-def _listed(folder: os.PathLike[str]) -> list[os.DirEntry[str]]:
+def _listed(folder: Path) -> list[os.DirEntry[str]]:
     try:
         return sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError:
         return []
-
-
-def _link(link: Path, target: os.DirEntry[str]) -> None:
-    with suppress(OSError):  # the name is taken by the view itself, or the system allows no links
-        link.symlink_to(target.path)
-
-
-@contextmanager
-def _checkpoints_in(root: Path) -> Iterator[None]:
-    """What `torch.save` would write outside, by a link or an absolute path, is kept inside, and is found
-    there under its own name."""
-    moved: dict[str, str] = {}
-    save = torch.save
-
-    def real(path: Any) -> str:
-        return os.path.realpath(os.fsdecode(path))
-
-    def kept(path: str) -> str:
-        return moved.setdefault(path, str(root / f"{len(moved)}-{Path(path).name}"))
-
-    def private_save(obj: Any, f: Any, *arguments: Any, **options: Any) -> None:
-        if isinstance(f, str | os.PathLike) and not Path(real(f)).is_relative_to(root):
-            f = kept(real(f))
-        save(obj, f, *arguments, **options)
-
-    def following(function: Callable[..., Any], paths: int) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def follow(*arguments: Any, **options: Any) -> Any:
-            if not moved or options.get("dir_fd") is not None:
-                return function(*arguments, **options)
-            given = [real(a) if isinstance(a, str | os.PathLike) else None for a in arguments[:paths]]
-            if paths == 2 and given[0] in moved and given[-1]:  # a checkpoint renamed or copied stays inside
-                kept(given[-1])
-            found = [moved.get(path or "", a) for path, a in zip(given, arguments, strict=False)]
-            return function(*found, *arguments[paths:], **options)
-
-        return follow
-
-    readers = (
-        (builtins, "open"),
-        (io, "open"),
-        (os, "stat"),
-        (os, "remove"),
-        (os, "unlink"),
-        (torch, "load"),
-    )
-    movers = ((os, "replace"), (os, "rename"), (shutil, "copyfile"))
-    with ExitStack() as stack:
-        stack.enter_context(replaced(torch, "save", private_save))
-        for paths, functions in ((1, readers), (2, movers)):
-            for module, name in functions:
-                stack.enter_context(replaced(module, name, following(getattr(module, name), paths)))
-        yield

@@ -9,6 +9,7 @@ import re
 import site
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +30,22 @@ _LIBRARIES = tuple(
         *torch_geometric.__path__,
     }
 )
+_PREFIXES = tuple(f"{path}{os.sep}" for path in {*_LIBRARIES, *site.getsitepackages()})
 SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 _SETTING = re.compile("conf|cfg|param|setting", re.IGNORECASE)  # other JSON files are mostly results
 LARGE = 1 << 20
 
 
+def is_installed(path: str) -> bool:
+    """Whether an absolute path lies among Python's libraries, as it is spelled."""
+    return f"{path}{os.sep}".startswith(_PREFIXES)
+
+
 @functools.cache
 def is_local(file: str) -> bool:
     """Whether a source file is the user's own, rather than a library's."""
+    if is_installed(file):
+        return False
     path = Path(file).resolve()
     return path.suffix == ".py" and path.is_file() and not any(path.is_relative_to(p) for p in _LIBRARIES)
 
@@ -85,11 +94,19 @@ def read(path: Path) -> bytes:
         raise AuditError(path, f"it cannot be read ({error.strerror})", "Check the path.") from error
 
 
+def text_of(path: Path) -> str:
+    """Of a file that may be source or settings. Any other has none."""
+    with suppress(OSError, UnicodeError):
+        if path.is_file() and path.stat().st_size <= LARGE and path.suffix not in (".csv", ".tsv"):
+            return path.read_text("utf-8", "strict" if path.suffix != ".py" else "replace")
+    return ""
+
+
 def version_of(files: Iterable[Path]) -> str:
-    return digest(sorted((path.name, _content_hash(path)) for path in files))
+    return digest(sorted((path.name, content_hash(path)) for path in files))
 
 
-def _content_hash(path: Path) -> str:
+def content_hash(path: Path) -> str:
     if path.is_file() and (status := path.stat()).st_size > LARGE:
         return _large_hash(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return hashlib.sha256(read(path)).hexdigest()
@@ -127,7 +144,7 @@ def local_sources(roots: Iterable[Path], folders: Sequence[Path]) -> set[Path]:
 
 
 def named_settings(sources: Iterable[Path], folder: Path) -> set[Path]:
-    """The configuration files that the sources name, so that `depends` need not list them."""
+    """The configuration files that the sources name, which count as source and travel with it."""
     return {
         file.resolve()
         for path in sources

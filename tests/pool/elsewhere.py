@@ -1,6 +1,9 @@
 """The jobs that workers of every kind must run exactly as this process does."""
 
 import functools
+import os
+import select
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -15,14 +18,25 @@ from tests.pool.support import BUILT_IN, owner, twins
 from tests.pool.test_owner_code import LIKE_PLAIN, OTHER_MODELS, SEEDING
 from tests.pool.test_retraining import PLACES
 
+# A run can remove no file, but it can empty a pipe.
 DIES_ONCE = """
 import contextlib, os
 def train(model, data):
-    with contextlib.suppress(FileNotFoundError):
-        os.remove({flag!r})
-        os.kill(os.getpid(), 9)
+    with contextlib.suppress(FileNotFoundError, BlockingIOError):
+        if os.read(os.open({flag!r}, os.O_RDONLY | os.O_NONBLOCK), 1):
+            os.kill(os.getpid(), 9)
     fit(model, data)
 """
+
+
+@contextmanager
+def one_death(flag):
+    os.mkfifo(flag)
+    with open(flag, "r+b", buffering=0) as pipe:
+        pipe.write(b"1")
+        yield
+        assert not select.select([pipe], [], [], 0)[0]
+    flag.unlink()
 
 
 class Layer(MessagePassing):

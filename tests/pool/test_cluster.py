@@ -12,8 +12,9 @@ import pytest
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.pool import cluster
-from tests.pool.elsewhere import DIES_ONCE
+from tests.pool.elsewhere import DIES_ONCE, one_death
 from tests.pool.support import BUILT_IN, owner, pool_in, run, twins
+from tests.pool.test_confinement import check_confinement
 
 distributed = pytest.importorskip("distributed")
 # Even without a dashboard, each process has a web server, which would listen on every interface.
@@ -58,7 +59,7 @@ def client(scheduler, tmp_path_factory):
 
 def test_without_dask_the_error_says_what_to_install(scheduler, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(AuditError, match=r"gnnguard-audit\[cluster\]"):
+    with pytest.raises(AuditError, match=r"pip install .\.\[cluster\]. in the clone"):
         run(tmp_path, twins(BUILT_IN), scheduler=scheduler)
 
 
@@ -113,6 +114,24 @@ def test_workers_read_nothing_of_this_machines(client, scheduler, tmp_path):
         run(tmp_path / "cache", twins(recipe, 1), scheduler=scheduler)
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("os.getenv('OWNER_EPOCHS')", "variable OWNER_EPOCHS"), ("os.path.exists('long')", "long.*`depends`")],
+)
+def test_a_setting_that_the_workers_lack_is_refused(
+    setting, message, client, scheduler, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OWNER_EPOCHS", "5")
+    source = f"import os\ndef train(model, data): fit(model, data, epochs=5 if {setting} else 1)"
+    with pytest.raises(AuditError, match=message):
+        run(tmp_path / "cache", twins(owner(tmp_path, source, {"long": ""}), 1), scheduler=scheduler)
+
+
+@pytest.mark.usefixtures("with_landlock")
+def test_a_worker_that_shares_the_disk_changes_no_file(client, scheduler, plain, tmp_path):
+    check_confinement(tmp_path, plain, scheduler=scheduler)
+
+
 def test_a_worker_with_other_versions_is_refused(client, scheduler, tmp_path, monkeypatch):
     others = (("torch", "1.0"), *cluster.versions()[1:])
     monkeypatch.setattr(cluster, "versions", lambda: others)
@@ -126,10 +145,9 @@ def test_a_killed_worker_changes_nothing_and_losing_all_is_a_clear_error(
     flag = tmp_path / "flag"
     recipe = owner(tmp_path / "project", DIES_ONCE.format(flag=str(flag)))
     expected = run(tmp_path / "here", twins(recipe, 4))
-    flag.touch()
-    assert run(tmp_path / "there", twins(recipe, 4), scheduler=scheduler) == expected
+    with one_death(flag):
+        assert run(tmp_path / "there", twins(recipe, 4), scheduler=scheduler) == expected
     assert len(client.nthreads()) == 1
-    flag.touch()
     monkeypatch.setattr(cluster, "WORKER_SECONDS", 0.5)
-    with pytest.raises(AuditError, match="no worker"):
+    with one_death(flag), pytest.raises(AuditError, match="no worker"):
         run(tmp_path / "there", twins(recipe, 5), scheduler=scheduler)

@@ -9,7 +9,8 @@ import pytest
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.pool.fit import Fit, Teaching
-from tests.pool.support import BUILT_IN, After, run, twins
+from tests.pool.support import BUILT_IN, After, run, twins, write
+from tests.repository import staged
 
 JOBS = twins(BUILT_IN, 4)
 STUDENT = Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, teaching=Teaching(JOBS[0]))
@@ -71,3 +72,11 @@ def test_a_cache_that_is_a_file_is_a_clear_error(tmp_path):
     with pytest.raises(AuditError, match="--gnnguard-cache"):
         run(tmp_path / "cache", JOBS)
     assert (tmp_path / "cache").read_text() == "mine"
+
+
+@pytest.mark.parametrize("own", [[], ["notes.txt"]], ids=["empty", "with a file"])
+def test_git_ignores_the_cache_in_a_folder_that_was_there_and_nothing_else(own, tmp_path):
+    (tmp_path / "cache").mkdir()
+    write(tmp_path / "cache", dict.fromkeys(own, "mine"))
+    run(tmp_path / "cache", JOBS[:1])
+    assert staged(tmp_path) - {"cache/.gitignore"} == {f"cache/{name}" for name in own}

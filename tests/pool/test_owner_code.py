@@ -1,20 +1,25 @@
 """Training code as people really write it."""
 
+import logging
+import os
 import random
 import sys
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from torch import backends
+from torch_geometric.nn import GCN
 
 from gnnguard_audit.data.loading import load_dataset
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.models.blueprint import Weighted, untrained_module
 from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.reading import read_inert
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.settings.sources import DataSource
-from gnnguard_audit.usercode import scratch
 from gnnguard_audit.usercode.files import FileCode
 from gnnguard_audit.usercode.seeding import Seeding
 from tests.pool.support import owner, pool_in, run, twins, write
@@ -77,6 +82,25 @@ LIKE_PLAIN = {
     "changes torch's defaults": """
         def train(model, data):
             fit(model, data); torch.set_default_dtype(torch.float64); torch.set_grad_enabled(False)""",
+    "handles signals": """
+        import signal
+        def train(model, data):
+            signal.signal(signal.SIGTERM, print); fit(model, data)""",
+    "sets the process up at import": """
+        import logging, os, warnings
+        os.environ["OWNER_RATE"] = "0.01"; os.environ.pop("PATH")
+        torch.set_float32_matmul_precision("high"); torch.backends.cudnn.benchmark = True
+        torch.serialization.add_safe_globals([GCN]); warnings.simplefilter("ignore")
+        logging.root.addHandler(logging.FileHandler("train.log"))
+        def build():
+            assert os.environ["OWNER_RATE"]; return GCN(100, 8, 2, 5, dropout=0.5)""",
+    "sets the process up in train": """
+        import os
+        def train(model, data):
+            assert "OWNER_DONE" not in os.environ; fit(model, data); os.environ["OWNER_DONE"] = "1"
+            torch.set_default_device("meta"); torch.set_float32_matmul_precision("medium")
+            torch.backends.cudnn.deterministic = True; torch.backends.mkldnn.enabled = False
+            torch.backends.cuda.matmul.fp32_precision = "ieee"; torch.use_deterministic_algorithms(True)""",
     "parses flags": """
         import argparse
         flags = argparse.ArgumentParser(); flags.add_argument("--lr", default=0.01)
@@ -115,21 +139,24 @@ OTHER_MODELS = {
 }
 
 
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plain")
-    return run(folder / "cache", twins(owner(folder)))[0]
-
-
 @pytest.mark.parametrize("habit", LIKE_PLAIN)
 def test_a_habit_changes_no_model_and_nothing_around_it(habit, plain, tmp_path, capsys):
     def surroundings():
         generators = torch.get_rng_state(), random.getstate(), np.random.get_state()
         settings = torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()
-        return digest(generators, settings, sys.path, dataset_for(NODE).source)
+        flags = backends.cudnn.benchmark, backends.cudnn.deterministic, backends.mkldnn.enabled
+        precisions = torch.get_float32_matmul_precision(), backends.mkldnn.matmul.fp32_precision
+        return (
+            digest(generators, settings, sys.path, dataset_for(NODE).source),
+            (flags, precisions, torch.empty(0).device, torch.are_deterministic_algorithms_enabled()),
+            (dict(os.environ), logging.root.handlers[:], warnings.filters[:]),
+            set(torch.serialization.get_safe_globals()),
+        )
 
     before = surroundings()
-    assert run(tmp_path / ".cache", twins(owner(tmp_path, LIKE_PLAIN[habit])))[0] == plain
+    recipe = owner(tmp_path, LIKE_PLAIN[habit])
+    assert isinstance(untrained_module(recipe.blueprint, dataset_for(NODE)), GCN)
+    assert run(tmp_path / ".cache", twins(recipe))[0] == plain
     assert surroundings() == before
     assert capsys.readouterr().out == ""
     assert {path.name for path in tmp_path.iterdir()} == {".cache", "owner.py"}
@@ -197,24 +224,6 @@ def test_two_projects_with_the_same_names_do_not_meet(sources, tmp_path):
     assert not [name for name in sys.modules if name.startswith("owner")]
 
 
-@pytest.mark.parametrize("copied", [True, False], ids=["copied", "linked"])
-@pytest.mark.parametrize(
-    "path",
-    ["'best.pt'", "'runs/best.pt'", "pathlib.Path(__file__).parent / 'best.pt'", "'../best.pt'", "ABSOLUTE"],
-)
-def test_a_checkpoint_never_touches_the_owners_own(path, copied, plain, tmp_path, monkeypatch):
-    if not copied:
-        monkeypatch.setattr(scratch, "MOST_ENTRIES", 0)
-    files = dict.fromkeys(["best.pt", "project/best.pt", "project/runs/best.pt"], "the target")
-    write(tmp_path, files)
-    recipe = owner(
-        tmp_path / "project",
-        CHECKPOINT.format(path=path.replace("ABSOLUTE", repr(str(tmp_path / "best.pt")))),
-    )
-    assert run(tmp_path / "cache", twins(recipe))[0] == plain
-    assert [(tmp_path / name).read_text() for name in files] == list(files.values())
-
-
 def test_relative_paths_read_the_folder_and_write_elsewhere(plain, tmp_path):
     source = """
         import json, pathlib
@@ -268,3 +277,10 @@ def test_source_that_is_edited_during_a_run_is_refused(tmp_path):
     write(tmp_path, {"owner.py": "def train(model, data): pass"})
     with pytest.raises(AuditError, match="changed while the audit was running"):
         run(tmp_path / "cache", twins(recipe))
+
+
+def test_reading_a_file_leaves_the_classes_that_the_user_has_allowed(tmp_path):
+    torch.save([1], tmp_path / "saved.pt")
+    with torch.serialization.safe_globals([GCN]):
+        assert read_inert(tmp_path / "saved.pt", [GCN, Recipe], "") == [1]
+        assert {GCN, Recipe} & set(torch.serialization.get_safe_globals()) == {GCN}

@@ -22,8 +22,10 @@ from gnnguard_audit.pool.job import Given
 from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.usercode.memory import MemoryCode
-from tests.pool.elsewhere import DIES_ONCE, varied_jobs
+from tests.pool.elsewhere import DIES_ONCE, one_death, varied_jobs
 from tests.pool.support import BUILT_IN, owner, pool_in, run, twins
+from tests.pool.test_confinement import check_confinement
+from tests.pool.test_reads import family
 
 KILLED_RUN = """
 import os, sys, pathlib
@@ -51,6 +53,19 @@ def test_two_workers_train_the_same_models(varied, tmp_path):
     assert run(tmp_path, jobs[::-1], workers=2) == (expected[::-1], len(jobs))
 
 
+@pytest.mark.usefixtures("with_landlock")
+def test_two_workers_change_no_file(plain, tmp_path):
+    check_confinement(tmp_path, plain, workers=2)
+
+
+def test_workers_that_outlive_an_audit_follow_the_environment(tmp_path, monkeypatch):
+    source = "import os\nWIDTH = int(os.environ['OWNER_WIDTH'])\ndef build(): return GCN(100, WIDTH, 2, 5)"
+    for width in ("4", "6"):
+        monkeypatch.setenv("OWNER_WIDTH", width)
+        jobs = family(owner(tmp_path / "project", source))
+        assert run(tmp_path / "two", jobs, workers=2)[0] == run(tmp_path / width, jobs)[0]
+
+
 def test_two_workers_give_the_same_finding(tmp_path):
     assert finding(tmp_path / "two", workers=2) == finding(tmp_path / "one")
 
@@ -76,9 +91,8 @@ def test_a_killed_worker_changes_nothing(tmp_path):
     flag = tmp_path / "flag"
     jobs = twins(owner(tmp_path / "project", DIES_ONCE.format(flag=str(flag))), 1)
     expected = run(tmp_path / "one", jobs)
-    flag.touch()
-    assert run(tmp_path / "two", jobs, workers=2) == expected
-    assert not flag.exists()
+    with one_death(flag):
+        assert run(tmp_path / "two", jobs, workers=2) == expected
 
 
 def test_a_job_that_always_kills_its_worker_is_a_clear_error(tmp_path, monkeypatch):
