@@ -72,7 +72,7 @@ def test_cache_clear_removes_results_and_nothing_else(tmp_path, capsys):
     assert main(["cache", "list", str(tmp_path)]) == 0
     assert "1 results, 0.2 MB" in capsys.readouterr().out
     assert main(["cache", "clear", str(tmp_path)]) == 0
-    assert [path.name for path in tmp_path.iterdir()] == ["thesis.result"]
+    assert {path.name for path in tmp_path.iterdir()} == {"thesis.result", ".gitignore"}
     assert main(["cache", "list", str(tmp_path / "absent")]) == 1
 
 

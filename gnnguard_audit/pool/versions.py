@@ -20,7 +20,6 @@ OUTSIDE_JOBS = {
     "plugin",
     "provenance.py",
     "report",
-    "services",
     "spec.py",
     "starter",
     "validation.py",

@@ -12,7 +12,7 @@ from gnnguard_audit.usercode.sources import is_installed
 
 def first_denied(events: Sequence[Event], scratch: Scratch, folder: Path) -> Path | None:
     """A tool's own cache or lock counts only if the run went on to read it."""
-    excused = set()
+    excused: set[Path] = set()
     for event in events:
         if event.act == Act.READ and excused and (path := _reached(event)) in excused:
             return path

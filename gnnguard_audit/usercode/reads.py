@@ -95,7 +95,8 @@ def reads_in(
 
 def _files_read(events: Sequence[Event], scratch: Scratch) -> set[tuple[Kind, Path, bool]]:
     """With their real paths, and whether each was reached from the view. What the run wrote is its own."""
-    found, own, folders = set(), set(), set()
+    found, folders = set(), set()
+    own: set[Path] = set()
     for event in events:
         if event.act not in _KINDS and event.act not in WRITES:
             continue

@@ -163,7 +163,7 @@ class _Redirected:
             return {}
         if self.parameters[0][2] == Act.LIST and not arguments:
             arguments["path"] = "."
-        paths = {}
+        paths: dict[Any, Act] = {}
         for place, keyword, act in self.parameters:
             key = place if place in arguments else keyword
             if isinstance(path := arguments.get(key), str | bytes | os.PathLike) and os.fspath(path):
