@@ -51,6 +51,7 @@ FILES = {
     "beside the source": ("pathlib.Path(__file__).with_name('epochs').read_text()", text("epochs")),
     "a link": ("open('link').read()", relinked),
     "absent at first": ("1 + os.path.exists('longer')", present("longer")),
+    "made if absent": ("1 + [os.path.exists('split'), open('split', 'w')][0]", present("split")),
     "a listing": ("1 + len(glob.glob('stages/*'))", present("stages/second")),
     "safetensors": (
         "st.load_file('start')['n']",
