@@ -22,6 +22,7 @@ from gnnguard_audit.usercode.imports import Imports
 from gnnguard_audit.usercode.process import SEEDERS, contained, discarding
 from gnnguard_audit.usercode.reach import Reach
 from gnnguard_audit.usercode.reads import Reads
+from gnnguard_audit.usercode.redirection import rebound
 from gnnguard_audit.usercode.sources import file_of, files_under, is_generated, local_sources, version_of
 
 # In a worker: the classes that have arrived for this job, by module and name. `train` may pickle `build`'s.
@@ -50,6 +51,8 @@ class MemoryCode(Code):
             # The system checks a file when it is opened, so it would let these be written.
             for stream in self.reach.streams if is_confined() else ():
                 stack.enter_context(discarding(stream))
+            for module in self._modules if is_confined() else ():
+                stack.enter_context(rebound(module))
             yield self.function
 
     @contextmanager

@@ -66,7 +66,7 @@ def discarding(stream: io.IOBase) -> Iterator[None]:
                 stream.flush()
                 stack.callback(os.close, real := os.dup(handle))
                 stack.callback(os.dup2, real, handle, inheritable=False)
-                stack.callback(lambda: stream.closed or stream.flush())
+                stack.callback(lambda: None if stream.closed else stream.flush())
                 with open(os.devnull, "wb") as nowhere:
                     os.dup2(nowhere.fileno(), handle)
         yield

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,7 @@ _FUNCTIONS: tuple[tuple[tuple[Any, ...], str, tuple[Parameter, ...]], ...] = (
     ((tarfile, bz2), "bltn_open _builtin_open", _first("file", Act.OPEN)),
     ((pandas.io.parquet,), "to_parquet", ((1, "path", Act.REPLACE),)),
     ((pyarrow.parquet,), "write_table", ((1, "where", Act.REPLACE),)),
+    ((pyarrow.parquet,), "write_to_dataset", ((1, "root_path", Act.REPLACE),)),
     ((pyarrow.parquet,), "read_table", _first("source", Act.READ)),
     ((np,), "savetxt", _first("fname", Act.REPLACE)),
     ((np,), "loadtxt genfromtxt", _first("fname", Act.READ)),
@@ -122,6 +124,18 @@ def redirected(scratch: Scratch, journal: Journal, writable: tuple[Path, ...]) -
                 stack.enter_context(replaced(module, name, _Redirected(module, name, parameters)))
         _RUNS.append(_Run(scratch, journal, writable, frozenset(threading.enumerate())))
         stack.callback(_RUNS.pop)
+        yield
+
+
+@contextmanager
+def rebound(owner: ModuleType) -> Iterator[None]:
+    """For a module that took one of the functions before the run, as `from torch import save` does."""
+    present = (getattr(m, name, None) for ms, names, _ in _FUNCTIONS for m in ms for name in names.split())
+    wrappers = {id(each.function): each for each in present if isinstance(each, _Redirected)}
+    with ExitStack() as stack:
+        for name, value in list(vars(owner).items()):
+            if id(value) in wrappers:
+                stack.enter_context(replaced(owner, name, wrappers[id(value)]))
         yield
 
 

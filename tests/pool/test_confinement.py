@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from torch import save as torch_save
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import file_digest
@@ -261,7 +262,8 @@ def test_a_function_in_memory_changes_no_file(root):
     path, before = root / "models/best.pt", files(root)
 
     def saves(model, data):
-        safetensors.torch.save_file(model.state_dict(), path)
+        torch_save(model.state_dict(), path)
+        safetensors.torch.save_file(torch.load(path), path)
         model.load_state_dict(safetensors.torch.load_file(path))
 
     assert run(root / ".cache", twins(Recipe(BUILT_IN.blueprint, MemoryCode.of(saves)), 1))[1] == 1

@@ -136,6 +136,19 @@ def test_a_variable_that_the_import_reads_is_followed(tmp_path, variable):
     check_followed(tmp_path, source, variable)
 
 
+def test_a_variable_that_forward_reads_under_the_built_in_loop_is_followed(tmp_path, variable):
+    source = f"""
+        import os
+        class Net(GCN):
+            def forward(self, x, edge_index): return super().forward(x * int({VARIABLES["get"]}), edge_index)
+        def build(): return Net(100, 8, 2, 5)
+    """
+    jobs = twins(Recipe(owner(tmp_path, source).blueprint, BUILT_IN.train), 1)
+    first = run(tmp_path / "cache", jobs)[0]
+    variable(tmp_path, 2)
+    assert run(tmp_path / "cache", jobs)[0] != first
+
+
 def test_a_function_in_memory_is_followed(tmp_path, variable):
     file = tmp_path / "scale"
 
