@@ -23,6 +23,7 @@ from gnnguard_audit.models.files.preprocess import Preprocessed, preprocess
 from gnnguard_audit.models.files.pytorch import read_pytorch
 from gnnguard_audit.models.files.recovery import recovered
 from gnnguard_audit.models.module import ModuleModel, weights_of
+from gnnguard_audit.models.uncarried import check_stock_weights
 from gnnguard_audit.pool.job import Given
 from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.services.live import Service
@@ -184,6 +185,7 @@ def _open_file(
 
 
 def _fitted(saved: Any, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime) -> ModuleModel:
+    check_stock_weights(blueprint, dataset, where)
     names = untrained_module(blueprint, dataset).state_dict().keys()
     return Weighted(blueprint, weights_for(saved, names, where), where).load(dataset, runtime.device)
 

@@ -43,7 +43,11 @@ def write_bundle(file: IO[bytes], report: Report, pieces: Path) -> None:
     """The same bytes for the same findings, in whatever order or process they were made."""
     recording = report.recording
     assert recording is not None
-    keys = [(finding.suspect, finding.digest) for finding in report.ownership if finding.calls]
+    keys = [
+        (finding.suspect, finding.digest)
+        for finding in report.ownership
+        if finding.calls or finding.fresh_calls is not None
+    ]
     heard = [recording.testimonies[key] for key in keys]
     index = Index(
         format=FORMAT,

@@ -51,13 +51,18 @@ def retrain(bundle: Bundle, path: Path, count: int, device: str, results: Result
                 raise AuditError(path.name, cause, "Ask the auditor for the spec and its files as they were.")
             results.add(path.name, True, f"It has the report's hashes for {', '.join(recorded)}.")
             references = References(case, spec.ownership)
+            origin = references.plan.origin
+            replays = [origin.replay] if origin and "replay" in bundle.used else []
             jobs = [
                 references.plan.victim,
+                *replays,
                 *(references.plan.twins(m.number, m.number + 1)[0] for m in sample),
             ]
             with reproducible():
                 answers = references.answers(jobs, inside=True)
-    for place, member in enumerate([_Member(0, "target", 0), *sample]):
+    for place, member in enumerate(
+        [_Member(0, "target", 0), *[_Member(0, "replay", 0)] * len(replays), *sample]
+    ):
         _compare(member, {name: values[place] for name, values in answers.items()}, bundle, twins[0], results)
 
 
@@ -77,7 +82,10 @@ def _compare(member: _Member, made: Tensors, bundle: Bundle, first: _Member, res
     own = member.row if member.group == first.group else None
     probes = {MAIN, *bundle.group("sent")} & {*made, *peers}
     worst = max(_gap(made.get(name), group.get(name), member.row, peers.get(name), own) for name in probes)
-    name, done = (f"twin {member.number}", "Trained again") if member.number else ("target", "Asked again")
+    name, done = (
+        f"twin {member.number}" if member.number else member.group,
+        "Asked again" if member.group == "target" else "Trained again",
+    )
     if worst <= ROUNDING:
         results.add(name, True, f"{done}, it gives the bundle's answers.")
         return

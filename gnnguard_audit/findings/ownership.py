@@ -6,6 +6,7 @@ from typing import Literal
 from gnnguard_audit.findings.common import Check, Rate
 
 Verdict = Literal["derived", "suspected", "no-evidence", "inconclusive"]
+Ranked = Literal["replay", "target"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,13 @@ class LineUpResult:
     target_score: float
     twin_scores: tuple[float, ...]
     rank: int  # the target's, from 1; a tie counts against it
+    ranked: Ranked = (
+        "target"  # what stood in the target's place: its replay, where the owner's seed gives one
+    )
+    # Without a replay the target is ranked again, with its score lowered by an allowance for a slip in the
+    # recipe. That is in standard deviations of the twins' scores.
+    allowance: float | None = None
+    second_rank: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +44,12 @@ class UniverifierResult:
 
 @dataclass(frozen=True)
 class Power:
-    """How many of the audit's own thefts of one kind came out `derived` (without a recipe, `suspected`),
-    given the suspect's kind of output and the same queries."""
+    """How many of the audit's own thefts of one kind would not have been cleared, given the suspect's kind of
+    output and the same queries."""
 
     theft: str
     caught: Rate
+    student: bool = False  # it keeps none of the target's weights
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,7 +31,11 @@ class OwnershipAudit:
         with reproducible():
             judge, sent = self._judge, self.references("sent")
             heard = interview(
-                suspect, self._queries, len(sent.get(HEALTH, ())), generator("health", self.case.seed)
+                suspect,
+                self._queries,
+                len(sent.get(HEALTH, ())),
+                generator("health", self.case.seed),
+                self.references.settings.queries,
             )
             given, statement = self.case.target.given, heard.statement
             if given:

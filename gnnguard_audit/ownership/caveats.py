@@ -5,21 +5,32 @@ from gnnguard_audit.ownership.lineup import stages
 from gnnguard_audit.ownership.record import FINGERPRINT, Statement, Terms
 
 
-def assumptions(terms: Terms) -> tuple[str, ...]:
+def assumptions(terms: Terms, numbers: Numbers) -> tuple[str, ...]:
     items = ["The audit's seed and settings were fixed before any answer of the suspect was seen."]
-    if terms.has_recipe:
-        runs = (
-            "one unselected run"
-            if terms.selected_from == 1
-            else f"the best of at most {terms.selected_from} runs"
-        )
+    if not terms.has_recipe:
+        return tuple(items)
+    runs = (
+        "one unselected run"
+        if terms.selected_from == 1
+        else f"the best of at most {terms.selected_from} runs"
+    )
+    items.append(
+        f"The target is {runs} of the recipe, and was not picked from many for its likeness to the suspect."
+        " No test shows this; a dated record of the target's hash from before the suspect appeared does."
+    )
+    if terms.has_seed:
         items.append(
-            f"The target is {runs} of the recipe, and was not picked from many for its likeness to the"
-            " suspect. No test shows this; a dated record of the target's hash from before the suspect"
-            " appeared does."
+            "The owner's seed was secret: it stood in no code or log that the suspect's maker could read."
         )
+    else:
         items.append(
-            "The target's seed was secret: it stood in no code or log that the suspect's maker could read."
+            "The target's start was secret: it came from no seed or public checkpoint that the suspect's"
+            " maker could have had. No seed was declared, so only the guessable ones were ruled out."
+        )
+    if not (numbers.replay and numbers.replay.same_run):
+        items.append(
+            "The declared recipe is the real one, or differs from it only slightly. No replay confirms it."
+            " That `derived` withstands such slips has been measured, and is not proved."
         )
     return tuple(items)
 
@@ -32,13 +43,14 @@ def not_checked(terms: Terms, statement: Statement, numbers: Numbers) -> tuple[s
             " and `training`), the audit could reach `derived`, which has a guaranteed false-accusation"
             " rate."
         )
-    elif numbers.lineup and len(numbers.lineup.twin_scores) + 1 < terms.selected_from / terms.alpha - 1e-9:
-        items.append("Later stages of twins: they are trained only while the target ranks first.")
-    if numbers.power and terms.has_recipe and len(stages(terms.alpha, terms.selected_from)) > 1:
+    elif (
+        numbers.lineup and len(numbers.lineup.twin_scores) + 1 < stages(terms.alpha, terms.selected_from)[-1]
+    ):
         items.append(
-            "Power at this alpha: it was measured against the first 99 twins, and is lower against all."
+            "Later stages of twins: they are trained only while the target ranks first. The power against"
+            " them is estimated from the twins at hand."
         )
-    if numbers.accuses(terms.alpha) and not (numbers.replay and numbers.replay.shows_direction):
+    if numbers.accuses(terms.alpha) and not (numbers.replay and numbers.replay.same_run):
         items.append(
             "Direction: resemblance does not show which model came from which. A replay of the recipe from"
             " `target.seed` that gives the target would."

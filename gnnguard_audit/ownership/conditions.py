@@ -14,7 +14,7 @@ def answer_checks(numbers: Numbers) -> list[Check]:
         detail = (
             f"{min(numbers.unreadable.values())} Check the model, and `output` and `preprocess` in the spec."
         )
-        checks.append(Check("usable answers", False, detail))
+        checks.append(Check("usable answers", False, detail, "usable-answers"))
     if (found := numbers.competence) is not None:
         metric = (
             numbers.performance.metric
@@ -28,79 +28,113 @@ def answer_checks(numbers: Numbers) -> list[Check]:
         remedy = (
             " It may expect scaled or reordered features (set `preprocess`), or be a model of something else."
         )
-        checks.append(Check("better than chance", found.passed, detail + remedy * (not found.passed)))
+        detail += remedy * (not found.passed)
+        checks.append(Check("better than chance", found.passed, detail, "does-task"))
     return checks
 
 
 def recipe_checks(numbers: Numbers) -> list[Check]:
-    if (oddity := numbers.oddity) is None:
-        return []
-    distance = (
-        f"in its {oddity.trait}, the target lies {oddity.excess:.1f} times as far out as the farthest twin"
-    )
-    detail = f"The target is an ordinary twin: where it stands out most, {distance}."
-    if oddity.outlier:
-        detail = (
-            f"The target is an outlier among its twins: {distance}. The declared recipe, data or split is"
-            " not the one that made it. Declare the real one, with any early stopping or selection inside"
-            " `train`."
-        )
-    return [Check("the recipe made the target", not oddity.outlier, detail)]
-
-
-def origin_checks(numbers: Numbers) -> list[Check]:
+    """Whether the declared seed and recipe can have made the target."""
     checks = []
-    if numbers.guessed is not None:
-        detail = "No run of the recipe from a commonly used seed resembles the target."
-        if numbers.guessed:
-            detail = (
-                "It resembles the target, but the target came from a guessable seed (such as 0 or 42): a"
-                " stranger with the same code and data would get the same model."
-            )
-        checks.append(Check("the seed cannot be guessed", not numbers.guessed, detail))
     if (replay := numbers.replay) is not None:
         likeness = f"likeness {replay.likeness:.2f}, where a copy has 1"
-        passed: bool | None = None
-        if not replay.first:
-            passed = False
+        passed: bool | None = replay.same_run
+        if replay.same_run:
+            detail = f"A replay from the owner's seed gives the target ({likeness})."
+        elif replay.same_start:
+            passed = None
             detail = (
-                "It resembles the target, but a replay from `target.seed` does not give the target"
-                f" ({likeness}), so the target may as well have been taken from the suspect. Check the seed"
-                " and the recipe."
+                f"The owner's seed drew the target's first weights, but a replay does not give the target"
+                f" ({likeness}). Another device, or a difference in the recipe, has that effect."
             )
-        elif not replay.resembled:
-            detail = f"The suspect does not single out the replay from the owner's seed ({likeness})."
-        elif not replay.shows_direction:
-            detail = f"A replay from the owner's seed gives the target only in part ({likeness})."
         else:
-            passed, detail = True, f"A replay from the owner's seed gives the target ({likeness})."
-        checks.append(Check("the owner can remake the target", passed, detail))
+            detail = (
+                f"A replay from the declared seed does not give the target ({likeness}), and that seed did"
+                " not draw its first weights. Check the seed and the recipe, or declare no seed."
+            )
+        checks.append(Check("the owner can remake the target", passed, detail, "replay"))
+    if (oddity := numbers.oddity) is not None:
+        distance = (
+            f"in its {oddity.trait}, the target lies {oddity.excess:.1f} times as far out as the farthest"
+            " twin"
+        )
+        detail = f"The target is no outlier among its twins: where it stands out most, {distance}."
+        if oddity.outlier:
+            detail = (
+                f"The target is an outlier among its twins: {distance}. The declared recipe, data or split is"
+                " not the one that made it. Declare the real one, with any early stopping or selection inside"
+                " `train`."
+            )
+        checks.append(Check("the target is like its twins", not oddity.outlier, detail, "typical"))
     return checks
+
+
+def secrecy_checks(terms: Terms, numbers: Numbers) -> list[Check]:
+    """Whether a stranger could have had the target's start."""
+    if numbers.guessed is None:
+        return []
+    stranger = "A stranger who starts from that seed gets a like model honestly."
+    retrain = "Only a model that was trained from a secret seed can be defended."
+    if not numbers.guessed:
+        replayed = numbers.replay and numbers.replay.same_run
+        detail = (
+            "The seed that replays the target is not a short one, a date or a pattern."
+            if replayed
+            else "No guessable seed was found in the target's weights, or gives a model like it."
+        )
+    elif (fixed := terms.fixed_seed) and fixed.value is None:
+        detail = (
+            "It resembles the target, but every run of the recipe has the same start, from the seed that is"
+            f" set at {fixed.place}. {stranger} If that seed is secret, declare it as `seed` under [target]."
+        )
+    elif fixed:
+        detail = (
+            "It resembles the target, but every run of the recipe has the same start, from the guessable"
+            f" seed {fixed.value} that is set at {fixed.place}. {stranger} If the target was built from a"
+            " secret seed after that, declare it as `seed` under [target]."
+        )
+    else:
+        detail = f"It resembles the target, but the target came from a guessable seed. {stranger} {retrain}"
+    return [Check("the start cannot be guessed", not numbers.guessed, detail, "secret-start")]
 
 
 def sensitivity_checks(terms: Terms, numbers: Numbers) -> list[Check]:
     """Whether finding nothing means anything."""
     more = "Allow more `queries` or real `probe_data`, or get fuller outputs from the suspect."
+    more += "" if terms.has_recipe else " A recipe would allow the line-up."
     if numbers.copy_caught is None:
-        needs = "" if terms.has_recipe else " A recipe would allow the line-up."
-        return [Check("a copy is caught", False, f"No test could be run on what it answered. {more}{needs}")]
+        detail = f"No test could be run on what it answered. {more}"
+        return [Check("a copy is caught", False, detail, "copy-caught")]
     checks = []
     if not numbers.scores_finite:
         detail = "A twin's answers are not finite: the recipe sometimes diverges. Handle that inside `train`."
-        checks.append(Check("finite scores", False, detail))
-    caught, total = (sum(getattr(p.caught, part) for p in numbers.power) for part in ("count", "total"))
+        checks.append(Check("finite scores", False, detail, "finite-scores"))
     why = (
-        " Runs of this recipe may barely differ, as in convex training, or the answers tell too little."
-        f" {more}"
+        " Runs of this recipe may barely differ, as in convex training, or the answers tell too little. "
+        + more
     )
     copy = (
         f"An exact copy of the target, asked in the same way, {'is' if numbers.copy_caught else 'is not'}"
         " caught."
     )
-    power = f"The audit catches {caught} of its own {total} thefts, asked in the same way."
-    strong = caught >= max(1, LEAST_POWER * total)
-    return [
-        *checks,
-        Check("a copy is caught", numbers.copy_caught, copy + why * (not numbers.copy_caught)),
-        Check("measured power", strong, power + why * (not strong)),
-    ]
+    checks.append(
+        Check("a copy is caught", numbers.copy_caught, copy + why * (not numbers.copy_caught), "copy-caught")
+    )
+    # Students count apart: a theft that keeps the weights is far easier to catch, and would hide their loss.
+    for students, thefts, code in (
+        (False, "altered copies", "copies-power"),
+        (True, "students", "students-power"),
+    ):
+        rates = [power.caught for power in numbers.power if power.student == students]
+        caught, total = sum(rate.count for rate in rates), sum(rate.total for rate in rates)
+        strong = caught >= max(1, LEAST_POWER * total)
+        if total:
+            detail = f"The audit catches {caught} of its own {total} {thefts}, asked in the same way."
+            checks.append(Check(f"{thefts} are caught", strong, detail + why * (not strong), code))
+        elif students:
+            detail = (
+                "None of the audit's own students learned the task, so its power against students is unknown."
+                " Raise `pirates` under [ownership]."
+            )
+            checks.append(Check(f"{thefts} are caught", False, detail, code))
+    return checks

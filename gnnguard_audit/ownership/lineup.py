@@ -2,15 +2,32 @@
 
 import math
 from fractions import Fraction
+from statistics import NormalDist
 
+import torch
 from torch import Tensor
 
 FIRST_STAGE, GROWTH = 100, 4
+HEAVY_TAIL = 1.5  # the best of the twins' scores grows faster than the best of normal ones
 
 
 def rank(scores: Tensor) -> Tensor:
     """[...] ranks of the target among [..., members] scores. Ties and NaN count against it."""
     return 1 + (~(scores[..., 1:] < scores[..., :1])).sum(-1)
+
+
+def lowered(scores: Tensor, deviations: float) -> Tensor:
+    """With the target's score lowered by so many standard deviations of the twins' scores."""
+    if not deviations:
+        return scores
+    twins = scores[..., 1:]
+    return torch.cat([scores[..., :1] - deviations * twins.std(-1, keepdim=True), twins], -1)
+
+
+def rise_of_best(members: int, more: int) -> float:
+    """How many standard deviations higher the best twin's score is expected to be in a larger line-up."""
+    first, second = (NormalDist().inv_cdf(1 - 1 / count) for count in (members, more))
+    return HEAVY_TAIL * (second - first)
 
 
 def p_value(target_rank: int, members: int, selected_from: int = 1) -> float:

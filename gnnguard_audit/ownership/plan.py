@@ -12,6 +12,7 @@ from gnnguard_audit.ownership.budget import fingerprint_share
 from gnnguard_audit.ownership.fingerprint import Shape
 from gnnguard_audit.ownership.guard import Learn, Measure
 from gnnguard_audit.ownership.joint import Schedule
+from gnnguard_audit.ownership.origin import Origin
 from gnnguard_audit.pool.fit import Fit
 from gnnguard_audit.pool.job import Given, ModelJob, Transcript
 from gnnguard_audit.pool.kinds import ANSWER_THEFTS, KNOWN_THEFTS, PAPER_THEFTS, UNSEEN_THEFTS, Maker
@@ -20,10 +21,6 @@ from gnnguard_audit.query import Query
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks.base import Task
-from gnnguard_audit.usercode.seeding import ScriptOrder, Seeding
-
-# The seeds of tutorials and of habit.
-GUESSABLE = (0, 1, 2, 3, 7, 42, 123, 1234, 1337, 12345, 123456, 1234567)
 
 
 @dataclass(frozen=True)
@@ -67,6 +64,7 @@ def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -
 class Plan:
     def __init__(self, case: Case, settings: OwnershipSettings) -> None:
         self.case, self.recipe = case, case.target.recipe
+        self.origin = Origin(case, self.recipe) if self.recipe else None
         preset = PRESETS[settings.preset]
         self.schedule = schedule_for(case.dataset.task, settings, self.recipe is not None)
         self.wide = preset.wide
@@ -75,22 +73,8 @@ class Plan:
         self.population = Population(case.dataset.task, derive_seed("population", case.seed), self._spare)
 
     def twins(self, start: int, stop: int) -> list[ModelJob]:
-        """Members `start` to `stop` - 1 of the line-up, whose member 0 is the target."""
+        """Members `start` to `stop` - 1 of the line-up, whose member 0 is the target or its replay."""
         return [self._spare(derive_seed("twin", self.case.seed, index)) for index in range(start, stop)]
-
-    def guesses(self) -> list[ModelJob]:
-        return [self._spare(seed) for seed in GUESSABLE]
-
-    def replay(self) -> list[ModelJob]:
-        recipe, seed = self.recipe, self.case.target.seed
-        assert recipe is not None
-        assert seed is not None
-        return [job for order in self._orders for job in recipe.replays(seed, order.replay)]
-
-    @property
-    def _orders(self) -> tuple[ScriptOrder, ...]:
-        plain = Seeding(secret=self.case.target.seed)
-        return self.case.target.orders or (ScriptOrder(plain, plain),)
 
     @cached_property
     def victim(self) -> Given:
@@ -162,8 +146,8 @@ class Plan:
         return Measure(learned, calibration, tuple(self.pirates["test"]), tuple(self.independents["test"]))
 
     def _spare(self, seed: int) -> ModelJob:
-        if self.recipe:
-            return self.recipe.job(seed, seeding=self._orders[0].twins)
+        if self.origin:
+            return self.origin.twin(seed)
         # The real training is unknown, so these cover the usual ones.
         maker, given = Maker(self.case.dataset.task, seed), self.case.target.given
         decay = maker.pick("decay", 0.0, maker.task.training.weight_decay)

@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.ownership.probes import MAIN, TASK
 from gnnguard_audit.ownership.record import FINGERPRINT, Interview
 from gnnguard_audit.settings.recipe import Output
 from gnnguard_audit.tasks.spaces import Space
@@ -48,7 +49,9 @@ def read(
             unreadable[name] = f"Read as {output}, {error}."
     usual = {name: consensus(name) for name in answers if name != FINGERPRINT}
     if usual and output != "embeddings":
-        answers = _in_class_order(_in_range(answers, usual), usual)
+        # A working model may answer anything on made-up graphs, so only the real data shows its classes.
+        real = {name: usual[name] for name in (TASK, MAIN) if name in usual}
+        answers = _in_class_order(_in_range(answers, usual), real or usual)
     return output, {name: logits.float() for name, logits in answers.items()}, unreadable
 
 

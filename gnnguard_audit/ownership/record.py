@@ -14,10 +14,19 @@ FINGERPRINT = "fingerprint"
 
 # A named group of tensors, made when it is first asked for. Answers are [models, items, width] by probe.
 #   target, twins-<start>-<stop>, background, trials, guesses, replay    those models' answers
+#   search, declared    how strongly each guessable seed, and the declared one, shows in the target's weights
 #   labels    of the labelled probes
 #   sent      which items of each probe a suspect is asked
 #   guard     the Univerifier and its held-out models' answers
 Groups = Callable[[str], Tensors]
+
+
+@dataclass(frozen=True)
+class FixedSeed:
+    """A seed that the recipe sets, and that gives all its runs the same first weights."""
+
+    place: str
+    value: int | None  # None for one that may be secret
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +38,12 @@ class Terms:
     alpha: float
     has_recipe: bool
     has_seed: bool
+    guessable_seed: bool = False  # the declared one
+    fixed_seed: FixedSeed | None = None
     has_guard: bool
     selected_from: int
     trial_kinds: tuple[str, ...]
+    student_kinds: tuple[str, ...]  # those that keep none of the target's weights
     omissions: tuple[str, ...] = ()
 
 

@@ -10,12 +10,15 @@ from gnnguard_audit.case import Case
 from gnnguard_audit.data.domains import Domain
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import digest, generator
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.models.boundary import Model, Tensors
 from gnnguard_audit.ownership.budget import allocate
 from gnnguard_audit.ownership.fingerprint import Fingerprint, first_fingerprint
 from gnnguard_audit.ownership.guard import Recite, Reteach, part
 from gnnguard_audit.ownership.guard_file import load_guard, save_guard
+from gnnguard_audit.ownership.guessable import is_guessable
 from gnnguard_audit.ownership.lineup import stages
+from gnnguard_audit.ownership.origin import Origin
 from gnnguard_audit.ownership.plan import Plan
 from gnnguard_audit.ownership.probes import MAIN, TASK, TRAINED, Examine, Probes
 from gnnguard_audit.ownership.record import FINGERPRINT, Terms
@@ -59,9 +62,12 @@ class References:
             alpha=self.settings.alpha,
             has_recipe=target.recipe is not None,
             has_seed=target.seed is not None,
+            guessable_seed=target.seed is not None and is_guessable(target.seed),
+            fixed_seed=self.plan.origin.fixed_seed if self.plan.origin else None,
             has_guard=self._takes_fingerprint,
             selected_from=target.selected_from,
             trial_kinds=tuple(model.kind for model in self.plan.trials),
+            student_kinds=tuple(sorted({model.kind for model in self.plan.trials if model.is_student})),
             omissions=tuple(omissions),
         )
 
@@ -120,10 +126,22 @@ class References:
         return answers
 
     def _guesses(self) -> Tensors:
-        return self.answers(self.plan.guesses(), inside=True, title="Guessable seeds")
+        return self.answers(self._origin.guesses(), inside=True, title="Guessable seeds")
 
     def _replay(self) -> Tensors:
-        return self.answers(self.plan.replay(), inside=True, title="Replay")
+        return self.answers([self._origin.replay], inside=True, title="Replay")
+
+    def _search(self) -> Tensors:
+        found = self.case.pool.results(self._origin.searches(), "Searching for a guessable seed")
+        return {"strength": torch.cat([part["strength"] for part in found]).max()[None]}
+
+    def _declared(self) -> Tensors:
+        return self.case.pool.results([self._origin.own_search()], "Replay")[0]
+
+    @property
+    def _origin(self) -> Origin:
+        assert self.plan.origin is not None
+        return self.plan.origin
 
     def _labels(self) -> Tensors:
         return {name: self._probes.labels(self.case.dataset, name).y for name in (TASK, TRAINED)}
@@ -153,28 +171,23 @@ class References:
 
     @cached_property
     def _probes(self) -> Probes:
-        """Which probes can be answered is a matter of the architecture, which all the members share."""
+        """A spare twin shows which probes can be answered, so that the choice favours no member."""
         probes = Probes(self.case.seed, self.settings.probe_data == "real")
         queries = queries_of(probes, self.case.dataset)
         self.plan.target_logits(queries[MAIN])
-        needed = (MAIN, TASK, TRAINED)
-        skip = tuple(name for name, q in queries.items() if name not in needed and not self._answerable(q))
+        needed, model = (MAIN, TASK, TRAINED), self.case.target.model
+        if origin := self.plan.origin:
+            weights = self.case.pool.results([origin.spare], "A spare twin")[0]
+            model = Weighted(origin.spare.blueprint, weights).load(self.case.dataset)
+        skip = tuple(name for name, q in queries.items() if name not in needed and not _answers(model, q))
         return Probes(probes.seed, probes.real, skip)
 
     @cached_property
     def _takes_fingerprint(self) -> bool:
         dataset = self.case.dataset
         domain = Domain.of(dataset.graph.x[:64])
-        return self._answerable(
-            first_fingerprint(dataset, domain, self.plan.schedule.shape, generator()).query(dataset)
-        )
-
-    def _answerable(self, query: Query) -> bool:
-        """A model that divides by a node's degree, or by the sum of its features, may give NaN."""
-        try:
-            return not self.case.target.model.ask(query).isnan().any()
-        except AuditError:
-            return False
+        fingerprint = first_fingerprint(dataset, domain, self.plan.schedule.shape, generator())
+        return _answers(self.case.target.model, fingerprint.query(dataset))
 
     @cached_property
     def _file(self) -> tuple[Path, str, str] | None:
@@ -206,6 +219,14 @@ class References:
             path, task, identity = self._file
             save_guard(path, tensors, task, identity, self.plan.schedule.shape.start == "data")
         return tensors
+
+
+def _answers(model: Model, query: Query) -> bool:
+    """A model that divides by a node's degree, or by the sum of its features, may give NaN."""
+    try:
+        return not model.ask(query).isnan().any()
+    except AuditError:
+        return False
 
 
 def stacked(results: Sequence[Tensors]) -> Tensors:

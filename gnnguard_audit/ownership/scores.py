@@ -27,7 +27,7 @@ from gnnguard_audit.ownership.probes import (
 from gnnguard_audit.ownership.reading import as_output
 from gnnguard_audit.tasks.spaces import Space
 
-RIDGE = 0.6
+RIDGE, NOVELTY_RIDGE = 0.6, 0.1
 # Of an item's variance, as a share of the mean. A label says nothing on items where all the members agree.
 FLOOR, LABEL_FLOOR = 0.1, 3.0
 WHITENED = 48  # directions that are turned down
@@ -80,7 +80,7 @@ class _Deviations:
             self.common = span @ directions[:, :WHITENED]
             # Few models span fewer directions than that, and the rest is rounding, which must not be turned
             # up.
-            level = torch.maximum(strengths[WHITENED], 0.01 * strengths[0])
+            level = torch.maximum(strengths[: WHITENED + 1][-1], 0.01 * strengths[0])
             self.damping = (1 - level / strengths[:WHITENED].clamp(min=1e-12)).clamp(min=0)[:, None]
         self.known = self._whitened(torch.cat([known, (self.mean * self.weight)[None]]))
         self.gram = (self.known @ self.known.T).double()
@@ -88,6 +88,17 @@ class _Deviations:
     def products(self, logits: Tensor) -> Tensor:
         """[members + background + 1, suspects]"""
         return (self.known @ self._whitened(self._weighted(logits)).T).double()
+
+    def sized_grams(self, logits: Tensor, members: int) -> Tensor:
+        """[2, models, models] products of departures that keep their sizes: as they are, and with single
+        items that are far out held back. The first rows are the members'."""
+        deviation = (self.formed(logits) - self.mean) * self.weight
+        size = deviation.square().mean(2, keepdim=True)
+        held = deviation * (1 + size / (4 * self.outlying * size[:members].median() + 1e-30)).rsqrt()
+        rows = torch.stack([self._damped(deviation), self._damped(held)])
+        grams = (rows @ rows.mT).double()
+        usual = grams.diagonal(dim1=1, dim2=2)[:, :members].median(1).values
+        return grams / usual.clamp(min=1e-30)[:, None, None]
 
     def _weighted(self, logits: Tensor) -> Tensor:
         deviation = (self.formed(logits) - self.mean) * self.weight
@@ -97,9 +108,10 @@ class _Deviations:
         return deviation / deviation.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
 
     def _whitened(self, deviation: Tensor) -> Tensor:
-        return F.normalize(
-            (deviation - self.common @ (self.damping * (self.common.T @ deviation))).flatten(1)
-        )
+        return F.normalize(self._damped(deviation))
+
+    def _damped(self, deviation: Tensor) -> Tensor:
+        return (deviation - self.common @ (self.damping * (self.common.T @ deviation))).flatten(1)
 
 
 class _Regression:
@@ -119,6 +131,12 @@ class _Regression:
     def scores(self, answers: Tensors) -> Tensor:
         products = torch.stack([view.products(answers[name]) for name, view in self.views], -1) @ self.weights
         return _standardised((self.solver @ products).T)
+
+    def novelty(self, models: Tensors, members: int) -> Tensor:
+        grams = torch.stack([view.sized_grams(models[name], members) for name, view in self.views], -1)
+        inverse = torch.linalg.inv(grams @ self.weights + NOVELTY_RIDGE * torch.eye(grams.shape[1]))
+        unexplained = 1 / inverse.diagonal(dim1=1, dim2=2)[:, :members] - NOVELTY_RIDGE
+        return _standardised(unexplained.clamp(min=1e-9).log())
 
 
 class Scorer:
@@ -171,6 +189,15 @@ class Scorer:
                 score = _standardised(score + self._readout(answers[LINEAR]))
             scores.append(score if MAIN in asked else score - HANDICAP)
         return self._placed((2 * torch.stack(scores)).logsumexp(0) / 2)
+
+    def novelty(self) -> Tensor:
+        """[members]: how much of each one's departure no other model explains, on a logarithmic scale.
+
+        It is this part that a suspect's score rests on. A slip in the recipe adds to it.
+        """
+        models = {name: torch.cat([self.members[name], others]) for name, others in self.background.items()}
+        parts = [regression.novelty(models, self.count) for regression in self.regressions.values()]
+        return self._placed(torch.cat(parts or [torch.zeros(1, self.count)]).mean(0, keepdim=True))[0]
 
     def embedding_scores(self, embeddings: Sequence[Tensor]) -> Tensor:
         """[suspects, members] from [rows, any width] embeddings of the linear probe: how nearly each member's

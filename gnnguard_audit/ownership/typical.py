@@ -1,7 +1,8 @@
 """Whether the target could be a run of the declared recipe on the declared data.
 
 If it is not, it is no twin: any honest model of the true recipe would resemble it most. Every member is
-measured against the others in the same way, so using the result in the scores keeps their symmetry.
+measured against the others in the same way, so using the result in the scores keeps their symmetry. A target
+that passes may still come from a slightly different recipe, and the allowance is for that.
 """
 
 from dataclasses import dataclass
@@ -18,23 +19,24 @@ ALLOWED = 1.5
 # Short of that, a member's score is lowered by this much for each unit past the start: a recipe that is
 # wrong by too little to be refused must not accuse either.
 DISCOUNT, DISCOUNT_START = 3.0, 0.7
-TOGETHER = "answers and weights taken together"
+TOGETHER, NOVEL = "answers and weights taken together", "answers that no other model explains"
+# Its novelty and its farthest other trait may add up to this.
+ALLOWED_SUM = 2.4
+# In standard deviations of the twins' scores: for a slip that leaves no sign, and for each unit of novelty.
+ALLOWANCE, NOVELTY_ALLOWANCE = 1.0, 3.0
 
 
 @dataclass(frozen=True)
 class Oddity:
     trait: str
     excess: float  # the target's distance from the twins' median, over the farthest twin's
-
-    @property
-    def outlier(self) -> bool:
-        return not self.excess <= ALLOWED
+    outlier: bool
 
 
 class Traits:
     """What a recipe fixes and a seed hardly moves, and how far each member stands out in it."""
 
-    def __init__(self, members: Tensors, labels: Tensor, space: Space) -> None:
+    def __init__(self, members: Tensors, labels: Tensor, space: Space, novelty: Tensor) -> None:
         answers, trained, norms = (members[name].double() for name in (MAIN, TRAINED, NORMS))
         finite = torch.cat([part.flatten(1) for part in (answers, trained, norms)], 1).isfinite().all(1)
         answers, trained, norms = answers[finite], trained[finite], norms[finite]
@@ -60,11 +62,20 @@ class Traits:
         self.names = [*named, TOGETHER]
         self.excess = excess.new_full((len(finite), len(self.names)), torch.inf)
         self.excess[finite] = excess.nan_to_num(0)
+        self.novelty = _above(novelty)
 
     def oddity(self) -> Oddity:
         """The trait in which member 0 stands out most."""
-        excess, trait = self.excess[0].max(0)
-        return Oddity(self.names[trait], float(excess))
+        excess, trait = float(self.excess[0].max()), int(self.excess[0].argmax())
+        outlier = not (max(excess, self.novelty) <= ALLOWED and excess + self.novelty <= ALLOWED_SUM)
+        if self.novelty > excess:
+            return Oddity(NOVEL, self.novelty, outlier)
+        return Oddity(self.names[trait], excess, outlier)
+
+    def allowance(self) -> float:
+        """How much of member 0's score a slip could account for. A slip adds as much to the target's novelty
+        as to its likeness to a stranger who made the same slip."""
+        return ALLOWANCE + NOVELTY_ALLOWANCE * self.novelty
 
     def discounts(self) -> Tensor:
         """[members]. Rounded, so that identical members still tie."""
@@ -91,6 +102,19 @@ def _excess(values: Tensor) -> Tensor:
     others = values.expand(count, -1, -1)[~torch.eye(count, dtype=torch.bool)].view(count, count - 1, -1)
     middle = others.median(1).values
     farthest = (others - middle[:, None]).abs().amax(1)
-    # A few twins may lie close together by chance, so the farthest counts as some way out.
-    least = ((2.3 + 20 / count) * others.std(1)).clamp(min=1e-3)
-    return (values - middle).abs() / torch.maximum(farthest, least)
+    return (values - middle).abs() / torch.maximum(farthest, _usual_farthest(others.std(1), count))
+
+
+def _above(values: Tensor) -> float:
+    """How far member 0 lies above the others' median, over the distance at which the farthest is expected."""
+    others = values[1:][values[1:].isfinite()]
+    if len(others) < 3:
+        return 0.0
+    return max(
+        0.0, float(((values[0] - others.median()) / _usual_farthest(others.std(), len(values))).nan_to_num())
+    )
+
+
+def _usual_farthest(spread: Tensor, count: int) -> Tensor:
+    """A few twins may lie close together by chance, so the fewer they are, the further out this is."""
+    return ((2.3 + 20 / count) * spread).clamp(min=1e-3)

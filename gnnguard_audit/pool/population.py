@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 
 from gnnguard_audit.hashing import derive_seed
+from gnnguard_audit.pool.fit import Fit
 from gnnguard_audit.pool.job import ModelJob
 from gnnguard_audit.pool.kinds import (
     KNOWN_THEFTS,
@@ -23,6 +24,10 @@ SPARE = "the target's recipe"
 class Reference:
     kind: str
     job: ModelJob
+
+    @property
+    def is_student(self) -> bool:
+        return isinstance(self.job, Fit) and self.job.teaching is not None
 
     @property
     def in_paper(self) -> bool:

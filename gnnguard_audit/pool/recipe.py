@@ -23,7 +23,9 @@ class Recipe:
     def job(self, seed: int, edit: Edit | None = None, seeding: Seeding = VARY_ALL) -> ModelJob:
         """One run. The owner's `train` sees an edit's `source`; the built-in loop, its labels and `graph`."""
         if isinstance(self.train, Training):
-            return Fit(self.blueprint, self.train, seed, edit, seeding=seeding)
+            # A built-in model sets no seed, so its runs are the same under any seeding.
+            own = isinstance(self.blueprint, Code)
+            return Fit(self.blueprint, self.train, seed, edit, seeding=seeding if own else VARY_ALL)
         return OwnerRun(self.blueprint, self.train, seed, edit, seeding)
 
     def replays(self, seed: int, seeding: Seeding) -> list[ModelJob]:

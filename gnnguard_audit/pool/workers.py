@@ -17,12 +17,10 @@ import torch
 from joblib.externals import loky
 
 from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.pool.fit import Fit
-from gnnguard_audit.pool.job import Bench, Job, Result
+from gnnguard_audit.pool.job import Bench, Job
 from gnnguard_audit.pool.startup import begin
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks.base import Dataset
-from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.process import flushes_denormals
 from gnnguard_audit.usercode.reads import Reads, collecting
 
@@ -70,7 +68,7 @@ def work(dataset: Dataset, device: str, jobs: Sequence[Job], inputs: Mapping[str
         dataset, torch.device(device), {key: safetensors.torch.load(b) for key, b in inputs.items()}
     )
     with reproducible(), torch.enable_grad(), collecting({}) as reads:
-        results = type(jobs[0]).run_stack(jobs, bench) if len(jobs) > 1 else [_run(jobs[0], bench)]
+        results = type(jobs[0]).run_stack(jobs, bench) if len(jobs) > 1 else [jobs[0].run(bench)]
     return [
         (
             safetensors.torch.save({k: v.detach().cpu().contiguous().clone() for k, v in r.tensors.items()}),
@@ -79,13 +77,6 @@ def work(dataset: Dataset, device: str, jobs: Sequence[Job], inputs: Mapping[str
         )
         for r in results
     ]
-
-
-def _run(job: Job, bench: Bench) -> Result:
-    # Our own loop calls the owner's `forward`, which may read settings too.
-    if isinstance(job, Fit) and isinstance(job.blueprint, Code):
-        return job.blueprint.confined(functools.partial(job.run, bench))
-    return job.run(bench)
 
 
 def check_device(device: str) -> None:

@@ -13,7 +13,6 @@ import sys
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, chdir, contextmanager, suppress
@@ -58,12 +57,10 @@ class _Cell:
         self.journal = Journal(self.folder / "journal")
         self.starter = ThreadPoolExecutor(1, "gnnguard-confined")
         self.copies = functools.lru_cache(maxsize=4)(functools.partial(Copies, store=self.folder))
-        # What `torch.compile` keeps there is its own, and takes long to make.
-        self.compiled = tuple(Path(f).resolve() for f in [os.environ.get("TORCHINDUCTOR_CACHE_DIR")] if f)
         if confining:
             from gnnguard_audit.usercode.system_calls import record
 
-            self.starter.submit(landlock.write_only_in, [self.folder, *self.compiled, *DEVICES]).result()
+            self.starter.submit(landlock.write_only_in, [str(self.folder), *DEVICES]).result()
             record(self.journal, lambda function: self.starter.submit(function).result())
 
 
@@ -97,13 +94,14 @@ def confined(code: Confinable, work: Callable[[], T], *, view: bool = False, kee
     """
     if _RUNS:
         return work()
-    began = time.time_ns()
-    with _space(code, view) as (cell, scratch), guarded(code, search=view or keep_data):
+    with _space(code) as (cell, scratch), guarded(code):
+        began = time.time_ns()
+        if view:
+            scratch.show(code.folder, code.files)
         cell.journal.clear()
         with _surroundings(cell, scratch, scratch.mirror(code.folder) if view else Path.cwd()):
             outcome = _in_thread(cell, work)
-        compiler = tuple(map(str, cell.compiled))
-        events = [event for event in cell.journal.events() if not event.name.startswith(compiler)]
+        events = cell.journal.events()
         note(reads_in(events, scratch, code.folder, code.files, began))
         _check(code, events, scratch)
         result = outcome.result()
@@ -113,7 +111,7 @@ def confined(code: Confinable, work: Callable[[], T], *, view: bool = False, kee
 
 
 @contextmanager
-def guarded(*codes: Confinable, search: bool = True) -> Iterator[Callable[[], bool]]:
+def guarded(*codes: Confinable) -> Iterator[Callable[[], bool]]:
     """Where Landlock cannot guard the user's files, puts back at the end those that have changed.
 
     Gives a function that says whether all are unchanged.
@@ -122,7 +120,7 @@ def guarded(*codes: Confinable, search: bool = True) -> Iterator[Callable[[], bo
     kept = {} if _GUARDED else {code: _cell().copies(code.folder, tuple(code.files)) for code in exposed}
     with ExitStack() as stack:
         for code, copies in kept.items():
-            copies.update(search)
+            copies.update()
             stack.callback(copies.put_back, code)
         _GUARDED.append(codes)
         stack.callback(_GUARDED.pop)
@@ -135,27 +133,23 @@ def leave_copies_to_parent() -> None:
 
 
 @contextmanager
-def _space(code: Confinable, view: bool) -> Iterator[tuple[_Cell, Scratch]]:
-    with ExitStack() as stack:
-        try:
-            cell = _cell()
-            cell.temporary.mkdir(exist_ok=True)
-            scratch = Scratch(cell.folder / uuid.uuid4().hex[:8])
-            stack.callback(lambda: _remove([scratch.root, *cell.temporary.glob("*")]))
-            if view:
-                scratch.show(code.folder, code.files)
-        except OSError as error:
-            cause = f"its private folder cannot be made in {tempfile.gettempdir()} ({error.strerror})"
-            raise AuditError(code, cause, "Free some space, or set TMPDIR.") from error
-        yield cell, scratch
-
-
-def _remove(paths: list[Path]) -> None:
-    for path in paths:
-        if not any(map(path.match, LASTING)):
-            shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):
-                path.unlink()
+def _space(code: Confinable) -> Iterator[tuple[_Cell, Scratch]]:
+    try:
+        cell = _cell()
+        cell.temporary.mkdir(exist_ok=True)
+        holder = Path(tempfile.mkdtemp(dir=cell.folder))
+    except OSError as error:
+        cause = f"its private folder cannot be made in {tempfile.gettempdir()} ({error.strerror})"
+        raise AuditError(code, cause, "Free some space, or set TMPDIR.") from error
+    holder.rmdir()  # a view is made when it is first needed
+    try:
+        yield cell, Scratch(holder)
+    finally:
+        for path in (holder, *cell.temporary.iterdir()):
+            if not any(map(path.match, LASTING)):
+                shutil.rmtree(path, ignore_errors=True)
+                with suppress(OSError):
+                    path.unlink()
 
 
 @contextmanager
@@ -169,10 +163,7 @@ def _surroundings(cell: _Cell, scratch: Scratch, folder: Path) -> Iterator[None]
         os.environ["TMPDIR"] = str(cell.temporary)
         _RUNS.append(scratch)
         try:
-            with (
-                redirected(scratch, cell.journal, (cell.folder, *cell.compiled)),
-                variables_watched(cell.journal),
-            ):
+            with redirected(scratch, cell.journal, cell.folder), variables_watched(cell.journal):
                 yield
         finally:
             _RUNS.pop()

@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 
 from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
 
 MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".bin", ".pkl", ".npz", ".npy", ".h5")
 MOST_BYTES, MOST_FOLDERS = 2 << 30, 500
@@ -21,30 +20,26 @@ class Copies:
 
     def __init__(self, folder: Path, sources: Iterable[Path], store: Path) -> None:
         self.store = Path(tempfile.mkdtemp(dir=store))
-        self.folder, self.sources = folder, list(sources)
-        self._copies: dict[Path, Path] | None = None
-        self._kept: dict[Path, tuple[int, int] | None] = {}
+        sources = list(sources)
+        self.files = [file for file in dict.fromkeys(_at_risk(folder, sources)) if file not in sources]
+        self._kept: dict[Path, tuple[Path, tuple[int, int] | None]] = {}
 
-    def update(self, search: bool) -> None:
-        """Before the code runs. `search` looks for new files, which is too slow for every `build`."""
-        if search or self._copies is None:
-            found = (file for file in _at_risk(self.folder, self.sources) if file not in self.sources)
-            self._copies = {file: self._copy_of(file) for file in found}
-        room, before, self._kept = MOST_BYTES, self._kept, {}
-        for file, copy in self._copies.items():
-            if (stamp := _stamp(file)) and stamp[0] <= room:
-                room -= stamp[0]
+    def update(self) -> None:
+        """Before the code runs."""
+        room = MOST_BYTES
+        for index, file in enumerate(self.files):
+            copy, stamp = self.store / str(index), _stamp(file)
+            if stamp is None or stamp[0] > room:
+                self._kept.pop(file, None)
+                continue
+            room -= stamp[0]
+            if self._kept.get(file) != (copy, stamp):
                 with suppress(FileNotFoundError, PermissionError):
-                    if before.get(file) != stamp:
-                        copy.unlink(missing_ok=True)
-                        shutil.copy2(file, copy)
-                    self._kept[file] = stamp
+                    shutil.copy2(file, copy)
+                    self._kept[file] = copy, stamp
 
     def changed(self) -> list[Path]:
-        return [file for file, stamp in self._kept.items() if _stamp(file) != stamp]
-
-    def _copy_of(self, file: Path) -> Path:
-        return self.store / digest(file)
+        return [file for file, (_, stamp) in self._kept.items() if _stamp(file) != stamp]
 
     def put_back(self, where: object) -> None:
         """Raises AuditError if a file has changed. That may be the user's doing, so both are kept."""
@@ -55,7 +50,7 @@ class Copies:
             with suppress(FileNotFoundError):
                 shutil.copy2(file, aside / f"{index}-{file.name}")
             file.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(self._copy_of(file), file)
+            shutil.copy2(self._kept.pop(file)[0], file)
         cause = (
             f"{', '.join(map(str, changed[:3]))}{' and others' * (len(changed) > 3)} changed while it ran,"
             f" and has been put back. What replaced it is in {aside}"

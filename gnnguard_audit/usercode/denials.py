@@ -13,17 +13,12 @@ from gnnguard_audit.usercode.sources import is_installed
 def first_denied(events: Sequence[Event], scratch: Scratch, folder: Path) -> Path | None:
     """A tool's own cache or lock counts only if the run went on to read it."""
     excused: set[Path] = set()
-    links = {Path(event.name) for event in events if event.act == Act.DETACH}
     for event in events:
-        if event.act == Act.DETACH:
-            links.discard(Path(event.name))
         if event.act == Act.READ and excused and (path := _reached(event)) in excused:
             return path
         if event.act not in WRITES or not event.by_system or event.name.startswith(DEVICES):
             continue
         path = _reached(event)
-        if links.intersection((path, *path.parents)):  # it still led to the real file then
-            path = scratch.real(path)
         # These would have failed in any case.
         needless = event.act == (Act.MAKE_FOLDER if os.path.lexists(path) else Act.REMOVE)
         if needless or path.is_relative_to(scratch.root.parent) or str(path).startswith(DEVICES):

@@ -36,8 +36,6 @@ class Act(IntEnum):
     ALL_VARIABLES = 14
     HUSH = 15  # the thread's system calls are our own, until RESUME
     RESUME = 16
-    GLANCE = 17  # a library asks whether it exists
-    DETACH = 18  # a link of the view becomes a private file or folder
 
 
 WRITES = frozenset(act for act in Act if Act.APPEND <= act <= Act.TRUNCATE)

@@ -6,7 +6,6 @@ import os
 import struct
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
@@ -37,7 +36,7 @@ def version() -> int:
         return 0
 
 
-def write_only_in(folders: Iterable[Path | str]) -> None:
+def write_only_in(folders: Iterable[str]) -> None:
     """For the calling thread. It cannot be undone."""
     rights = _WRITES | _MOVE * (version() >= GUARDS_MOVES) | _TRUNCATE * (version() >= GUARDS_TRUNCATION)
     ruleset = system_call(_CREATE_RULESET, struct.pack("Q", rights), 8, 0)

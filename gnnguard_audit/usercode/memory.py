@@ -17,12 +17,10 @@ import cloudpickle
 from gnnguard_audit.errors import AuditError, describe
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.usercode.base import Code
-from gnnguard_audit.usercode.confinement import is_confined
 from gnnguard_audit.usercode.imports import Imports
-from gnnguard_audit.usercode.process import SEEDERS, contained, discarding
+from gnnguard_audit.usercode.process import SEEDERS, contained
 from gnnguard_audit.usercode.reach import Reach
 from gnnguard_audit.usercode.reads import Reads
-from gnnguard_audit.usercode.redirection import rebound
 from gnnguard_audit.usercode.sources import file_of, files_under, is_generated, local_sources, version_of
 
 # In a worker: the classes that have arrived for this job, by module and name. `train` may pickle `build`'s.
@@ -47,12 +45,7 @@ class MemoryCode(Code):
 
     @contextmanager
     def active(self) -> Iterator[Callable[..., Any]]:
-        with contained(), ExitStack() as stack:
-            # The system checks a file when it is opened, so it would let these be written.
-            for stream in self.reach.streams if is_confined() else ():
-                stack.enter_context(discarding(stream))
-            for module in self._modules if is_confined() else ():
-                stack.enter_context(rebound(module))
+        with contained():
             yield self.function
 
     @contextmanager

@@ -1,14 +1,11 @@
 """The state of the whole process, which a user's script takes for its own."""
 
-import io
 import multiprocessing
-import os
 import random
 import signal
-import stat
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -54,21 +51,6 @@ def contained() -> Iterator[None]:
         stack.enter_context(replaced(signal, "signal", lambda number, _: signal.getsignal(number)))
         # A script's own flags take their defaults: pytest's are not meant for it.
         stack.enter_context(replaced(sys, "argv", sys.argv[:1]))
-        yield
-
-
-@contextmanager
-def discarding(stream: io.IOBase) -> Iterator[None]:
-    """What is written to an open file is dropped."""
-    with ExitStack() as stack:
-        with suppress(ValueError):  # it is closed, or is in memory
-            if stream.writable() and stat.S_ISREG(os.fstat(handle := stream.fileno()).st_mode):
-                stream.flush()
-                stack.callback(os.close, real := os.dup(handle))
-                stack.callback(os.dup2, real, handle, inheritable=False)
-                stack.callback(lambda: None if stream.closed else stream.flush())
-                with open(os.devnull, "wb") as nowhere:
-                    os.dup2(nowhere.fileno(), handle)
         yield
 
 

@@ -2,8 +2,6 @@
 
 import functools
 import inspect
-import io
-import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +29,6 @@ class Reach:
         self.files: set[Path] = set()
         self.classes: list[type] = []  # the user's own
         self.caches: list[Any] = []  # their functions that remember what they returned
-        self.streams: list[io.IOBase] = []  # files that are open already
         self._seen: dict[int, tuple[Any, str]] = {}
         self.digest = self._digest(function)
 
@@ -46,9 +43,6 @@ class Reach:
 
     def _parts(self, value: Any) -> list[Any] | None:
         """None for a value that holds no code of the user's."""
-        handlers = value.handlers if isinstance(value, logging.Logger) else ()
-        streams = (value, *(getattr(handler, "stream", None) for handler in handlers))
-        self.streams += [stream for stream in streams if isinstance(stream, io.IOBase)]
         if value is os.environ:  # the variables that are read from it are followed one by one
             return []
         if isinstance(value, functools.partial):

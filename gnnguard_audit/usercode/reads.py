@@ -18,7 +18,6 @@ from gnnguard_audit.usercode.variables import UNFOLLOWED, variables_read
 Kind = Literal["content", "presence", "listing", "variable"]
 _KINDS: dict[Act, Kind] = {
     Act.LOOK: "presence",
-    Act.GLANCE: "presence",
     Act.LIST: "listing",
     **dict.fromkeys((Act.READ, Act.EXECUTE, Act.EDIT, Act.MOVE_AWAY), "content"),
 }
@@ -80,20 +79,11 @@ def reads_in(
     """Of a run that began at that time. Its sources are left out, since its code's hash covers them."""
     reads: Reads = {}
     texts = [file for file in sources if file.suffix == ".py"]
-    found, written = _files_read(events, scratch)
-    for event, spelled in found:
-        kind, path = _KINDS[event.act], Path(os.path.normpath(spelled))
-        if path in sources:
+    for kind, spelled, in_view in _files_read(events, scratch):
+        if (path := Path(os.path.normpath(spelled))) in sources:
             continue
-        in_view = Path(event.name).is_relative_to(scratch.root)
         read = Read(kind, _relative(spelled, folder) if in_view else str(spelled))
-        if kind != "presence" or path not in written:
-            reads[read] = "changing" if kind == "content" and _changed(path, began) else read.state(folder)
-        elif event.act == Act.LOOK and not event.by_system and not written[path]:
-            # The owner may resume from such a file. A library only checks what it is about to write over.
-            reads[read] = None
-        else:
-            continue
+        reads[read] = "changing" if kind == "content" and _changed(path, began) else read.state(folder)
         # The code may have made the path from its own place, and then a copy of the project has its own.
         reads.setdefault(Read(kind, _relative(spelled, folder)), None)
         texts += [path] * (kind == "content")
@@ -103,27 +93,27 @@ def reads_in(
     return reads
 
 
-def _files_read(
-    events: Sequence[Event], scratch: Scratch
-) -> tuple[list[tuple[Event, Path]], dict[Path, bool]]:
-    """The reads of what the run had not made itself, with their real paths. And all that it wrote, with
-    whether that was a folder or a log, which it makes if need be."""
-    found, written = [], {}
+def _files_read(events: Sequence[Event], scratch: Scratch) -> set[tuple[Kind, Path, bool]]:
+    """With their real paths, and whether each was reached from the view. What the run wrote is its own."""
+    found, folders = set(), set()
     own: set[Path] = set()
     for event in events:
-        if (event.act not in _KINDS and event.act not in WRITES) or not os.path.isabs(event.name):
+        if event.act not in _KINDS and event.act not in WRITES:
+            continue
+        if is_installed(event.name) or _SYSTEM.match(event.name) or not os.path.isabs(event.name):
             continue
         spelled = scratch.real(Path(event.name))
         path = Path(os.path.normpath(spelled))
-        if is_installed(str(path)) or _SYSTEM.match(str(path)) or path.is_relative_to(scratch.root.parent):
+        if path.is_relative_to(scratch.root.parent):
             continue
         if event.act in _KINDS and own.isdisjoint((path, *path.parents)) and not _is_routine(event, path):
-            found.append((event, spelled))
+            found.add((_KINDS[event.act], spelled, Path(event.name).is_relative_to(scratch.root)))
         if event.act in (Act.REPLACE, Act.REMOVE, Act.MOVE_AWAY):
             own.add(path)
-        if event.act in WRITES:
-            written[path] = event.act in (Act.MAKE_FOLDER, Act.APPEND)
-    return found, written
+        elif event.act in (Act.MAKE_FOLDER, Act.APPEND):
+            folders.add(path)
+    # Whether a folder or a log was there before makes no difference to a run that makes it.
+    return {f for f in found if f[0] != "presence" or Path(os.path.normpath(f[1])) not in folders}
 
 
 def _is_routine(event: Event, path: Path) -> bool:

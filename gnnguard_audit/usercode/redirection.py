@@ -1,28 +1,23 @@
-"""Sends the file functions of Python and the usual libraries to a run's private view.
+"""Sends the file functions of Python, NumPy, torch and safetensors to a run's private view.
 
 This is what lets an ordinary save succeed at any path. It guards nothing: the operating system does that.
 """
 
 import builtins
-import bz2
 import errno
 import functools
 import io
 import os
 import shutil
 import sys
-import tarfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
-import pandas.io.parquet
-import pyarrow.parquet
 import safetensors.numpy
 import safetensors.torch
 import torch
@@ -30,7 +25,7 @@ import torch
 from gnnguard_audit.usercode.journal import WRITES, Act, Journal, opening
 from gnnguard_audit.usercode.process import replaced
 from gnnguard_audit.usercode.scratch import Scratch
-from gnnguard_audit.usercode.sources import is_installed, is_owners
+from gnnguard_audit.usercode.sources import is_installed
 
 DEVICES = ("/dev/", "/proc/")
 Parameter = tuple[int, str, Act]  # a path's place among the arguments, its keyword, and what is done to it
@@ -55,11 +50,6 @@ _FUNCTIONS: tuple[tuple[tuple[Any, ...], str, tuple[Parameter, ...]], ...] = (
     ((os,), "symlink", _MOVE[1:]),
     ((shutil,), "rmtree", _first("path", Act.REMOVE)),
     # These open their files in compiled code, or with an `open` that they took at their import.
-    ((tarfile, bz2), "bltn_open _builtin_open", _first("file", Act.OPEN)),
-    ((pandas.io.parquet,), "to_parquet", ((1, "path", Act.REPLACE),)),
-    ((pyarrow.parquet,), "write_table", ((1, "where", Act.REPLACE),)),
-    ((pyarrow.parquet,), "write_to_dataset", ((1, "root_path", Act.REPLACE),)),
-    ((pyarrow.parquet,), "read_table", _first("source", Act.READ)),
     ((np,), "savetxt", _first("fname", Act.REPLACE)),
     ((np,), "loadtxt genfromtxt", _first("fname", Act.READ)),
     ((torch, torch.serialization), "save", ((1, "f", Act.REPLACE),)),
@@ -87,7 +77,7 @@ _PASSING_ON = ("genericpath", "os", "pathlib")
 class _Run:
     scratch: Scratch
     journal: Journal
-    writable: tuple[Path, ...]
+    private: Path  # all under it may be written
     bystanders: frozenset[threading.Thread]  # such as a Dask worker's own
 
     def place(self, given: Any, act: Act, on_link: bool) -> Any:
@@ -96,13 +86,12 @@ class _Run:
         on_link = on_link and name not in ("", ".", "..")
         meant = Path(os.path.realpath(folder), name) if on_link else Path(os.path.realpath(spelled))
         real = self.scratch.real(meant)
-        if any(map(real.is_relative_to, self.writable)) or is_device(str(real)):
+        if real.is_relative_to(self.private) or is_device(str(real)):
             return given
         found = self.scratch.find_whole(real) if act == Act.LIST else self.scratch.find(real)
         # A call that is bound to fail needs no copy of a folder.
         if act in WRITES and not (act == Act.MAKE_FOLDER and os.path.lexists(found)):
-            detached = functools.partial(self.journal.add, Act.DETACH)
-            found = self.scratch.take(real, act not in (Act.REPLACE, Act.REMOVE), detached)
+            found = self.scratch.take(real, content=act not in (Act.REPLACE, Act.REMOVE))
             if act in (Act.MOVE_AWAY, Act.REMOVE):
                 self.scratch.forget(real)
         return given if found == meant else os.fsencode(found) if isinstance(given, bytes) else str(found)
@@ -116,26 +105,14 @@ def is_device(path: str) -> bool:
 
 
 @contextmanager
-def redirected(scratch: Scratch, journal: Journal, writable: tuple[Path, ...]) -> Iterator[None]:
+def redirected(scratch: Scratch, journal: Journal, private: Path) -> Iterator[None]:
     """For the threads that start from now on."""
     with ExitStack() as stack:
         for modules, names, parameters in _FUNCTIONS:
             for module, name in ((m, n) for m in modules for n in names.split() if hasattr(m, n)):
                 stack.enter_context(replaced(module, name, _Redirected(module, name, parameters)))
-        _RUNS.append(_Run(scratch, journal, writable, frozenset(threading.enumerate())))
+        _RUNS.append(_Run(scratch, journal, private, frozenset(threading.enumerate())))
         stack.callback(_RUNS.pop)
-        yield
-
-
-@contextmanager
-def rebound(owner: ModuleType) -> Iterator[None]:
-    """For a module that took one of the functions before the run, as `from torch import save` does."""
-    present = (getattr(m, name, None) for ms, names, _ in _FUNCTIONS for m in ms for name in names.split())
-    wrappers = {id(each.function): each for each in present if isinstance(each, _Redirected)}
-    with ExitStack() as stack:
-        for name, value in list(vars(owner).items()):
-            if id(value) in wrappers:
-                stack.enter_context(replaced(owner, name, wrappers[id(value)]))
         yield
 
 
@@ -164,14 +141,11 @@ class _Redirected:
         arguments: dict[Any, Any] = dict(enumerate(positional)) | named
         if not (paths := self._paths(arguments)):
             return self.function(*positional, **named)
-        with ExitStack() as hush:
-            hush.enter_context(run.journal.hushed())
+        with run.journal.hushed():
             for key, act in paths.items():
-                if (noted := self._noted(act)) is not None:
-                    run.journal.add(noted, os.path.join(os.getcwd(), os.fsdecode(arguments[key])))
+                if act not in (Act.LOOK, Act.LIST) or not self._is_incidental():
+                    run.journal.add(act, os.path.join(os.getcwd(), os.fsdecode(arguments[key])))
                 arguments[key] = run.place(arguments[key], act, self.name in _ON_LINKS)
-            if any(act == Act.READ and os.path.isdir(arguments[key]) for key, act in paths.items()):
-                hush.close()  # only the system can say which files of the folder it reads
             placed = [arguments.pop(index) for index in range(len(positional))]
             try:
                 return self.function(*placed, **arguments)
@@ -200,21 +174,16 @@ class _Redirected:
                     paths[key] = act
         return paths
 
-    def _noted(self, act: Act) -> Act | None:
-        """A question about a file matters according to who asks it."""
-        if act not in (Act.LOOK, Act.LIST):
-            return act
+    def _is_incidental(self) -> bool:
         caller = sys._getframe(2)
         while caller.f_back and caller.f_globals.get("__name__") in _PASSING_ON:
             if caller.f_code.co_name == "resolve":
-                return None
+                return True
             caller = caller.f_back
         module = f"{caller.f_globals.get('__name__')}."
         # `copytree` lists what it copies.
         incidental = any(module.startswith(f"{name}.") for name in _INCIDENTAL) and self.name != "scandir"
-        if incidental or self.name == "lstat":
-            return None
-        return Act.GLANCE if act == Act.LOOK and not is_owners(caller.f_globals) else act
+        return incidental or self.name == "lstat"
 
 
 def _opening(mode: str | int | None) -> Act:

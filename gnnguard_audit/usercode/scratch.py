@@ -8,9 +8,8 @@ to /a/b goes to <root>/a/b. Beside it there are links to the real files, or copi
 import os
 import re
 import shutil
-import stat
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,9 +49,9 @@ class Scratch:
                 path, count = Path(entry.path), count + 1
                 if count > MOST_ENTRIES or entry.name in LINKED or entry.is_symlink():
                     continue
-                with suppress(PermissionError, FileNotFoundError):
+                with suppress(OSError):
                     if entry.is_file() and (size := entry.stat().st_size) <= room // 2:
-                        _copy(path, self.mirror(path))
+                        shutil.copy2(path, self.mirror(path))
                         room -= size
                     elif entry.name[0] != "." and entry.is_dir() and len(inner := _listed(path)) < CROWDED:
                         self.mirror(path).mkdir()
@@ -83,24 +82,20 @@ class Scratch:
             self._link(folder, _listed(folder))
         return found
 
-    def take(self, path: Path, content: bool, detached: Callable[[str], None]) -> Path:
-        """Where the run may change a real path. With `content`, a file there holds what the real one does.
-
-        `detached` is told of each link that is replaced.
-        """
+    def take(self, path: Path, content: bool) -> Path:
+        """Where the run may change a real path. With `content`, a file there holds what the real one does."""
         for step in (*reversed(path.parents), path):
             if self.find(step) != step or not os.path.lexists(step):
                 continue
             copy, linked = self.mirror(step), self._is_link(step)
             if linked:
                 copy.unlink()
-                detached(str(copy))
             if step.is_dir():
                 copy.mkdir(parents=True)
                 if linked:
                     self._link(step, _listed(step))
             elif content and step.is_file():
-                _copy(step, copy)
+                shutil.copy2(step, copy)
             else:
                 copy.touch()
         return self.find_whole(path) if path.is_dir() else self.mirror(path)
@@ -129,12 +124,6 @@ class Scratch:
         # A folder that cannot be listed may still be passed through.
         if whole and os.access(folder, os.R_OK):
             self._whole.add(str(folder))
-
-
-def _copy(file: Path, copy: Path) -> None:
-    """The run may write over the copy of a file that the user has made read-only."""
-    shutil.copy2(file, copy)
-    copy.chmod(copy.stat().st_mode | stat.S_IWUSR)
 
 
 def _listed(folder: Path) -> list[os.DirEntry[str]]:

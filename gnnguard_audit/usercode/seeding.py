@@ -100,6 +100,17 @@ class SeededRun:
 
 
 _RUNS: list[SeededRun] = []
+_OBSERVERS: list[list[SeededRun]] = []
+
+
+@contextmanager
+def observed_runs() -> Iterator[list[SeededRun]]:
+    """The runs that begin inside this."""
+    _OBSERVERS.append([])
+    try:
+        yield _OBSERVERS[-1]
+    finally:
+        _OBSERVERS.pop()
 
 
 @contextmanager
@@ -120,6 +131,8 @@ def seeded_run(seed: int, seeding: Seeding) -> Iterator[SeededRun]:
                 stack.enter_context(replaced(module, name, steered[id(getattr(module, name))]))
         _RUNS.append(SeededRun(seed, seeding))
         stack.callback(_RUNS.pop)
+        for runs in _OBSERVERS:
+            runs.append(_RUNS[-1])
         yield _RUNS[-1]
 
 

@@ -7,7 +7,6 @@ import importlib.util
 import os
 import re
 import site
-import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -69,12 +68,6 @@ def source_of(namespace: Mapping[str, Any]) -> Path | None:
         if str(namespace.get("__name__")).startswith(("torch.", "_remote_module_"))
         else Path(file).resolve()
     )
-
-
-def is_owners(namespace: Mapping[str, Any]) -> bool:
-    """A notebook's code has no file, and a function that was sent by value has no module."""
-    name = namespace.get("__name__")
-    return name == "__main__" or name not in sys.modules or source_of(namespace) is not None
 
 
 def file_of(module: Any) -> Path | None:

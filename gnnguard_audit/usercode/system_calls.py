@@ -21,7 +21,6 @@ from numba import types
 
 from gnnguard_audit.usercode import landlock
 from gnnguard_audit.usercode.journal import HEADER, SEEN_BY_SYSTEM, Act, Journal
-from gnnguard_audit.usercode.process import replaced
 
 NO = -1
 # A call's numbers on x86-64 and ARM64, what it does, and which arguments are its folder, path and flags.
@@ -69,16 +68,14 @@ def record(journal: Journal, confine: Callable[[Callable[[], int]], int]) -> Non
 
     Nothing is recorded on another processor, or where a container has taken the filter's one listener.
     """
-    if platform.machine() not in PROCESSORS:
+    if platform.machine() not in PROCESSORS or numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return
     column, processor, seccomp = PROCESSORS[platform.machine()]
     calls = np.array([(numbers[column], *rest) for numbers, *rest in CALLS if numbers[column] != NO])
-    # A project sets NUMBA_DISABLE_JIT to measure its tests' coverage, but this loop has no other form.
-    with replaced(numba.config, "DISABLE_JIT", False):
-        try:
-            loop = numba.njit(_SIGNATURE, nogil=True, cache=True)(_record)
-        except Exception:  # no folder to write to, a full disk or a damaged file; any other error comes again
-            loop = numba.njit(_SIGNATURE, nogil=True)(_record)
+    try:
+        loop = numba.njit(_SIGNATURE, nogil=True, cache=True)(_record)
+    except Exception:  # no folder to write to, a full disk or a damaged file; any other error comes again
+        loop = numba.njit(_SIGNATURE, nogil=True)(_record)
     with suppress(OSError):
         listener = confine(lambda: _listen(_filter(calls, processor), seccomp))
         # A child that kept it open would leave its own calls waiting, once this process has ended.

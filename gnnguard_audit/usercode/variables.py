@@ -10,7 +10,7 @@ from typing import Any
 
 from gnnguard_audit.usercode.journal import Act, Event, Journal
 from gnnguard_audit.usercode.process import replaced
-from gnnguard_audit.usercode.sources import is_owners
+from gnnguard_audit.usercode.sources import source_of
 
 # The pool or pytest sets these, or they say where programs are. None is a setting of the recipe's.
 UNFOLLOWED = re.compile(r"PYTEST_.*|(OMP|MKL|OPENBLAS)_NUM_THREADS|MALLOC_.*|TMPDIR|PWD|(PYTHON)?PATH")
@@ -28,7 +28,7 @@ def variables_watched(journal: Journal) -> Iterator[None]:
     def getting(environment: Any, name: Any) -> Any:
         # A copy of the environment asks for each name that it has listed, and so says nothing of any.
         if environment is os.environ and isinstance(name, str) and listed.get(name) is not name:
-            own = is_owners(_reader().f_globals)
+            own = _is_owners(_reader())
             journal.add(Act.VARIABLE if own else Act.LIBRARY_VARIABLE, name)
         return get(environment, name)
 
@@ -48,7 +48,8 @@ def variables_read(events: Iterable[Event], text: str) -> set[str]:
 
     `text` is the code's source and its settings. A name that ends in * stands for all that begin so.
     """
-    names, acts, words = set(), set(), set(re.findall(r"\w+", text))
+    names, words = set(), set(re.findall(r"\w+", text))
+    acts = set()
     for event in events:
         acts.add(event.act)
         if event.act == Act.VARIABLE or (event.act == Act.LIBRARY_VARIABLE and event.name in words):
@@ -66,3 +67,9 @@ def _reader() -> FrameType:
     while frame.f_back and frame.f_globals.get("__name__") in _PASSING_ON:
         frame = frame.f_back
     return frame
+
+
+def _is_owners(frame: FrameType) -> bool:
+    """A notebook's code has no file, and a function that was sent by value has no module."""
+    name = frame.f_globals.get("__name__")
+    return name == "__main__" or name not in sys.modules or source_of(frame.f_globals) is not None

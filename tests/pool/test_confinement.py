@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from torch import save as torch_save
 
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import file_digest
@@ -48,14 +47,6 @@ SAVES = {
         "{**state, 'convs.0.bias': np.loadtxt(path)}",
     ),
     "pickle": ("pathlib.Path(path).write_bytes(pickle.dumps(state))", "pickle.load(open(path, 'rb'))"),
-    "Parquet": (
-        "import pandas as pd; pd.DataFrame({'state': [pickle.dumps(state)]}).to_parquet(path)",
-        "pickle.loads(pd.read_parquet(path)['state'][0])",
-    ),
-    "compressed": (
-        "import bz2; torch.save(state, f := bz2.open(path, 'w')); f.close()",
-        "torch.load(bz2.open(path))",
-    ),
     "rename": ("torch.save(state, f'{path}.new'); os.replace(f'{path}.new', path)", TORCH),
     "copy": ("torch.save(state, path); shutil.copy2(path, f'{path}.2')", "torch.load(f'{path}.2')"),
     "temporary file": (
@@ -198,12 +189,6 @@ def test_a_denied_write_is_named_by_its_real_path(path, root):
 
 
 @pytest.mark.usefixtures("with_landlock")
-def test_a_denied_write_counts_although_the_file_is_saved_privately_afterwards(root):
-    how = f"{UNSEEN_WRITES['C']}; save_file(state, path)"
-    assert "was denied" in check_refusal(root, how, PATHS["above"])
-
-
-@pytest.mark.usefixtures("with_landlock")
 def test_a_program_that_reads_the_target_in_place_of_a_private_save_is_refused(root):
     how = "save_file(state, path); os.system(f'cp {path} back'); path = 'back'"
     assert "finds the real file" in check_refusal(root, how)
@@ -262,8 +247,7 @@ def test_a_function_in_memory_changes_no_file(root):
     path, before = root / "models/best.pt", files(root)
 
     def saves(model, data):
-        torch_save(model.state_dict(), path)
-        safetensors.torch.save_file(torch.load(path), path)
+        safetensors.torch.save_file(model.state_dict(), path)
         model.load_state_dict(safetensors.torch.load_file(path))
 
     assert run(root / ".cache", twins(Recipe(BUILT_IN.blueprint, MemoryCode.of(saves)), 1))[1] == 1
@@ -271,15 +255,6 @@ def test_a_function_in_memory_changes_no_file(root):
     with pytest.raises(AuditError, match="was denied"):
         run(root / ".cache", twins(Recipe(BUILT_IN.blueprint, removes), 1))
     assert files(root) == before
-
-
-def test_a_file_that_a_function_in_memory_holds_open_is_not_written(tmp_path):
-    with (tmp_path / "log").open("w") as log:
-        log.write("before, ")
-        train = MemoryCode.of(lambda model, data: log.write("a twin, "))
-        run(tmp_path / "cache", twins(Recipe(BUILT_IN.blueprint, train), 1))
-        log.write("after")
-    assert (tmp_path / "log").read_text() == "before, after"
 
 
 DATA_SET = """

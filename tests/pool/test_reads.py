@@ -51,7 +51,6 @@ FILES = {
     "beside the source": ("pathlib.Path(__file__).with_name('epochs').read_text()", text("epochs")),
     "a link": ("open('link').read()", relinked),
     "absent at first": ("1 + os.path.exists('longer')", present("longer")),
-    "made if absent": ("1 + [os.path.exists('split'), open('split', 'w')][0]", present("split")),
     "a listing": ("1 + len(glob.glob('stages/*'))", present("stages/second")),
     "safetensors": (
         "st.load_file('start')['n']",
@@ -134,19 +133,6 @@ def test_what_is_read_before_train_is_followed(when, tmp_path):
 def test_a_variable_that_the_import_reads_is_followed(tmp_path, variable):
     source = f"WIDTH = int({VARIABLES['get']})\ndef build(): return GCN(100, WIDTH, 2, 5)"
     check_followed(tmp_path, source, variable)
-
-
-def test_a_variable_that_forward_reads_under_the_built_in_loop_is_followed(tmp_path, variable):
-    source = f"""
-        import os
-        class Net(GCN):
-            def forward(self, x, edge_index): return super().forward(x * int({VARIABLES["get"]}), edge_index)
-        def build(): return Net(100, 8, 2, 5)
-    """
-    jobs = twins(Recipe(owner(tmp_path, source).blueprint, BUILT_IN.train), 1)
-    first = run(tmp_path / "cache", jobs)[0]
-    variable(tmp_path, 2)
-    assert run(tmp_path / "cache", jobs)[0] != first
 
 
 def test_a_function_in_memory_is_followed(tmp_path, variable):
