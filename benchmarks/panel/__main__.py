@@ -1,11 +1,11 @@
-"""Power and false accusations at alpha = 0.01. About two CPU-hours; an interrupted run goes on where it
+"""Power and false accusations at alpha = 0.01. About one CPU-hour; an interrupted run goes on where it
 was."""
 
 from functools import partial
 
 from benchmarks.datasets import GRAPH, LINK, MATCH, NODE, load
 from benchmarks.harness import parser, run_parts
-from benchmarks.panel import calibration, tables
+from benchmarks.panel import tables
 from benchmarks.panel.trial import TARGETS, Panel
 
 # CiteSeer was kept out of all tuning.
@@ -29,24 +29,11 @@ def main() -> None:
     if not flags.tables:
         for task, data, _ in SETS:
             load(task, data)  # PyG processes the raw files on first use, which must not happen side by side
-    cora = next(iter(panels.values()))
-    chunks = [
-        (truth, start)
-        for truth, (_, count) in calibration.TRUTHS.items()
-        for start in range(0, count, calibration.CHUNK)
-    ]
     run_parts({f"panel models {name}": panel.train for name, panel in panels.items()}, flags)
     trials = {
         f"panel {name} {i}": partial(panel.judge, i) for i in range(TARGETS) for name, panel in panels.items()
     }
-    judged = run_parts(trials, flags)
-    run_parts(
-        {f"calibration models {t} {s}": partial(calibration.train, cora, t, s) for t, s in chunks}, flags
-    )
-    plain = run_parts(
-        {f"calibration {t} {s}": partial(calibration.judge, cora, t, s) for t, s in chunks}, flags
-    )
-    print(tables.of_panel(judged), tables.of_calibration(plain), sep="\n")
+    print(tables.of_panel(run_parts(trials, flags)))
 
 
 if __name__ == "__main__":

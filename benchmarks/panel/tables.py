@@ -6,12 +6,11 @@ import numpy as np
 
 from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
 from benchmarks.harness import share, table
-from benchmarks.panel.calibration import TRUTHS
 from benchmarks.panel.trial import BACKGROUNDS, BUDGETS, DISGUISES, THEFTS
-from gnnguard_audit.ownership.typical import ALLOWED
 from gnnguard_audit.pool.kinds import UNSEEN_THEFTS
 
 TASKS = (NODE, LINK, GRAPH, MATCH)
+LIGHT = ("fine-tuned, last layer", "fine-tuned, all layers", "int8")
 Rows = list[dict[str, Any]]
 
 
@@ -115,10 +114,19 @@ def of_panel(results: dict[str, Any]) -> str:
         (f"p <= {level}", share(row["p"] <= level for row in honest))
         for level in (0.01, 0.05, 0.1, 0.25, 0.5)
     ]
-    # A data set's five line-ups share their twins, so each member is counted once.
-    excesses = [
-        e for key, result in results.items() for e in result["excess"][: None if key.endswith(" 0") else 1]
+    unseeded = [
+        (
+            name(group),
+            *(
+                share(row["no seed"] in verdicts for row in _where(rows, **group))
+                for rows in (thefts, honest)
+                for verdicts in (("derived",), ("derived", "suspected"))
+            ),
+        )
+        for group in (*groups, {})
     ]
+    typical = {key: result for key, result in results.items() if not result["outlier"]}
+    light = [row for result in typical.values() for row in result["thefts"] if row["kind"] in LIGHT]
     or_suspected = "`derived` or `suspected`", "The same, unseen kinds"
     return "\n".join(
         [
@@ -132,19 +140,13 @@ def of_panel(results: dict[str, Any]) -> str:
             table(("Queries, output", *TASKS), budgets),
             table(("Independents", *TASKS), backgrounds),
             table(("Disguise", *TASKS), disguises),
-            "Refused as outliers, of true runs of the recipe:"
-            f" {share(excess > ALLOWED for excess in excesses)}\n",
+            table(
+                ("With no seed", "Thefts `derived`", "or `suspected`", "Honest `derived`", "or `suspected`"),
+                unseeded,
+            ),
+            f"Targets refused as outliers: {share(result['outlier'] for result in results.values())}",
+            "Of the others, exact copies:"
+            f" {share(r['copy with no seed'] == 'derived' for r in typical.values())}",
+            f"Lightly tuned copies: {share(row['no seed'] == 'derived' for row in light)}",
         ]
-    )
-
-
-def of_calibration(results: dict[str, Any]) -> str:
-    rows = []
-    for truth in TRUTHS:
-        targets = [row for name, chunk in results.items() if f" {truth} " in name for row in chunk]
-        pairs = [(row["refused"], rank) for row in targets for rank in row["ranks"]]
-        levels = [share(not refused and rank <= most for refused, rank in pairs) for most in (1, 5, 25, 50)]
-        rows.append((truth, share(row["refused"] for row in targets), *levels))
-    return table(
-        ("The true recipe", "Targets refused", "`derived`", "p <= 0.05", "p <= 0.25", "p <= 0.5"), rows
     )

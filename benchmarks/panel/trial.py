@@ -70,7 +70,10 @@ class Panel:
         return Population(self.pool.dataset.task, derive_seed("panel", self.seed), recipe.job)
 
     def target(self, index: int) -> ModelJob:
-        return self.population.spare(derive_seed("target", self.seed, index))
+        return self.population.spare(self.target_seed(index))
+
+    def target_seed(self, index: int) -> int:
+        return derive_seed("target", self.seed, index)
 
     def thefts(self, index: int) -> list[Reference]:
         return self.population.pirates(self.target(index), THEFTS, COPIES * len(THEFTS), f"target {index}")
@@ -85,10 +88,12 @@ class Panel:
             *(theft for other in others for theft in self.thefts(other)),
         ]
 
-    def references(self, weights: Tensors, **changes: Any) -> References:
+    def references(self, weights: Tensors, seed: int | None = None, **changes: Any) -> References:
         recipe, dataset = recipe_of(self.task, self.model), self.pool.dataset
         model = Weighted(recipe.blueprint, weights).load(dataset)
-        target = Target(model=model, digest="", given=Given(recipe.blueprint, weights), recipe=recipe)
+        target = Target(
+            model=model, digest="", given=Given(recipe.blueprint, weights), recipe=recipe, seed=seed
+        )
         return References(Case(dataset, target, self.pool, self.seed), replace(self.settings, **changes))
 
     def train(self) -> int:
@@ -96,13 +101,17 @@ class Panel:
         jobs = [model.job for model in (*self.honest(0), *self.thefts(0))]
         for weights in self.pool.results([self.target(index) for index in range(TARGETS)]):
             plan = self.references(weights).plan
-            jobs += [*plan.twins(1, 100), *plan.guesses(), *(m.job for m in (*plan.background, *plan.trials))]
+            jobs += [
+                *plan.twins(1, 100),
+                *plan.origin.guesses(),
+                *(m.job for m in (*plan.background, *plan.trials)),
+            ]
         self.pool.ensure(jobs)
         return len({job.digest for job in jobs})
 
     def judge(self, index: int) -> dict[str, Any]:
         weights = self.pool.results([self.target(index)])[0]
-        references = self.references(weights)
+        references = self.references(weights, self.target_seed(index))
         references.prepare()
         judge, space = Judge(references.terms, references), self.pool.dataset.space
         thefts, honest = self.thefts(index), self.honest(index)
@@ -124,10 +133,12 @@ class Panel:
                 for name, disguise in DISGUISES.items()
             }
         if HIDDEN in stolen:
-            for row, hit in zip(rows, judge.caught(stolen, (LINEAR,), "embeddings").tolist(), strict=True):
+            for row, hit in zip(
+                rows, judge.caught(stolen, (LINEAR,), "embeddings", 100).tolist(), strict=True
+            ):
                 row["embeddings"] = hit
         for budget in BUDGETS:
-            limited = self.references(weights, queries=budget)
+            limited = self.references(weights, self.target_seed(index), queries=budget)
             limited.made = {name: made for name, made in references.made.items() if name != "sent"}
             # The line-up needs only the fingerprint's share of the budget, not a fingerprint of that size.
             whole = references.queries[FINGERPRINT]
@@ -136,7 +147,7 @@ class Panel:
             asked = tuple(sorted(limited("sent").keys() & stolen.keys() - {TASK, FINGERPRINT}))
             thrifty = Judge(limited.terms, limited) if budget else judge
             for output in ("logits", "labels"):
-                for row, hit in zip(rows, thrifty.caught(stolen, asked, output).tolist(), strict=True):
+                for row, hit in zip(rows, thrifty.caught(stolen, asked, output, 100).tolist(), strict=True):
                     row[f"{budget} {output}"] = hit
         for size in BACKGROUNDS:
             background = references("background")
@@ -144,14 +155,20 @@ class Panel:
             fewer = copy.copy(references)
             fewer.made = references.made | {"background": {name: a[part] for name, a in background.items()}}
             smaller = Judge(references.terms, fewer) if size < len(background[TASK]) else judge
-            for row, hit in zip(rows, smaller.caught(stolen, asked, "logits").tolist(), strict=True):
+            for row, hit in zip(rows, smaller.caught(stolen, asked, "logits", 100).tolist(), strict=True):
                 row[f"background of {size}"] = hit
+        unseeded = self.references(weights)
+        unseeded.made = dict(references.made)
+        twice = Judge(unseeded.terms, unseeded)
+        clean_rows = [{"kind": m.kind, **outcome(judge, references, clean, i)} for i, m in enumerate(honest)]
+        for group, answers in ((rows, stolen), (clean_rows, clean)):
+            for i, row in enumerate(group):
+                row["no seed"] = outcome(twice, unseeded, answers, i)["verdict"]
         return {
             "thefts": rows,
-            "honest": [
-                {"kind": m.kind, **outcome(judge, references, clean, i)} for i, m in enumerate(honest)
-            ],
-            "excess": judge.traits(judge.sizes[0]).excess.amax(1).tolist(),
+            "honest": clean_rows,
+            "copy with no seed": outcome(twice, unseeded, references("target"), 0)["verdict"],
+            "outlier": twice.traits(100).oddity().outlier,
         }
 
 

@@ -1,0 +1,1 @@
+"""False accusations where the declared recipe is not quite the one that made the target."""
