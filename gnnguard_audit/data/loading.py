@@ -46,15 +46,20 @@ def run_load(
     """Imports the file anew and calls `load`, as a script would whose generators began at `seed`."""
     where = str(source.load)
     code = FileCode.load(where, folder)
-    with code.anew(), seeded_run(seed, Seeding(secret=secret)) as run:
-        start = states_of()
-        with code.reporting(), code.active() as load:
-            after_import(run)
-            loaded = load()
-        moved, fixed = tuple(state for state in states_of() if state not in start), states_of(run.kept)
-    if source.split is not None:
-        loaded = with_split(loaded, task, source.split, False, where)
-    return Loaded(task.prepare(loaded, where), moved, fixed, run.kept.get(TORCH))
+
+    def load_and_check() -> Loaded:
+        with code.anew(), seeded_run(seed, Seeding(secret=secret)) as run:
+            start = states_of()
+            with code.reporting(), code.active() as load:
+                after_import(run)
+                loaded = load()
+            moved, fixed = tuple(state for state in states_of() if state not in start), states_of(run.kept)
+        if source.split is not None:
+            loaded = with_split(loaded, task, source.split, False, where)
+        return Loaded(task.prepare(loaded, where), moved, fixed, run.kept.get(TORCH))
+
+    # A data set may read its files as it is checked, so that happens while they are there.
+    return code.confined(load_and_check, view=True, keep_data=True)
 
 
 def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:

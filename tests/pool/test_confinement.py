@@ -13,13 +13,16 @@ import pytest
 import safetensors.torch
 import torch
 
+from gnnguard_audit.data.loading import load_dataset
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import file_digest
 from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.settings.sources import DataSource
 from gnnguard_audit.usercode import landlock
 from gnnguard_audit.usercode.files import FileCode
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.pool.support import BUILT_IN, owner, run, twins, write
+from tests.support import NODE
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the recipes use a shell and links")
 
@@ -285,6 +288,11 @@ def check_data_set(root, load):
 def test_a_data_set_that_the_import_processes_is_kept_and_nothing_else(root):
     write(root, {"project/data.py": DATA_SET + "data = Own()[0]\ndef load(): return data"})
     check_data_set(root, lambda: FileCode.load("data.py:load", root / "project")())
+
+
+def test_load_keeps_its_data_set_and_changes_no_file(root):
+    write(root, {"project/data.py": DATA_SET + "def load(): return Own()[0]"})
+    check_data_set(root, lambda: load_dataset(NODE, DataSource(load="data.py:load"), root / "project").source)
 
 
 def test_ctrl_c_ends_a_run_that_catches_it(root):
