@@ -224,6 +224,7 @@ class Audit:
         from gnnguard_audit import provenance
         from gnnguard_audit.case import Case
         from gnnguard_audit.made_features import with_made_features
+        from gnnguard_audit.own_output import with_own_output
         from gnnguard_audit.pool.pool import Pool
         from gnnguard_audit.pool.workers import check_device
         from gnnguard_audit.reproduce import reproduced
@@ -238,12 +239,13 @@ class Audit:
             dataset, orders = reproduced(
                 request.data, request.folder, first, target, self.runtime, self.progress
             )
-        pool = Pool(dataset, self.runtime, self.progress)
-        if (own := with_made_features(pool, target.recipe)) is not dataset:
-            pool.close()
-            dataset, pool = own, Pool(own, self.runtime, self.progress)
+        with Pool(dataset, self.runtime, self.progress) as pool:
+            dataset = with_made_features(pool, target.recipe)
+        with Pool(dataset, self.runtime, self.progress) as pool:
+            dataset = with_own_output(pool, target)
         if dataset is not first:
             target = request.open_target(dataset, self.runtime)
+        pool = Pool(dataset, self.runtime, self.progress)
         case = Case(dataset, replace(target, orders=orders), pool, asked.seed, request.folder)
         settings = provenance.settings(case, asked)
         versions = provenance.versions(self.runtime.device)

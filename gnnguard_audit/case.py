@@ -18,7 +18,7 @@ class Target:
     digest: str  # of its file, or of its weights in memory
     given: Given | None  # its blueprint and weights; None for a target that can only be queried
     recipe: Recipe | None = None
-    output: Output | None = None  # of a target that can only be queried; default: worked out
+    output: Output | None = None  # as the spec declares it
     seed: int | None = None  # the owner's real seed, for a replay
     # What `load` does to the generators: the first order holds unless another one's replay is nearer.
     orders: tuple[ScriptOrder, ...] = ()

@@ -44,7 +44,7 @@ ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest an
 def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
     path = folder / source.file
     blueprint = _blueprint(source, folder)
-    claims: dict[str, Any] = {"seed": source.seed, "selected_from": source.selected_from}
+    claims: dict[str, Any] = {name: getattr(source, name) for name in ("seed", "selected_from", "output")}
     # The model's process, if it has one, ends when the target is collected.
     opened = _open_file(source, blueprint, dataset, folder, runtime, None, ExitStack())
     assert opened.digest is not None
@@ -54,7 +54,7 @@ def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: R
     if blueprint and not isinstance(model, ModuleModel):
         model = _in_pytorch(opened, blueprint, dataset, str(path), runtime) or model
     if blueprint is None or not isinstance(model, ModuleModel):
-        return Target(model=model, digest=opened.digest, given=None, output=source.output, **claims)
+        return Target(model=model, digest=opened.digest, given=None, **claims)
     train = _code(source.train, source, folder) or source.training
     return Target(
         model=model,

@@ -28,6 +28,7 @@ def settings(case: Case, asked: Settings) -> dict[str, Any]:
         "target": {
             **{name: _described(part) for name, part in parts.items()},
             "seed_given": target.seed is not None,
+            "output": case.dataset.own_output or target.output,
             "selected_from": target.selected_from,
         },
         **({"tables": case.dataset.tables} if case.dataset.tables else {}),

@@ -34,7 +34,7 @@ class ModuleModel:
         self.dataset, self.where, self.device = dataset, where, torch.device(device)
         self.module = module.to(device)
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
-        self._output: Output | None = "logits" if isinstance(module, Network) else None
+        self._output: Output | None = "logits" if isinstance(module, Network) else dataset.own_output
         for part in module.modules():
             part.training = False
             # A convolution that caches its first graph would answer every later query on that one.

@@ -8,6 +8,7 @@ import torch
 from gnnguard_audit.case import Case
 from gnnguard_audit.errors import AuditError
 from gnnguard_audit.hashing import derive_seed
+from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.ownership.budget import fingerprint_share
 from gnnguard_audit.ownership.fingerprint import Shape
 from gnnguard_audit.ownership.guard import Learn, Measure
@@ -86,6 +87,9 @@ class Plan:
 
     def target_logits(self, query: Query) -> torch.Tensor:
         target, space = self.case.target, self.case.dataset.space
+        if target.given and isinstance(target.model, ModuleModel):  # as its twins are read
+            with torch.no_grad():
+                return target.model.logits(query).cpu()
         try:
             return space.logits(target.model.ask(query), self._target_output)
         except ValueError as error:

@@ -25,7 +25,7 @@ def examine_target(target: Target, cohort: Cohort) -> TargetAnswers:
     space, model = cohort.dataset.space, target.model
 
     def answer(query: Query) -> torch.Tensor:
-        if isinstance(model, ModuleModel) and target.output is None:  # as the reference models are read
+        if target.given and isinstance(model, ModuleModel):  # as the reference models are read
             return model.logits(query).cpu()
         try:
             return space.logits(model.ask(query), output)
@@ -39,7 +39,9 @@ def examine_target(target: Target, cohort: Cohort) -> TargetAnswers:
         return values
 
     with reproducible(), torch.no_grad():
-        output = target.output or space.output_of(model.ask(cohort.dataset.graph))
+        output = (
+            cohort.dataset.own_output or target.output or space.output_of(model.ask(cohort.dataset.graph))
+        )
         views = {WITH_EDGES: logits(WITH_EDGES)}
         with suppress(AuditError):  # the report says so if it cannot take a graph without edges
             views[WITHOUT_EDGES] = logits(WITHOUT_EDGES)

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.builtin.network import Network
 from gnnguard_audit.query import EDGE_VALUES, Query
-from gnnguard_audit.settings.recipe import Architecture, Pooling, Training
+from gnnguard_audit.settings.recipe import Architecture, Output, Pooling, Training
 from gnnguard_audit.tasks.spaces import Space
 
 
@@ -47,6 +47,7 @@ class Dataset:
     random_attributes: bool = False  # the data has none of its own
     in_order: bool = False  # `train` receives the splits as a tuple, as `load` returned them
     made_x: bool = False  # the features in `graph` are those that the recipe makes, not the source's
+    own_output: Output | None = None  # the kind that the owner's modules give; default: worked out for each
     tables: dict[str, Any] | None = None  # where it was read from tables: the columns used and left out
 
     @cached_property
