@@ -135,6 +135,9 @@ def _check(inputs: list[Input], sides: int, example: Query, where: object) -> No
         if entry.role == "x" and width not in (None, example.x.shape[1]):
             cause = f"it takes {width} features a node, and the data has {example.x.shape[1]}"
             raise AuditError(where, cause, "Give a `preprocess` function that makes the features it expects.")
+        if entry.role == "edge_attr" and "type" in entry.port.name.lower() and not example.edge_values():
+            cause = f"it takes `{entry.port.name}`, which an audit does not carry"
+            raise AuditError(where, cause, "Give the types as the data's `edge_attr`.")
         if entry.role == "edge_attr" and not example.edge_values() and (entry.port.size(1) or 1) > 1:
             cause = f"it takes edge attributes ({entry.port}), and the data has none"
             raise AuditError(where, cause, "Give a `preprocess` function that makes them.")
