@@ -103,7 +103,7 @@ def test_junit_has_the_verdict_and_p_value(first):
 def test_the_report_has_the_record_and_no_secret(first):
     folder = first[0]
     report = report_of(folder, "case")
-    assert (report["format"], report["complete"]) == (1, True)
+    assert (report["format"], report["complete"]) == (2, True)
     assert {"score", "threshold", "aruc"} <= report["ownership"][1]["univerifier"].keys()
     assert 0 <= report["privacy"]["memorization"]["rate"] <= 1
     assert {"auc", "tpr_at_1pct_fpr"} <= report["privacy"]["membership"].keys()

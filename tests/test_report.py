@@ -57,10 +57,15 @@ def test_a_gap_names_the_suspects_that_it_applies_to():
     assert "Which of the two came first. (For b.)" in words(ownership_page(report))
 
 
-def test_a_services_kept_answers_are_not_passed_off_as_new():
-    for code, said in (({"service": "0"}, True), ({"build": "0"}, False)):
-        report = replace(made_up.report(made_up.finding()), suspect_code={"vendor": code})
-        assert ("from an earlier run" in words(ownership_page(report))) is said
+def test_a_services_answers_are_dated():
+    page = words(ownership_page(made_up.report(made_up.finding(answered="2026-03-04", fresh_calls=2))))
+    assert "The oldest answer is from 2026-03-04. This run made 2 calls to it." in page
+
+
+@pytest.mark.parametrize(("cause", "said"), [("ranked-twice", True), ("replay-ranked", False)])
+def test_without_a_replay_the_headline_says_that_direction_is_not_shown(cause, said):
+    page = words(ownership_page(made_up.report(made_up.finding(verdict="derived", cause=cause))))
+    assert ("or the target from it. Which came first is not shown" in page) is said
 
 
 def test_a_key_is_set_as_code_and_stays_text():

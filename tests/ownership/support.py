@@ -65,6 +65,11 @@ def usual_audit():
     return audit()
 
 
+@functools.cache
+def replayed_audit():
+    return audit(target={"seed": SEED})
+
+
 class Behind:
     """A model behind a function of its answers, which keeps what it was asked."""
 

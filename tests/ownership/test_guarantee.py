@@ -1,6 +1,7 @@
 """The cases that would break the line-up's guarantee, and what the audit does in each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,32 +10,33 @@ from torch_geometric.nn import GCN
 
 from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.models.blueprint import seeded
+from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.models.module import weights_of
+from gnnguard_audit.ownership.probes import LINEAR
 from gnnguard_audit.pool.edits import Resplit, Subset
 from gnnguard_audit.pool.fit import Fit, Teaching
 from gnnguard_audit.pool.job import Given
 from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.usercode.memory import MemoryCode
-from tests.ownership.support import RECIPE, SEED, audit, check, maker, pool_for, suspect, usual_audit
+from tests.ownership.support import (
+    RECIPE,
+    SEED,
+    audit,
+    check,
+    maker,
+    pool_for,
+    replayed_audit,
+    suspect,
+    usual_audit,
+)
 from tests.support import NODE, dataset_for
 
-TARGET = RECIPE.job(SEED)
+TARGET, STRANGER = RECIPE.job(SEED), RECIPE.job(100)
 
 
 def build():
     return GCN(100, 32, 2, 5, dropout=0.3)
-
-
-TUTORIAL_SEED = 3407  # not among the common ones, but written in the recipe's file
-
-
-def build_from(seed):
-    def seeded_build():
-        torch.manual_seed(seed)
-        return build()
-
-    return seeded_build
 
 
 def train(model, data):
@@ -74,15 +76,65 @@ def test_a_target_from_plain_pyg_is_an_ordinary_twin_and_its_seed_replays():
     assert not any("Direction" in item for item in finding.not_checked)
 
 
-@pytest.mark.parametrize(
-    ("seed", "verdict"), [(SEED, "derived"), (12345, "inconclusive"), (TUTORIAL_SEED, "inconclusive")]
-)
-def test_code_that_sets_its_own_seed_is_audited_as_it_is(seed, verdict):
-    recipe = Recipe(MemoryCode.of(build_from(seed)), MemoryCode.of(train))
-    target = recipe.job(0, seeding="keep")
-    finding = audit(target, recipe).judge(suspect(target))
-    assert (finding.verdict, finding.lineup.rank) == (verdict, 1)
-    assert len(set(finding.lineup.twin_scores)) == 19
+def test_one_label_less_than_declared_accuses_no_more_strangers_than_alpha_allows():
+    def real(seed):
+        return RECIPE.job(seed, Subset(1 - 1 / len(dataset_for(NODE).train), 3))
+
+    for target in ({}, {"seed": SEED}):
+        slipped = audit(real(SEED), target=target, alpha=0.01)
+        verdicts = [slipped.judge(suspect(real(seed))).verdict for seed in range(100, 130)]
+        assert verdicts.count("derived") <= 1
+
+
+def test_a_replay_stands_in_the_targets_place():
+    tuned = Fit(RECIPE.blueprint, Training(epochs=1, lr=1e-3), 1, start=TARGET)
+    of_replay, of_tuned = (
+        audit(job, target={"seed": SEED}).judge(suspect(STRANGER)) for job in (TARGET, tuned)
+    )
+    assert of_tuned.lineup == of_replay.lineup
+    assert (of_tuned.lineup.ranked, of_tuned.lineup.second_rank) == ("replay", None)
+
+
+def test_a_seed_that_gave_only_the_first_weights_has_the_target_ranked_twice():
+    with seeded(SEED):
+        model = build()
+    with seeded(1):  # the dropout masks of another device
+        train(model, dataset_for(NODE).source)
+    target = Given(RECIPE.blueprint, weights_of(model))
+    finding = audit(target, target={"seed": SEED}).judge(suspect(target))
+    assert (finding.verdict, finding.cause) == ("derived", "ranked-twice")
+    assert check(finding, "the owner can remake the target").passed is None
+    assert "which came first is not shown" in finding.reason
+
+
+def test_a_narrow_first_place_is_derived_with_a_replay_and_suspected_without():
+    stranger, target = (suspect(job).model for job in (STRANGER, TARGET))
+
+    def mixed(share):
+        return Suspect(
+            "mix", SimpleNamespace(ask=lambda query: stranger.ask(query).lerp(target.ask(query), share))
+        )
+
+    replayed, causes = replayed_audit(), []
+    for share in torch.linspace(0, 0.5, 21).tolist():
+        causes.append(tuple(each.judge(mixed(share)).cause for each in (usual_audit(), replayed)))
+    assert causes[0] == ("cleared", "cleared")
+    assert ("ranked-once", "replay-ranked") in causes
+    assert causes[-1] == ("ranked-twice", "replay-ranked")
+
+
+def test_the_probes_do_not_depend_on_what_the_target_can_answer():
+    class Fragile(GCN):
+        def forward(self, x, edge_index):
+            broken = not edge_index.numel() and self.convs[1].bias[0] == 0.25
+            return super().forward(x, edge_index) * (torch.nan if broken else 1)
+
+    recipe = Recipe(MemoryCode.of(lambda: Fragile(100, 32, 2, 5, dropout=0.3)), RECIPE.train)
+    weights = {name: tensor.clone() for name, tensor in suspect(recipe.job(SEED)).weights.items()}
+    weights["convs.1.bias"][0] = 0.25
+    assert LINEAR in audit(Given(recipe.blueprint, weights), recipe).references._probes.queries(
+        dataset_for(NODE)
+    )
 
 
 class Transductive(torch.nn.Module):
@@ -123,10 +175,15 @@ def test_a_stranger_with_the_same_guessable_seed_is_not_accused():
     assert audit(target).judge(suspect(RECIPE.job(100))).verdict == "no-evidence"
 
 
-def test_a_private_recipe_lifts_that_and_is_printed_as_an_assumption():
-    finding = audit(target := in_plain_pyg(42), target={"private_recipe": True}).judge(suspect(target))
-    assert finding.verdict == "derived"
-    assert any("private" in assumption for assumption in finding.assumptions)
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize(("seed", "draws"), [(42, 300), (2718, 0), (20230101, 50)])
+def test_a_guessable_start_never_accuses(seed, draws, declared):
+    with seeded(seed):
+        torch.rand(draws)
+        train(model := build(), dataset_for(NODE).source)
+    target = Given(RECIPE.blueprint, weights_of(model))
+    finding = audit(target, target={"seed": seed} if declared else {}).judge(suspect(target))
+    assert (finding.verdict, finding.cause) == ("inconclusive", "secret-start")
 
 
 def test_a_target_picked_from_several_runs_needs_as_many_times_the_twins():
@@ -150,15 +207,16 @@ def test_a_convex_recipe_has_no_power_and_clears_nobody():
     assert power.rate < 0.2
 
 
-@dataclass(frozen=True)
-class Pretrained(Recipe):
-    def job(self, seed, edit=None, seeding="redirect"):
-        return Fit(self.blueprint, self.train, seed, start=RECIPE.job(77))
-
-
 def test_a_shared_ancestor_that_the_recipe_starts_from_accuses_no_sibling():
-    recipe = Pretrained(RECIPE.blueprint, replace(RECIPE.train, epochs=15))
-    shared = audit(recipe=recipe, target={"private_recipe": False})
+    ancestor = suspect(RECIPE.job(77)).weights
+
+    def pretrained():
+        model = build()
+        model.load_state_dict(ancestor)
+        return model
+
+    recipe = Recipe(MemoryCode.of(pretrained), replace(RECIPE.train, epochs=15))
+    shared = audit(recipe=recipe)
     assert shared.judge(suspect(recipe.job(SEED))).verdict == "derived"
     assert shared.judge(suspect(RECIPE.job(77))).verdict == "no-evidence"
     assert (
@@ -179,9 +237,10 @@ def test_a_true_run_with_a_little_of_the_suspect_mixed_in_does_not_show_directio
     assert finding.verdict != "derived" or any("Direction" in item for item in finding.not_checked)
 
 
-def test_a_replay_that_does_not_give_the_target_stops_the_accusation():
-    finding = audit(target={"seed": SEED + 1}).judge(suspect(TARGET))
-    assert finding.verdict == "inconclusive"
+@pytest.mark.parametrize("model", [TARGET, STRANGER], ids=["copy", "stranger"])
+def test_a_seed_that_did_not_make_the_target_is_inconclusive(model):
+    finding = audit(target={"seed": SEED + 1}).judge(suspect(model))
+    assert (finding.verdict, finding.cause) == ("inconclusive", "replay")
     assert "replay" in finding.reason
 
 

@@ -5,10 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 
+from gnnguard_audit.findings.common import Rate
+from gnnguard_audit.findings.ownership import Power
 from gnnguard_audit.hashing import generator
 from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.ownership.guard import Guard
+from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.probes import HIDDEN, LINEAR_ROWS, Examine, Probes
+from gnnguard_audit.ownership.verdict import decide
 from gnnguard_audit.ownership.weights import like_weights
 from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
 from gnnguard_audit.pool.recipe import Recipe
@@ -21,6 +25,7 @@ from tests.ownership.support import (
     disguised,
     maker,
     pool_for,
+    replayed_audit,
     suspect,
     usual_audit,
 )
@@ -48,10 +53,38 @@ def test_a_copy_is_derived_and_its_identical_weights_are_reported():
 
 @pytest.mark.parametrize("kind", [*KNOWN_THEFTS, *UNSEEN_THEFTS])
 def test_every_kind_of_theft_makes_a_new_model_that_does_the_task(kind):
-    finding = usual_audit().judge(suspect((KNOWN_THEFTS | UNSEEN_THEFTS)[kind](maker(3), TARGET)))
+    finding = replayed_audit().judge(suspect((KNOWN_THEFTS | UNSEEN_THEFTS)[kind](maker(3), TARGET)))
     assert finding.performance.suspect > finding.performance.chance + 0.15
     assert finding.identical_weights is False
     assert "student" in kind or finding.verdict == "derived"
+
+
+@pytest.mark.parametrize("kind", ["GCN student", "student on all the data", "student of labels only"])
+def test_a_student_is_derived_with_a_replay_and_without(kind):
+    student = suspect(KNOWN_THEFTS[kind](maker(3), TARGET))
+    assert [each.judge(student).verdict for each in (replayed_audit(), usual_audit())] == ["derived"] * 2
+
+
+def test_an_audit_that_catches_copies_and_no_student_clears_nobody():
+    usual = usual_audit()
+    usual.judge(suspect(RECIPE.job(100)))
+    judge, heard = Judge(usual.references.terms, usual.references), usual.interviews["suspect"]
+    numbers = judge.numbers(heard)
+    assert decide(judge.terms, heard.statement, numbers).verdict == "no-evidence"
+    numbers.power = (Power("pruned", Rate.of(30, 30)), Power("a student", Rate.of(0, 42), student=True))
+    assert decide(judge.terms, heard.statement, numbers).cause == "students-power"
+
+
+def test_class_order_comes_from_the_real_data():
+    class OddOnMadeUpGraphs(Behind):
+        def ask(self, query):
+            answers, real = super().ask(query), dataset_for(NODE).graph
+            made_up = query.edge_index.shape != real.edge_index.shape
+            return 50 * answers.roll(1, 1) if made_up else answers
+
+    model = suspect(RECIPE.job(100)).model
+    plain, odd = (usual_audit().judge(Suspect("s", kind(model))) for kind in (Behind, OddOnMadeUpGraphs))
+    assert odd.performance.suspect == plain.performance.suspect
 
 
 def test_honest_models_are_seldom_accused_and_their_p_values_are_spread_out():
