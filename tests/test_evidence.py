@@ -258,9 +258,11 @@ def test_a_signed_bundle_that_is_not_sound_fails(project, member, change, detail
 def test_retraining_confirms_true_twins_from_no_cache_and_needs_no_seed(project):
     shutil.rmtree(".gnnguard-cache")
     spec = Path("case.audit.toml")
-    spec.write_text(spec.read_text().replace(f"seed = {AUDIT_SEED}", "").replace(SEED, "1"))
+    assert "replay" in lines(verify(*PINNED, "--retrain", spec, "--twins", 1), "ok")
+    spec.write_text(spec.read_text().replace(f"seed = {AUDIT_SEED}", "").replace(f"seed = {SEED}", ""))
     ran = verify(*PINNED, "--retrain", spec, "--twins", 2)
     assert ran.status == 0, ran.output
+    assert "replay" in lines(ran, "not checked")
     assert len([name for name in lines(ran, "ok") if name.startswith(("twin ", "target"))]) == 3
     assert not Path(".gnnguard-cache").exists()
     spec.write_text(spec.read_text().replace("epochs = 20", "epochs = 21"))

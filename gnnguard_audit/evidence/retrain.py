@@ -16,6 +16,7 @@ from gnnguard_audit.errors import AuditError
 from gnnguard_audit.evidence.bundle import Bundle
 from gnnguard_audit.evidence.parsing import ASK_AGAIN
 from gnnguard_audit.evidence.results import Results
+from gnnguard_audit.hashing import digest
 from gnnguard_audit.models.boundary import Tensors
 from gnnguard_audit.ownership.probes import MAIN
 from gnnguard_audit.ownership.references import References
@@ -45,14 +46,19 @@ def retrain(bundle: Bundle, path: Path, count: int, device: str, results: Result
         runtime = Runtime(cache=Path(folder), workers=1, device=device)
         with closing(Audit(Request.of(spec, path.name, path.resolve().parent), runtime)) as audit:
             case, recorded = audit.open(), bundle.index.hashes
-            found = audit.report.hashes
+            found, settings = dict(audit.report.hashes), audit.report.settings
+            # The owner may withhold the seed from the other side's expert.
+            if withheld := case.target.seed is None and found["settings"] != recorded.get("settings"):
+                found["settings"] = digest({**settings, "target": {**settings["target"], "seed_given": True}})
             if others := [name for name in {**recorded, **found} if found.get(name) != recorded.get(name)]:
                 cause = f"it is not of this audit: it has other hashes for {', '.join(others)}"
                 raise AuditError(path.name, cause, "Ask the auditor for the spec and its files as they were.")
             results.add(path.name, True, f"It has the report's hashes for {', '.join(recorded)}.")
             references = References(case, spec.ownership)
             origin = references.plan.origin
-            replays = [origin.replay] if origin and "replay" in bundle.used else []
+            replays = [origin.replay] if origin and "replay" in bundle.used and not withheld else []
+            if withheld:
+                results.add("replay", None, "It needs the owner's seed.")
             jobs = [
                 references.plan.victim,
                 *replays,

@@ -96,12 +96,13 @@ def test_a_replay_stands_in_the_targets_place():
 
 
 def test_a_seed_that_gave_only_the_first_weights_has_the_target_ranked_twice():
+    recipe = replace(RECIPE, blueprint=replace(RECIPE.blueprint, dropout=0.7))
     with seeded(SEED):
-        model = build()
+        model = GCN(100, 32, 2, 5, dropout=0.7)
     with seeded(1):  # the dropout masks of another device
         train(model, dataset_for(NODE).source)
-    target = Given(RECIPE.blueprint, weights_of(model))
-    finding = audit(target, target={"seed": SEED}).judge(suspect(target))
+    target = Given(recipe.blueprint, weights_of(model))
+    finding = audit(target, recipe, target={"seed": SEED}).judge(suspect(target))
     assert (finding.verdict, finding.cause) == ("derived", "ranked-twice")
     assert check(finding, "the owner can remake the target").passed is None
     assert "which came first is not shown" in finding.reason

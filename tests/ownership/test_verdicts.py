@@ -59,7 +59,7 @@ def test_every_kind_of_theft_makes_a_new_model_that_does_the_task(kind):
     assert "student" in kind or finding.verdict == "derived"
 
 
-@pytest.mark.parametrize("kind", ["GCN student", "student on all the data", "student of labels only"])
+@pytest.mark.parametrize("kind", ["GCN student", "GAT student", "student on all the data"])
 def test_a_student_is_derived_with_a_replay_and_without(kind):
     student = suspect(KNOWN_THEFTS[kind](maker(3), TARGET))
     assert [each.judge(student).verdict for each in (replayed_audit(), usual_audit())] == ["derived"] * 2
@@ -195,7 +195,8 @@ def test_power_is_measured_for_the_output_that_the_suspect_gave():
 @pytest.mark.parametrize("weights", [True, False], ids=["weights", "answers only"])
 def test_without_a_recipe_the_strongest_verdict_is_suspected(weights):
     target = {"recipe": None} | ({} if weights else {"given": None})
-    limited = audit(target=target, pirates=32, independents=48, steps=10)
+    sizes = (None, None, None) if weights else (32, 48, 10)
+    limited = audit(target=target, **dict(zip(("pirates", "independents", "steps"), sizes, strict=True)))
     copy, twin = limited.judge(suspect(TARGET)), limited.judge(suspect(RECIPE.job(100)))
     assert (copy.verdict, copy.p_value, twin.verdict) == ("suspected", None, "no-evidence")
     assert any("could reach `derived`" in item for item in twin.not_checked)

@@ -28,8 +28,9 @@ def expected(tmp_path_factory):
 
 
 def test_an_interrupted_run_loses_no_finished_model(expected, tmp_path):
+    # Python's own handler is called directly, since a test run in the background ignores SIGINT.
     with pytest.raises(KeyboardInterrupt):
-        run(tmp_path, JOBS, progress=After(3, lambda: signal.raise_signal(signal.SIGINT)))
+        run(tmp_path, JOBS, progress=After(3, lambda: signal.default_int_handler(signal.SIGINT, None)))
     assert run(tmp_path, JOBS) == (expected[:4], 1)
 
 
