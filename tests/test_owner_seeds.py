@@ -70,7 +70,7 @@ def audited(folder, changes, main, declared=SECRET, strangers=0, keys=""):
     for name, seed in seeds.items():
         (folder / "main.py").write_text(f"{script}\n{main}")
         with generators_at(seed + 1):
-            model = runpy.run_path(folder / "main.py", {"SEED": seed})["model"]
+            model = runpy.run_path(str(folder / "main.py"), {"SEED": seed})["model"]
         torch.save(model.state_dict(), folder / f"{name}.pt")
     keys += f"\nseed = {declared}" * (declared is not None)
     suspects = "".join(SUSPECT.format(name=name) for name in seeds)

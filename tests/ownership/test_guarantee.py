@@ -96,9 +96,9 @@ def test_a_replay_stands_in_the_targets_place():
 
 
 def test_a_seed_that_gave_only_the_first_weights_has_the_target_ranked_twice():
-    recipe = replace(RECIPE, blueprint=replace(RECIPE.blueprint, dropout=0.7))
+    recipe = replace(RECIPE, blueprint=replace(RECIPE.blueprint, dropout=0.85))
     with seeded(SEED):
-        model = GCN(100, 32, 2, 5, dropout=0.7)
+        model = GCN(100, 32, 2, 5, dropout=0.85)
     with seeded(1):  # the dropout masks of another device
         train(model, dataset_for(NODE).source)
     target = Given(recipe.blueprint, weights_of(model))
