@@ -11,9 +11,9 @@ from torch_geometric import datasets
 from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
-from gnnguard_audit.hashing import generator
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.tasks import get_task
-from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.generators import generators_at
 
 ROOT = Path(__file__).parents[1]

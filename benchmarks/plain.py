@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch_geometric.data import Data
 from torch_geometric.nn import GCNConv
 
-from gnnguard_audit.models.builtin.network import STOCK
+from gnnguard_audit.networks.network import STOCK
 from gnnguard_audit.settings.recipe import Architecture, Training
 
 

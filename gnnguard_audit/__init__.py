@@ -3,10 +3,10 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 
 if TYPE_CHECKING:
-    from gnnguard_audit.models.export import export_onnx
+    from gnnguard_audit.models.onnx.export import export_onnx
 
 __all__ = ["AuditError", "export_onnx"]
 
@@ -17,7 +17,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 def __getattr__(name: str) -> Any:
     """Every pytest run imports this package, so what needs torch waits until it is asked for."""
     if name == "export_onnx":
-        from gnnguard_audit.models.export import export_onnx
+        from gnnguard_audit.models.onnx.export import export_onnx
 
         return export_onnx
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

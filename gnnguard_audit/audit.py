@@ -8,25 +8,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Cost, Report
-from gnnguard_audit.secrets_file import SecretsFile
+from gnnguard_audit.findings.texts import without_seed
 from gnnguard_audit.settings.runtime import Runtime
+from gnnguard_audit.settings.secrets_file import SecretsFile
 from gnnguard_audit.settings.sources import DataSource, SuspectSource
-from gnnguard_audit.spec import Asked, Settings, Spec
+from gnnguard_audit.settings.spec import Asked, Settings, Spec
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from gnnguard_audit.case import Case, Target
+    from gnnguard_audit.case.case import Case, Target
+    from gnnguard_audit.core.dataset import Dataset
+    from gnnguard_audit.core.model import Suspect
     from gnnguard_audit.evidence.store import Store
-    from gnnguard_audit.models.boundary import Suspect
-    from gnnguard_audit.ownership.audit import OwnershipAudit
+    from gnnguard_audit.ownership.suspects import OwnershipAudit
     from gnnguard_audit.pool.pool import Progress
-    from gnnguard_audit.privacy.audit import PrivacyAudit
-    from gnnguard_audit.tasks.base import Dataset
+    from gnnguard_audit.privacy.checks import PrivacyAudit
 
 OpenSuspect = Callable[["Dataset", Runtime], AbstractContextManager["Suspect"]]
 
@@ -41,6 +42,7 @@ class Request:
     load: Callable[[], "Dataset"]
     open_target: Callable[["Dataset", Runtime], "Target"]
     suspects: Mapping[str, Verdict | None]  # those known so far, and the verdicts expected of them
+    target_seed: int | None = None  # no message may hold it
     data: DataSource | None = None  # of a spec
     sources: tuple[SuspectSource, ...] = ()  # of a spec
 
@@ -52,7 +54,7 @@ class Request:
             return load_dataset(spec.task, spec.data, folder)
 
         def target(dataset: "Dataset", runtime: Runtime) -> "Target":
-            from gnnguard_audit.opening import open_target
+            from gnnguard_audit.case.loading import open_target
 
             return open_target(spec.target, dataset, folder, runtime)
 
@@ -64,6 +66,7 @@ class Request:
             load=load,
             open_target=target,
             suspects=suspects,
+            target_seed=spec.target.seed,
             data=spec.data,
             sources=spec.suspects,
         )
@@ -110,8 +113,8 @@ class Audit:
     def judge_file(self, source: SuspectSource) -> OwnershipFinding:
         @contextmanager
         def opened(dataset: "Dataset", runtime: Runtime) -> Iterator["Suspect"]:
-            from gnnguard_audit.opening import open_suspect
-            from gnnguard_audit.provenance import suspect_code
+            from gnnguard_audit.case.loading import open_suspect
+            from gnnguard_audit.evidence.provenance import suspect_code
 
             with open_suspect(source, dataset, self.request.folder, runtime) as suspect:
                 self.add(suspect_code={source.name: suspect_code(source, self.request.folder)})
@@ -148,7 +151,9 @@ class Audit:
             return privacy.scores()
 
     def add(self, **found: Any) -> None:
-        self.report = self.report.merged(Report(name=self.report.name, **found))
+        self.report = self.report.merged(
+            Report(name=self.report.name, **without_seed(found, self.request.target_seed))
+        )
 
     def close(self) -> None:
         """Frees the data and the models. More work would load them again."""
@@ -158,7 +163,7 @@ class Audit:
 
     def _judge(self, case: "Case", name: str, opened: OpenSuspect) -> OwnershipFinding:
         from gnnguard_audit.evidence.recorder import record
-        from gnnguard_audit.ownership.audit import OwnershipAudit
+        from gnnguard_audit.ownership.suspects import OwnershipAudit
 
         if self._ownership_error:
             raise self._ownership_error
@@ -179,7 +184,7 @@ class Audit:
 
     @contextmanager
     def _privacy_audit(self) -> Iterator["PrivacyAudit"]:
-        from gnnguard_audit.privacy.audit import PrivacyAudit
+        from gnnguard_audit.privacy.checks import PrivacyAudit
 
         if (settings := self.request.settings.privacy) is None:
             raise AuditError(self.request.name, "it has no privacy settings", "Give `privacy={}`, or limits.")
@@ -193,9 +198,9 @@ class Audit:
     @contextmanager
     def _working(self, guarded: bool = True) -> Iterator["Case"]:
         """The case, with the work that is done on it counted."""
-        from gnnguard_audit.pool.pool import Cost as PoolCost
+        from gnnguard_audit.pool.pool import WorkDone
 
-        began, spent = time.perf_counter(), PoolCost()
+        began, spent = time.perf_counter(), WorkDone()
         try:
             if guarded and not self._guarded:
                 self._guard_secrets()
@@ -221,13 +226,13 @@ class Audit:
         return Settings(task=asked.task, seed=seed, ownership=asked.ownership, privacy=asked.privacy)
 
     def _open(self) -> "Case":
-        from gnnguard_audit import provenance
-        from gnnguard_audit.case import Case
-        from gnnguard_audit.made_features import with_made_features
-        from gnnguard_audit.own_output import with_own_output
+        from gnnguard_audit.case.case import Case
+        from gnnguard_audit.case.own_output import with_own_output
+        from gnnguard_audit.case.reproduce import reproduced
+        from gnnguard_audit.evidence import provenance
         from gnnguard_audit.pool.pool import Pool
         from gnnguard_audit.pool.workers import check_device
-        from gnnguard_audit.reproduce import reproduced
+        from gnnguard_audit.recipes.made_features import with_made_features
 
         request, asked = self.request, self._settings()
         if not self.runtime.scheduler:

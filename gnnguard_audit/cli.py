@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.ignoring import ignore_file
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.gitignore import ignore_file
 from gnnguard_audit.settings.evidence import Verification
 from gnnguard_audit.settings.runtime import Runtime
 
@@ -48,7 +48,7 @@ def inspect(parser: Parser) -> Command:
     parser.add_argument("--trust", action="store_true", help="let the file run its author's code")
 
     def run(arguments: Arguments) -> None:
-        from gnnguard_audit.models.files.inspect import describe_file
+        from gnnguard_audit.models.inspection import describe_file
 
         print(describe_file(arguments.file, trust=arguments.trust))
 
@@ -61,9 +61,9 @@ def cache(parser: Parser) -> Command:
     parser.add_argument("folder", nargs="?", type=_path, default=Runtime.cache, help="default: %(default)s")
 
     def run(arguments: Arguments) -> None:
-        from gnnguard_audit import housekeeping
+        from gnnguard_audit.pool import cache_listing
 
-        action = housekeeping.clear if arguments.action == "clear" else housekeeping.listing
+        action = cache_listing.clear if arguments.action == "clear" else cache_listing.listing
         print(action(arguments.folder))
 
     return run
@@ -98,7 +98,8 @@ def verify(parser: Parser) -> Command:
     add("--device", type=_filled, default=Verification.device, help="the torch device to retrain on")
 
     def run(arguments: Arguments) -> int:
-        from gnnguard_audit.evidence import keys, verify
+        from gnnguard_audit.evidence import keys
+        from gnnguard_audit.verification import verify
 
         if arguments.twins is not None and not (arguments.retrain and arguments.twins > 0):
             parser.error("--twins needs --retrain, and a number of 1 or more")

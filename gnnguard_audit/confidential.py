@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.ignoring import CACHE_ENTRIES, DRAFT, ignore_file, private_folder, refuse_tracked
-from gnnguard_audit.opening import ANSWERS
-from gnnguard_audit.ownership import guard_file
-from gnnguard_audit.privacy import table
-from gnnguard_audit.reading import reading
-from gnnguard_audit.secrets_file import SecretsFile
+from gnnguard_audit.case.loading import ANSWERS
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.files import reading
+from gnnguard_audit.core.gitignore import CACHE_ENTRIES, DRAFT, ignore_file, private_folder, refuse_tracked
+from gnnguard_audit.ownership.fingerprint.file import KIND
+from gnnguard_audit.privacy import scores_file
+from gnnguard_audit.settings.secrets_file import SecretsFile
 from gnnguard_audit.settings.sources import SuspectSource
-from gnnguard_audit.spec import Asked
+from gnnguard_audit.settings.spec import Asked
 
 _QUERY = r"[0-9a-f]{24}[\w-]*/"  # the name of an array in a file of queries
 
@@ -20,11 +20,11 @@ _QUERY = r"[0-9a-f]{24}[\w-]*/"  # the name of an array in a file of queries
 def keep_out_of_git(folder: Path, asked: Asked, suspects: Sequence[SuspectSource], cache: Path) -> None:
     """Before any of them is written, and whichever of the audit's tests are run."""
     rewritten = [
-        *_ours(folder, [asked.privacy.scores] if asked.privacy else [], table.MARK),
+        *_ours(folder, [asked.privacy.scores] if asked.privacy else [], scores_file.MARK),
         *_ours(folder, [suspect.queries for suspect in suspects], _QUERY),
     ]
     written_once = [
-        *_ours(folder, [asked.ownership.fingerprint], guard_file.KIND),
+        *_ours(folder, [asked.ownership.fingerprint], KIND),
         *_ours(folder, [suspect.answers for suspect in suspects if suspect.queries], ""),
     ]
     kept = [cache, folder / ANSWERS, *(folder / s.answers for s in suspects if s.service and s.answers)]

@@ -9,8 +9,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
-from gnnguard_audit.models.blueprint import build, seeded
-from gnnguard_audit.opening import open_suspect
+from gnnguard_audit.case.loading import open_suspect
+from gnnguard_audit.core.hashing import seeded
+from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import SuspectSource
@@ -101,7 +102,7 @@ def opened(path, task=NODE, **keys):
 
 def by_hand(path, nodes, constants, domains=()):
     """A file from ONNX nodes that read `x` and write `out`."""
-    features = dataset_for(NODE).features
+    features = dataset_for(NODE).graph.width
     graph = helper.make_graph(
         nodes,
         "graph",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gnnguard_audit.secrets_file import SecretsFile
+from gnnguard_audit.settings.secrets_file import SecretsFile
 
 
 def pytest_configure(config):

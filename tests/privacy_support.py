@@ -4,13 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.nn import GCNConv, global_mean_pool, models
 
-from gnnguard_audit.case import Case, Target
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.pool.job import Given
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.pool.job import ExistingModel
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.checks import PrivacyAudit
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.runtime import Runtime
@@ -49,8 +49,10 @@ def case_for(dataset, cache, recipe=BUILT_IN, job=None, **runtime):
     pool = Pool(dataset, Runtime(**{"cache": cache, "workers": 1, **runtime}))
     job = job or recipe.job(1)
     [weights] = pool.results([job])
-    model = Weighted(job.blueprint, weights).load(dataset)
-    target = Target(model=model, digest=digest(weights), given=Given(job.blueprint, weights), recipe=recipe)
+    model = Checkpoint(job.blueprint, weights).load(dataset)
+    target = Target(
+        model=model, digest=digest(weights), existing=ExistingModel(job.blueprint, weights), recipe=recipe
+    )
     return Case(dataset, target, pool, folder=cache)
 
 

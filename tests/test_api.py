@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from gnnguard_audit.provenance import seed_hash
-from gnnguard_audit.secrets_file import SecretsFile
+from gnnguard_audit.evidence.provenance import seed_hash
+from gnnguard_audit.settings.secrets_file import SecretsFile
 from tests.projects import SECRET_SEED, report_of, run_pytest, verdicts_of
 
 TESTS = """

@@ -11,12 +11,12 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from safetensors.torch import save_file
 from torch_geometric.nn import models
 
-from gnnguard_audit.case import Case
-from gnnguard_audit.models.files.inspect import describe_file
-from gnnguard_audit.opening import open_suspect, open_target, suspect_from_memory, target_from_memory
-from gnnguard_audit.ownership.audit import OwnershipAudit
+from gnnguard_audit.case.case import Case
+from gnnguard_audit.case.loading import open_suspect, open_target, suspect_from_memory, target_from_memory
+from gnnguard_audit.models.inspection import describe_file
+from gnnguard_audit.ownership.suspects import OwnershipAudit
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.runtime import Runtime

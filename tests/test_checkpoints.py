@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch.nn.utils import prune
 from torch_geometric.nn import models
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.settings.recipe import Architecture
 from tests.exports import GCN

@@ -11,7 +11,7 @@ import torch
 from gnnguard_audit import starter
 from gnnguard_audit.cli import main
 from gnnguard_audit.pool.cache import Cache
-from gnnguard_audit.spec import read_spec
+from gnnguard_audit.settings.spec import read_spec
 from tests.projects import TINY, report_of, run_pytest, run_python, verdicts_of
 from tests.repository import staged
 

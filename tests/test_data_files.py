@@ -10,16 +10,16 @@ import pytest
 import torch
 from torch_geometric.data import Data, HeteroData, InMemoryDataset
 
-from gnnguard_audit.case import Case
+from gnnguard_audit.case.case import Case
+from gnnguard_audit.case.loading import suspect_from_memory, target_from_memory
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.files import MAX_DATA_BYTES
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.data import generated
 from gnnguard_audit.data.loading import load_dataset
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.opening import suspect_from_memory, target_from_memory
-from gnnguard_audit.ownership.audit import OwnershipAudit
+from gnnguard_audit.ownership.suspects import OwnershipAudit
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.reading import MAX_DATA_BYTES
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.settings.runtime import Runtime
@@ -321,5 +321,5 @@ def test_a_named_set_is_found_from_any_folder_of_its_path(dataset, root):
 )
 def test_public_sets(task, keys, sizes):
     dataset = load(shared("."), task, **keys)
-    found = (dataset.graph.nodes, dataset.graph.edge_index.shape[1], dataset.features, len(dataset.train))
+    found = (dataset.graph.nodes, dataset.graph.edge_index.shape[1], dataset.graph.width, len(dataset.train))
     assert tuple(size and value for size, value in zip(sizes, found, strict=True)) == sizes

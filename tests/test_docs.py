@@ -11,7 +11,7 @@ import pytest
 
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.sources import DataSource, SuspectSource, TargetSource
-from gnnguard_audit.spec import Spec, read_spec
+from gnnguard_audit.settings.spec import Spec, read_spec
 from tests.projects import TINY, report_of, run_pytest, verdicts_of
 
 ROOT = Path(__file__).parents[1]
@@ -76,3 +76,8 @@ def test_the_spec_page_is_valid_and_has_every_key(tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_page_installs_the_package_by_a_name_that_anyone_could_take(page):
+    assert not re.search(r"install [\"']?gnnguard", page.read_text())

@@ -8,30 +8,29 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.nn.models import GCN
 
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import generator, seeded
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.data import generated
-from gnnguard_audit.data.domains import Domain
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.blueprint import Weighted, build, seeded
-from gnnguard_audit.models.builtin.dense import DenseGraph
-from gnnguard_audit.models.builtin.graph import EdgeListGraph
-from gnnguard_audit.models.builtin.run import Run
-from gnnguard_audit.models.builtin.sparse import SparseGraph
-from gnnguard_audit.models.calling import call
-from gnnguard_audit.models.export import export_onnx
+from gnnguard_audit.models.binding.torch_inputs import call
+from gnnguard_audit.models.blueprint import Checkpoint, build
 from gnnguard_audit.models.module import ModuleModel, weights_of
-from gnnguard_audit.ownership.bounds import layers_of, perturbation_bound
-from gnnguard_audit.ownership.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint import Shape, first_fingerprint
-from gnnguard_audit.pool.edits import Subset
-from gnnguard_audit.pool.fit import Fit
-from gnnguard_audit.pool.job import Bench
-from gnnguard_audit.query import Query
+from gnnguard_audit.models.onnx.export import export_onnx
+from gnnguard_audit.networks.fast.dense import DenseGraph
+from gnnguard_audit.networks.fast.layers import FastPass
+from gnnguard_audit.networks.fast.sparse import SparseGraph
+from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint
+from gnnguard_audit.ownership.weights.bounds import layers_of, perturbation_bound
+from gnnguard_audit.pool.job import JobContext
 from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.surrogates.data_edits import Subset
+from gnnguard_audit.surrogates.fit import Fit
 from gnnguard_audit.tasks import get_task
 from tests.support import GRAPH, LINK, MATCH, NODE, TASKS
 from tests.test_builtin import CPU, same_training
-from tests.test_compiled import with_gradients
+from tests.test_fast import with_gradients
 
 DESIGN = Architecture(kind="gcn", hidden=16)
 close = functools.partial(torch.testing.assert_close, atol=1e-4, rtol=1e-3)
@@ -66,32 +65,21 @@ def network_for(dataset, design=DESIGN):
         return build(design, dataset)
 
 
-def by_pyg(network, query):
-    """The network's answers, with PyG's own layers as its encoder."""
-    stock = GCN(1, 1, 2)
-    stock.convs = network.convs
-    h = stock(query.x, query.edge_index, query.edge_weight)
-    network.encode = lambda run, relu=False: h.relu() if relu else h
-    answers = network.answer(Run(EdgeListGraph(query.x, query.edge_index, query.batch, query.items)))
-    del network.encode
-    return answers
+def by_pyg(network, dataset, query):
+    return ModuleModel(network, dataset, plain=True).forward(query)
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_a_gcn_has_the_answers_and_gradients_of_pygs(task):
     dataset = weighted(task)
-    kinds = F.one_hot(torch.arange(dataset.graph.nodes) % 2, dataset.features).float()  # so that nodes merge
-    network, query = network_for(dataset), replace(dataset.graph, x=kinds)
+    network, query = network_for(dataset), dataset.graph
     parameters = list(network.parameters())
-    wanted = with_gradients(by_pyg(network, query), parameters)
-    assert not torch.allclose(wanted[0], by_pyg(network, replace(query, edge_weight=None)), atol=1e-4)
-    plain = dataset.task.rows(query, call(network, dataset.task.arguments(query), dataset.space.width))
-    close(with_gradients(plain, parameters), wanted)
-    for compiled, merge in ((True, "gcn"), (False, None)):
-        graph = SparseGraph(query, 2, CPU, merge=merge)
-        graph.compiled = compiled
-        close(with_gradients(network.answer(Run(graph)), parameters), wanted)
-    column = replace(query, edge_weight=query.edge_weight[:, None], items=query.items[:2])
+    wanted = with_gradients(by_pyg(network, dataset, query), parameters)
+    assert not torch.allclose(
+        wanted[0], by_pyg(network, dataset, query.with_tensors(edge_weight=None)), atol=1e-4
+    )
+    close(with_gradients(network.answer(FastPass(SparseGraph(query, 2, CPU))), parameters), wanted)
+    column = query.with_tensors(edge_weight=query.edge_weight[:, None]).asking(query.items[:2])
     close(ModuleModel(network, dataset).ask(column), wanted[0][:2])
 
 
@@ -101,17 +89,17 @@ def test_a_gcn_has_the_answers_and_gradients_of_pygs(task):
 def test_nothing_else_reads_the_edges_values(kind, name):
     dataset = weighted(GRAPH)
     model = ModuleModel(network_for(dataset, replace(DESIGN, kind=kind, pooling="diff")), dataset)
-    bare = replace(dataset.graph, edge_weight=None)
-    query = replace(bare, **{name: dataset.graph.edge_weight})
+    bare = dataset.graph.with_tensors(edge_weight=None)
+    query = bare.with_tensors(**{name: dataset.graph.edge_weight})
     assert torch.equal(model.ask(query), model.ask(bare))
-    close(call(model.module, dataset.task.arguments(query), dataset.space.width), model.ask(bare))
+    close(call(model.module, dataset.level.arguments(query), dataset.head.width), model.ask(bare))
 
 
 def test_training_alone_and_in_a_stack_takes_the_steps_that_plain_pyg_takes():
     dataset = weighted(NODE)
-    data, bench = dataset.source, Bench(dataset, CPU, {})
+    data, context = dataset.source, JobContext(dataset, CPU, {})
     with seeded(5):
-        stock = GCN(dataset.features, 16, 2, dataset.space.width)
+        stock = GCN(dataset.graph.width, 16, 2, dataset.head.width)
     optimizer = torch.optim.Adam(stock.parameters(), lr=0.01)
     for _ in range(22):
         optimizer.zero_grad()
@@ -119,7 +107,7 @@ def test_training_alone_and_in_a_stack_takes_the_steps_that_plain_pyg_takes():
         F.cross_entropy(logits[data.train_mask], data.y[data.train_mask]).backward()
         optimizer.step()
     job, other = Fit(DESIGN, Training(epochs=22), 5), Fit(DESIGN, Training(epochs=22), 6, Subset(0.5, 0))
-    for result in (job.run(bench), Fit.run_stack([other, job], bench)[1]):
+    for result in (job.run(context), Fit.run_stack([other, job], context)[1]):
         assert same_training(result.tensors, stock.state_dict(), 1e-3)
 
 
@@ -127,14 +115,16 @@ def test_training_alone_and_in_a_stack_takes_the_steps_that_plain_pyg_takes():
 def test_the_fingerprint_is_learnt_on_the_weights_that_a_suspect_is_sent(task):
     dataset = weighted(task)
     network, shape = network_for(dataset), Shape(nodes=12, graphs=4, pairs=8)
-    fingerprint = first_fingerprint(dataset, Domain.of(dataset.graph.x), shape, generator())
+    fingerprint = first_fingerprint(dataset, Domain.of(dataset.graph.features), shape, generator())
     adjacency = fingerprint.adjacency.requires_grad_()
-    found = Ensemble([Weighted(DESIGN, weights_of(network))], dataset, CPU)(fingerprint)[0]
+    found = Ensemble([Checkpoint(DESIGN, weights_of(network))], dataset, CPU)(fingerprint)[0]
     query = fingerprint.query(dataset)
     weights = query.edge_weight.requires_grad_()
-    wanted, by_weight = with_gradients(dataset.space.logits(by_pyg(network, query), "logits"), [weights])
+    wanted, by_weight = with_gradients(
+        dataset.head.logits(by_pyg(network, dataset, query), "logits"), [weights]
+    )
     dense = DenseGraph(fingerprint.x, adjacency, fingerprint.present, fingerprint.items, weights[0].item())
-    for answers in (found, dataset.space.logits(network.answer(Run(dense)), "logits")):
+    for answers in (found, dataset.head.logits(network.answer(FastPass(dense)), "logits")):
         answers, by_edge = with_gradients(answers, [adjacency])
         close((answers, by_edge[adjacency > 0]), (wanted, by_weight * weights))
 
@@ -146,15 +136,15 @@ def test_an_export_takes_the_weights(tmp_path):
     network = network_for(dataset)
     session = onnxruntime.InferenceSession(export_onnx(network, dataset, tmp_path / "m.onnx"))
     for query in (dataset.graph, dataset.graph.keep_edges(torch.arange(0))):
-        feeds = {name: value.numpy() for name, value in dataset.task.arguments(query).items()}
-        close(torch.from_numpy(session.run(None, feeds)[0]), by_pyg(network, query)[:, 0])
+        feeds = {name: value.numpy() for name, value in dataset.level.arguments(query).items()}
+        close(torch.from_numpy(session.run(None, feeds)[0]), by_pyg(network, dataset, query)[:, 0])
 
 
 def test_negative_degrees_leave_a_gcn_finite_and_missing_weights_are_refused():
     dataset = weighted(NODE)
-    signed = replace(dataset.graph, edge_weight=dataset.graph.edge_weight - 2)
+    signed = dataset.graph.with_tensors(edge_weight=dataset.graph.edge_weight - 2)
     model = ModuleModel(network_for(dataset), dataset)
-    close(model.ask(signed), model.module(signed.x, signed.edge_index, signed.edge_weight))
+    close(model.ask(signed), model.module(signed.features, signed.edge_index, signed.edge_weight))
     data = dataset.source.clone()
     data.edge_weight[7] = torch.nan
     with pytest.raises(AuditError, match="edge 7 has a missing"):
@@ -165,8 +155,8 @@ def test_negative_degrees_leave_a_gcn_finite_and_missing_weights_are_refused():
 
 
 def test_the_perturbation_bound_holds_on_a_heavy_edge():
-    query = Query(torch.ones(2, 1), torch.tensor([[0], [1]]), torch.arange(2)[:, None])
-    query = replace(query, edge_weight=torch.tensor([400.0]))
+    query = Query.plain(torch.ones(2, 1), torch.tensor([[0], [1]]), torch.arange(2)[:, None])
+    query = query.with_tensors(edge_weight=torch.tensor([400.0]))
     own, other = (
         {"convs.0.lin.weight": torch.tensor([[w]]), "convs.0.bias": torch.zeros(1)} for w in (1.0, 1.5)
     )

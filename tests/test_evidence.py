@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from gnnguard_audit.evidence import keys, scoring
+from gnnguard_audit.core import heads
+from gnnguard_audit.evidence import keys
 from gnnguard_audit.evidence.manifest import parse_manifest
 from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import plain
 from gnnguard_audit.starter.models import make_models
-from gnnguard_audit.tasks import spaces
+from gnnguard_audit.verification import scoring
 from tests.evidence_support import change_bundle, change_report, lines, seal, verify
 from tests.projects import ARGUMENTS, TINY, Ran, report_of, run_pytest, run_python, verdicts_of
 from tests.test_plugin import LOST, OWNER, SEED, SPEC
@@ -200,8 +201,8 @@ def test_rewording_and_renaming_break_no_report(project, monkeypatch):
         return reworded(plain(decide(*arguments))) | {"assumptions": [], "not_checked": ["One more."]}
 
     monkeypatch.setattr(scoring, "decide", decide)
-    monkeypatch.setattr(spaces.Classes, "metric", "hits")
-    monkeypatch.delattr(spaces, "Classes")
+    monkeypatch.setattr(heads.Classes, "metric", "hits")
+    monkeypatch.delattr(heads, "Classes")
     ran = verify(*PINNED)
     assert (ran.status, report_of(project, "case")["format"]) == (0, 2), ran.output
     assert "recomputed" in lines(ran, "ok")["suspect thief"]
@@ -241,7 +242,7 @@ def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project):
         ("bundle.json", lambda index: index.update(seed=1), "seed is not the one"),
         ("bundle.json", lambda index: index["terms"].update(selected_from=2), "another selected_from"),
         ("bundle.json", lambda index: index["statements"][0].update(index["statements"][1]), "two sets"),
-        ("bundle.json", lambda index: index["terms"].update(space="Tensor"), "not those of any audit"),
+        ("bundle.json", lambda index: index["terms"].update(head="Tensor"), "not those of any audit"),
         ("bundle.json", lambda index: index["terms"].update(width=10**12), "not those of any audit"),
         ("bundle.json", lambda index: index["terms"].pop("alpha"), "Use the release"),
         ("groups/target.safetensors", lambda group: group.clear(), "No verdict can be worked out"),

@@ -12,14 +12,14 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gnnguard_audit.cli import main
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.evidence import keys
 from gnnguard_audit.evidence.bundle import open_bundle
-from gnnguard_audit.evidence.comparison import differences
 from gnnguard_audit.evidence.manifest import Manifest, parse_manifest
 from gnnguard_audit.evidence.pieces import packed, unpacked
 from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.evidence import BundleFile
+from gnnguard_audit.verification.comparison import differences
 from tests.evidence_support import golden
 
 MANIFEST = Manifest(

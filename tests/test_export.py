@@ -6,11 +6,12 @@ import torch.nn.functional as F
 from torch import nn
 from torch_geometric.nn import GAE, GATConv, GCNConv, SAGEConv, global_max_pool, global_mean_pool
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.models.blueprint import build, seeded
-from gnnguard_audit.models.export import export_onnx
-from gnnguard_audit.models.files.inspect import describe_file
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import seeded
+from gnnguard_audit.models.blueprint import build
+from gnnguard_audit.models.inspection import describe_file
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.models.onnx.export import export_onnx
 from gnnguard_audit.settings.recipe import Architecture
 from tests.exports import opened
 from tests.support import GRAPH, LINK, MATCH, NODE, dataset_for

@@ -12,11 +12,11 @@ import torch
 from onnx import helper
 from safetensors.torch import save_file
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.files.formats import MAX_MODEL_BYTES
-from gnnguard_audit.models.files.inspect import describe_file
-from gnnguard_audit.opening import open_target
+from gnnguard_audit.case.loading import open_target
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.models.formats import MAX_MODEL_BYTES
+from gnnguard_audit.models.inspection import describe_file
 from gnnguard_audit.settings.sources import TargetSource
 from gnnguard_audit.usercode.files import FileCode
 from tests.exports import GCN, by_hand, hanging, hungry, opened
@@ -64,7 +64,7 @@ def test_a_program_is_refused_until_it_is_trusted(form, tmp_path):
     target = open_target(
         TargetSource(file=path.name, trust=True, build="vendor.py:Net"), DATASET, tmp_path, RUNTIME
     )
-    assert digest(target.given.weights) == digest(model.state_dict())
+    assert digest(target.existing.weights) == digest(model.state_dict())
     assert "lin.weight: float32 [5, 100]" in describe_file(path, trust=True)
 
 

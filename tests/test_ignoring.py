@@ -2,8 +2,8 @@
 
 import pytest
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.ignoring import CACHE_ENTRIES, ignore_file, private_folder, refuse_tracked
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.gitignore import CACHE_ENTRIES, ignore_file, private_folder, refuse_tracked
 from tests.repository import staged
 
 

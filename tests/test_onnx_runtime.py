@@ -8,7 +8,7 @@ import onnx
 import psutil
 import pytest
 
-from gnnguard_audit.models.files import onnx_process
+from gnnguard_audit.models.onnx import process
 from tests.exports import export, gcn, opened
 from tests.model_files import QUERY, WEIGHTS, linear
 
@@ -21,14 +21,14 @@ def test_the_answers_come_from_the_file_as_it_is(reduction, tmp_path, monkeypatc
     for attribute in (a for node in model.graph.node for a in node.attribute if a.name == "reduction"):
         attribute.s = reduction
     onnx.save(model, path)
-    loaded, exchange = [], onnx_process._exchange
+    loaded, exchange = [], process._exchange
 
     def recording(child, request):
         if isinstance(request[1], bytes):
             loaded.append(onnx.load_model_from_string(request[1]))
         return exchange(child, request)
 
-    monkeypatch.setattr(onnx_process, "_exchange", recording)
+    monkeypatch.setattr(process, "_exchange", recording)
     with opened(path) as suspect:
         assert bool(suspect.defects) == (reduction == b"none")
         assert suspect.model.ask(QUERY).shape == (QUERY.nodes, 5)

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from torch_geometric.nn import global_mean_pool
 from torch_geometric.utils import to_dense_adj
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.files.layout import Layout, TooLarge, pad, pieces
-from gnnguard_audit.query import Query
-from gnnguard_audit.tasks.base import edgeless
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.models.onnx.layout import Layout, TooLarge, pad, pieces
 from tests.exports import add, dense_gcn, export, gcn, layers, opened, untrained
 from tests.support import GRAPH, LINK, MATCH, NODE, dataset_for
 
@@ -79,7 +78,7 @@ TRUTH = {NODE: node, LINK: link, GRAPH: graph, MATCH: match}
 
 def arguments(task, count):
     dataset = dataset_for(task)
-    return list(dataset.task.arguments(dataset.graph.asking(dataset.graph.items[:count])).values())
+    return list(dataset.level.arguments(dataset.graph.asking(dataset.graph.items[:count])).values())
 
 
 X, EDGES = arguments(NODE, 1)
@@ -197,8 +196,8 @@ def queries(task):
     return [
         whole,
         whole.with_edges(torch.cat([ends, ends.flip(0)], 1)),
-        edgeless(whole),
-        small.asking(dataset.task.sample_items(small, 30, rng)),
+        whole.without_edges(),
+        small.asking(dataset.level.sample_items(small, 30, rng)),
         whole.asking(whole.items[:1]),
     ]
 
@@ -240,7 +239,7 @@ def test_a_query_past_a_fixed_size_is_refused_and_the_next_is_answered(tmp_path)
     with opened(export(tmp_path / "m.onnx", node, inputs, **FIXED)) as suspect:
         with pytest.raises(AuditError, match="takes 64 nodes, 200 edges a call"):
             suspect.model.ask(whole)
-        for query in (small, edgeless(whole)):
+        for query in (small, whole.without_edges()):
             torch.testing.assert_close(suspect.model.ask(query), truth(NODE, query))
 
 
@@ -317,11 +316,11 @@ def test_pieces_have_the_fixed_sizes_and_keep_each_items_neighbourhood(seed, kin
     source = torch.randint(24, (14,), generator=rng)
     edges = torch.stack([source, source // 4 * 4 + torch.randint(4, (14,), generator=rng)])
     items = torch.randint(6 if batched else 24, (9, arity), generator=rng)
-    query = Query(torch.rand(24, 2, generator=rng), edges, items, batch if batched else None)
+    query = Query.plain(torch.rand(24, 2, generator=rng), edges, items, batch if batched else None)
     layout = layout if batched or arity == 2 else replace(layout, items=None)
 
     def embedded(part, real):
-        h = part.x + add(part.x[part.edge_index[0]], part.edge_index[1], part.x)
+        h = part.features + add(part.features[part.edge_index[0]], part.edge_index[1], part.features)
         return h if part.batch is None else add(h * real[:, None], part.batch, h[:1].expand(part.units, 2))
 
     expected, seen = embedded(query, torch.ones(24))[items], []

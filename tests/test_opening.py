@@ -8,10 +8,10 @@ from safetensors.torch import save_file
 from torch import nn
 from torch_geometric.nn import GCNConv, models
 
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.blueprint import build, seeded
-from gnnguard_audit.models.export import export_onnx
-from gnnguard_audit.opening import open_target, suspect_from_memory, target_from_memory
+from gnnguard_audit.case.loading import open_target, suspect_from_memory, target_from_memory
+from gnnguard_audit.core.hashing import digest, seeded
+from gnnguard_audit.models.blueprint import build
+from gnnguard_audit.models.onnx.export import export_onnx
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.settings.sources import SuspectSource, TargetSource
 from tests.exports import GCN, untrained
@@ -48,8 +48,8 @@ def test_a_target_in_onnx_stands_among_twins_if_its_weights_are_found(tmp_path):
     export_onnx(untrained(NODE), DATASET, tmp_path / "own.onnx")
     own, other = target("own.onnx"), target(linear(tmp_path / "other.onnx").name)
     assert own.recipe is not None
-    assert digest(own.given.weights) == digest(WEIGHTS)
-    assert (other.recipe, other.given) == (None, None)
+    assert digest(own.existing.weights) == digest(WEIGHTS)
+    assert (other.recipe, other.existing) == (None, None)
     assert other.model.ask(QUERY).shape == EXPECTED.shape
 
 
@@ -78,17 +78,17 @@ def test_a_module_in_memory_is_copied_and_can_be_built_anew(tmp_path):
         for model in (target.model, suspect.model):
             torch.testing.assert_close(model.ask(QUERY), expected)
     assert (module.training, module.conv.cached, digest(module.state_dict())) == (True, True, before)
-    fresh = build(pickle.loads(pickle.dumps(target.given.blueprint)), DATASET)
+    fresh = build(pickle.loads(pickle.dumps(target.existing.blueprint)), DATASET)
     assert not fresh.out.isclose(module.out).any()
     assert not fresh.conv.lin.weight.isclose(module.conv.lin.weight).any()
-    assert target_from_memory(made()[0], DATASET, RUNTIME).given.digest == target.given.digest
+    assert target_from_memory(made()[0], DATASET, RUNTIME).existing.digest == target.existing.digest
 
 
 def test_a_stock_module_in_memory_has_the_same_hash_each_time():
     def given(dropout):
         module = models.GCN(100, 16, 2, 5, dropout)
         module.load_state_dict(WEIGHTS)
-        return target_from_memory(module, DATASET, RUNTIME).given.digest
+        return target_from_memory(module, DATASET, RUNTIME).existing.digest
 
     assert given(0.5) == given(0.5) != given(0.1)
 

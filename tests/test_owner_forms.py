@@ -12,15 +12,15 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCN, GCNConv, global_mean_pool
 from torch_geometric.transforms import OneHotDegree
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.findings.common import Check
-from gnnguard_audit.made_features import with_made_features
-from gnnguard_audit.models.calling import call
+from gnnguard_audit.models.binding.torch_inputs import call
+from gnnguard_audit.models.binding.uncarried import check_stock_weights
 from gnnguard_audit.models.health import RELABELLED, REPEATED, allowing_for
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.models.uncarried import check_stock_weights
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.made_features import with_made_features
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks import get_task
@@ -163,7 +163,7 @@ def test_torchscript_labels_and_a_missing_attribute_are_refused_by_name_too():
 )
 def test_attributes_that_no_model_uses_change_nothing(forward):
     extra = {"pos": X, "smiles": "CC", "num_classes": 5, "names": ["a"], "adj_t": X, "weight": X}
-    assert torch.equal(asked(forward, **extra), dataset_for(NODE).graph.x)
+    assert torch.equal(asked(forward, **extra), dataset_for(NODE).graph.features)
 
 
 def test_a_stock_gcn_beside_values_that_may_be_its_weights_is_refused():
@@ -183,7 +183,7 @@ def test_one_number_a_node_reaches_an_embedding_as_it_was_given():
     dataset = get_task(NODE).prepare(data)
     answers = ModuleModel(module_of(forward=lambda x, edge_index: table(x)), dataset).ask(dataset.graph)
     assert torch.equal(answers, table(data.x))
-    assert (dataset.features, dataset.source.x.dim(), get_task(NODE).flat_x) == (1, 1, False)
+    assert (dataset.graph.width, dataset.source.x.dim(), get_task(NODE).flat_x) == (1, 1, False)
 
 
 def test_train_receives_link_splits_as_load_returned_them():
@@ -241,21 +241,21 @@ def test_features_that_train_centres_are_taken_if_its_models_need_them(shift, re
 
     data = SOURCES[NODE]()
     data.x = F.one_hot(data.y) + shift * torch.arange(5.0)
-    asked = as_asked(get_task(NODE).prepare(data), Reader, train).graph.x
+    asked = as_asked(get_task(NODE).prepare(data), Reader, train).graph.features
     assert torch.equal(asked, data.x - data.x.mean(0) if rescaled else data.x)
 
 
 def test_models_are_asked_with_the_features_that_the_recipe_makes():
     ones, degrees = featureless(lambda graph: graph), featureless(OneHotDegree(12))
-    assert torch.equal(ones.graph.x, torch.ones(ones.graph.nodes, 2))
-    assert torch.equal(degrees.graph.x, F.one_hot(degrees.graph.edge_index[0].bincount(), 13).float())
+    assert torch.equal(ones.graph.features, torch.ones(ones.graph.nodes, 2))
+    assert torch.equal(degrees.graph.features, F.one_hot(degrees.graph.edge_index[0].bincount(), 13).float())
     assert ones.source["train"][0].x is None
     assert ones.digest != degrees.digest
 
 
 def test_a_recipe_that_reads_the_random_attributes_keeps_them():
     dataset = featureless(lambda graph: graph.update({"x": graph.x + 0}))
-    assert dataset.features == dataset.source["train"][0].x.shape[1] == 8
+    assert dataset.graph.width == dataset.source["train"][0].x.shape[1] == 8
 
 
 def test_features_that_cannot_be_made_again_are_refused():
@@ -270,5 +270,5 @@ def test_renumbering_does_not_count_where_the_target_has_a_table_of_nodes():
         target = ModuleModel(module_of(forward=forward), dataset)
         return [check.passed for check in allowing_for(target, dataset.graph, failed, torch.Generator())]
 
-    assert outcomes(lambda edge_index: dataset.graph.x) == [None, False]
+    assert outcomes(lambda edge_index: dataset.graph.features) == [None, False]
     assert outcomes(lambda x, edge_index: x) == [False, False]

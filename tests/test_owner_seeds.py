@@ -165,3 +165,16 @@ def test_scores_near_the_range_of_probabilities_are_read_as_scores(keys, tmp_pat
     """
     audited(tmp_path, changes, LOAD_FIRST, keys=keys)
     assert report_of(tmp_path, "a")["settings"]["target"]["output"] == "logits"
+
+
+@pytest.mark.parametrize(("seed", "draws"), [(48271, 0), (42, 3_000_000)], ids=["rare", "after many runs"])
+def test_a_guessable_seed_that_only_the_scripts_main_block_sets_never_accuses(seed, draws, tmp_path):
+    main = f"torch.manual_seed({seed}); torch.rand({draws}); model = build(); train(model, load())"
+    (copy,) = audited(tmp_path, f"if __name__ == '__main__': {main}", main, None)
+    assert (copy["verdict"], copy["cause"]) == ("inconclusive", "secret-start")
+
+
+def test_the_owners_seed_reaches_no_report_through_an_error(tmp_path):
+    (copy,) = audited(tmp_path, f"def train(model, data): open('run_seed{SECRET}')", "model = build()")
+    assert "run_seed<seed>" in copy["reason"]
+    assert not any(str(SECRET) in page.read_text() for page in (tmp_path / "reports").rglob("*.*"))

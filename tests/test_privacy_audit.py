@@ -9,17 +9,17 @@ import pytest
 import torch
 from torch_geometric.loader import DataLoader
 
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.data.generated import node_graph
-from gnnguard_audit.errors import AuditError
 from gnnguard_audit.findings.report import Report
-from gnnguard_audit.pool.edits import Resplit
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.privacy import conditions
-from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.privacy.design import VIEWS, Design
-from gnnguard_audit.privacy.references import References
+from gnnguard_audit.privacy.references import ReferenceRuns
 from gnnguard_audit.report.writing import privacy_page
 from gnnguard_audit.settings.privacy import PrivacySettings
+from gnnguard_audit.surrogates.data_edits import Resplit
 from gnnguard_audit.tasks import get_task
 from tests.browser import assert_sound, chromium
 from tests.privacy_support import BUILT_IN, Pooled, audited, case_for, fit, outcomes, owners, train
@@ -146,7 +146,7 @@ def test_a_recipe_that_learns_nothing_shows_nothing(case):
 
 
 def test_easy_members_alone_are_not_taken_for_a_global_copy(case):
-    references = References(case.pool, BUILT_IN, Design(None, 0), VIEWS)
+    references = ReferenceRuns(case.pool, BUILT_IN, Design(None, 0), VIEWS)
     pool = references.balanced(16)
     favoured = {
         view: 0 * values + references.cohort.member.numpy() for view, values in pool.confidence.items()
@@ -157,7 +157,7 @@ def test_easy_members_alone_are_not_taken_for_a_global_copy(case):
 
 def test_a_target_that_never_saw_the_data_shows_nothing_and_passes_no_limit(case):
     other = get_task(NODE).prepare(node_graph(700, features=100, train=0.4, seed=1))
-    stranger = case_for(other, case.folder).target.given
+    stranger = case_for(other, case.folder).target.existing
     audit = audited(case_for(case.dataset, case.folder, job=stranger), kernels=False, **LOOSE)
     found = audit.finding()
     assert failed_conditions(audit) == [conditions.LIKENESS]
@@ -290,7 +290,7 @@ class LabelsOnly:
 
 def test_a_target_without_a_recipe_gets_what_can_be_done(case):
     bare = replace(
-        case, target=replace(case.target, model=LabelsOnly(case.target.model), given=None, recipe=None)
+        case, target=replace(case.target, model=LabelsOnly(case.target.model), existing=None, recipe=None)
     )
     audit = audited(bare)
     assert outcomes(audit) == {"recipe": None, "memorization": None, "membership": True, "explanations": True}

@@ -8,8 +8,8 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.utils import dropout_edge
 
 from gnnguard_audit.privacy import conditions
-from gnnguard_audit.privacy.audit import PrivacyAudit
-from gnnguard_audit.privacy.contents import Contents
+from gnnguard_audit.privacy.checks import PrivacyAudit
+from gnnguard_audit.recipes.contents import Contents
 from gnnguard_audit.settings.privacy import PrivacySettings
 from tests.privacy_support import Net, Pooled, audited, case_for, outcomes, owners
 from tests.support import GRAPH, LINK, NODE, dataset_for
@@ -28,7 +28,7 @@ class Coder(torch.nn.Module):
 
 
 def coder():
-    return Coder(dataset_for(LINK).features)
+    return Coder(dataset_for(LINK).graph.width)
 
 
 def descend(model, loss):

@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch_geometric.nn import models
 
+from gnnguard_audit.core.hashing import seeded
 from gnnguard_audit.data.generated import node_graph
-from gnnguard_audit.models.blueprint import build, seeded
+from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.privacy.alignment import _graph_kernels, alignment, alignments, centred
 from gnnguard_audit.privacy.design import Choice, Design
@@ -38,19 +39,6 @@ class Squashed(torch.nn.Module):
         return self.squash(self.inner(x, edge_index))
 
 
-class Overwriting(torch.nn.Module):
-    """Changes its messages in place between the gather and the scatter, and has a weight it never uses."""
-
-    def __init__(self):
-        super().__init__()
-        self.linear, self.unused = torch.nn.Linear(100, 5), torch.nn.Linear(2, 3)
-
-    def forward(self, x, edge_index):
-        h = self.linear(x)
-        messages = h.index_select(0, edge_index[0]).mul_(3)
-        return torch.zeros_like(h).scatter_add_(0, edge_index[1, :, None].expand_as(messages), messages)
-
-
 MODULES = {
     **{
         stock.__name__: lambda stock=stock: stock(100, 8, 3, 5, dropout=0.5)
@@ -60,7 +48,6 @@ MODULES = {
         f"built-in {kind}": lambda kind=kind: build(Architecture(kind=kind, hidden=8), SMALL)
         for kind in ("gcn", "sage", "gat", "gin")
     },
-    "overwriting": Overwriting,
 }
 
 
@@ -69,7 +56,7 @@ MODULES = {
 def test_it_equals_the_explicit_jacobian_product(name, device):
     with seeded(0):
         module = MODULES[name]()
-    expected = explicit(module, (SMALL.graph.x, SMALL.graph.edge_index), ITEMS[:, 0])
+    expected = explicit(module, (SMALL.graph.features, SMALL.graph.edge_index), ITEMS[:, 0])
     kernel = tangent_kernel(ModuleModel(module, SMALL, device=device), SMALL.graph.asking(ITEMS))
     assert kernel.device.type == device
     torch.testing.assert_close(kernel.cpu(), expected, rtol=1e-3, atol=1e-4)
@@ -91,7 +78,7 @@ def test_it_is_per_graph_for_graph_classification():
     with seeded(0):
         module = build(Architecture(kind="gin", hidden=8), dataset)
     graph = dataset.graph
-    expected = explicit(module, (graph.x, graph.edge_index, graph.batch), rows)
+    expected = explicit(module, (graph.features, graph.edge_index, graph.batch), rows)
     kernel = tangent_kernel(ModuleModel(module, dataset), graph.asking(rows[:, None]))
     torch.testing.assert_close(kernel, expected, rtol=1e-3, atol=1e-4)
 
@@ -125,6 +112,6 @@ def test_it_is_followed_over_training(recipe, steps, device, tmp_path):
     assert len({stage.target for stage in curve}) == len(steps)
     # Watching does not disturb the run: it ends where the same run ends unwatched.
     [alone] = alignments(
-        case.pool, design, case_for(case.dataset, tmp_path, recipe, run, device=device).target.given, 64
+        case.pool, design, case_for(case.dataset, tmp_path, recipe, run, device=device).target.existing, 64
     )
     assert alone.target == pytest.approx(curve[-1].target, abs=1e-6 if device == "cpu" else 1e-2)

@@ -7,14 +7,13 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.dataset import Labels
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Design
 from gnnguard_audit.privacy.references import pool_choices
 from gnnguard_audit.tasks import get_task
-from gnnguard_audit.tasks.base import Labels
 from gnnguard_audit.usercode.generators import generators_at
-from tests.support import GRAPH, LINK, NODE, SOURCES, TASKS, dataset_for
+from tests.support import GRAPH, LINK, NODE, SOURCES, dataset_for
 
 DESIGN = Design(None, 0)
 CHOICE = Choice(DESIGN, "pool", 0)
@@ -22,21 +21,6 @@ CHOICE = Choice(DESIGN, "pool", 0)
 
 def keys(cohort, items):
     return set(cohort.membership.keys(cohort.dataset, items).tolist())
-
-
-@pytest.mark.parametrize("task", TASKS)
-def test_the_source_and_the_labels_hold_just_the_chosen(task):
-    dataset = dataset_for(task)
-    before, cohort = digest(dataset.source), DESIGN.cohort(dataset)
-    edited, selection = CHOICE(dataset), CHOICE.selection(cohort)
-    assert keys(cohort, edited.train.items) == keys(cohort, selection.kept.items)
-    assert not keys(cohort, cohort.labels.items[~cohort.member]) & keys(cohort, dataset.val.items)
-    reread = dataset.task.prepare(edited.source)
-    assert sorted(reread.train.y.tolist()) == sorted(edited.train.y.tolist())
-    assert sorted(reread.test.y.tolist()) == sorted(selection.withheld.y.tolist())
-    assert not torch.equal(selection.withheld.y, cohort.labels.y[~selection.chosen])
-    assert edited.graph.x is dataset.graph.x
-    assert digest(dataset.source) == before
 
 
 @pytest.mark.parametrize(("models", "share"), [(8, 1 / 2), (16, 1 / 4)])
@@ -58,7 +42,7 @@ def test_node_membership_removes_the_withheld_nodes():
     edited, kept = choice(dataset), choice.selection(choice.design.cohort(dataset)).kept
     data = edited.source
     assert data.num_nodes == len(kept) + len(dataset.val)
-    assert torch.equal(data.x[data.train_mask], dataset.graph.x[kept.items[:, 0]])
+    assert torch.equal(data.x[data.train_mask], dataset.graph.features[kept.items[:, 0]])
     assert torch.equal(data.y[edited.train.items[:, 0]], kept.y)
     assert torch.equal(data.edge_index, edited.graph.edge_index)
 

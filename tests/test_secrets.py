@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gnnguard_audit import secrets_file
 from gnnguard_audit.cli import main
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.evidence import keys
+from gnnguard_audit.evidence.provenance import seed_hash
 from gnnguard_audit.pool import cache
-from gnnguard_audit.provenance import seed_hash
-from gnnguard_audit.secrets_file import NAME, SecretsFile
-from gnnguard_audit.spec import read_spec
+from gnnguard_audit.settings import secrets_file
+from gnnguard_audit.settings.secrets_file import NAME, SecretsFile
+from gnnguard_audit.settings.spec import read_spec
 from gnnguard_audit.starter.models import make_models
 from tests.projects import SECRET_SEED, TINY, report_of, run_pytest
 from tests.repository import staged

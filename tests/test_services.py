@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.boundary import Suspect
+from gnnguard_audit.case.loading import open_suspect, suspect_from_memory
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.model import Suspect
 from gnnguard_audit.models.health import ask_all, health_queries, judge_health
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.opening import open_suspect, suspect_from_memory
-from gnnguard_audit.ownership.interview import interview
+from gnnguard_audit.ownership.asking import ask_suspect
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import SuspectSource
 from tests.exports import Function, untrained
@@ -31,15 +31,15 @@ def ask(x, edge_index):
 
 def heard(model, task=NODE, seed=0):
     """The probes ask for fewer items."""
-    return interview(Suspect("vendor", model), {"main": dataset_for(task).graph}, 60, generator(seed))
+    return ask_suspect(Suspect("vendor", model), {"main": dataset_for(task).graph}, 60, generator(seed))
 
 
 def interviewed(model, task=NODE, seed=0):
     """The answer on the data or why there is none, and the probes that failed."""
     found = heard(model, task, seed)
-    if failures := dict(found.statement.failures):
+    if failures := dict(found.facts.failures):
         return failures["main"], None
-    return found.answers["main"], [check.name for check in found.statement.health if check.passed is False]
+    return found.answers["main"], [check.name for check in found.facts.health if check.passed is False]
 
 
 def through(folder, task=NODE, seed=0, name="vendor", **keys):
@@ -56,7 +56,7 @@ def test_a_second_run_pays_only_for_its_check_even_after_the_cache_is_cleared(tm
     (tmp_path / "client.py").write_text(CLIENT.format(scale=2, noise=0))
     for calls in (5, 7):
         answer, failed = through(tmp_path, service="client.py:ask")
-        assert answer.equal(2 * dataset_for(NODE).graph.x[:, :5])
+        assert answer.equal(2 * dataset_for(NODE).graph.features[:, :5])
         assert (failed, bill(tmp_path)) == ([], calls)
         shutil.rmtree(tmp_path / "cache", ignore_errors=True)
 
@@ -105,7 +105,7 @@ def test_a_failure_is_named_and_not_kept(body, words, tmp_path):
 )
 def test_a_function_in_memory_is_called_as_a_model_is(client, tmp_path):
     with suspect_from_memory("a", client, dataset_for(NODE), tmp_path, Runtime()) as suspect:
-        assert interviewed(suspect.model)[0].equal(dataset_for(NODE).graph.x[:, :5])
+        assert interviewed(suspect.model)[0].equal(dataset_for(NODE).graph.features[:, :5])
 
 
 def answer_offline(folder, model):
@@ -148,14 +148,14 @@ def test_preprocess_gets_one_graph_at_a_time(tmp_path):
         data.x -= data.x.mean(0)
 
     dataset = dataset_for(GRAPH)
-    before = dataset.graph.x.clone()
+    before = dataset.graph.features.clone()
 
     def sums(x, edge_index, batch):
         return torch.zeros(120, 8).index_add(0, batch, x)[:, :3]
 
     with suspect_from_memory("a", sums, dataset, tmp_path, Runtime(), preprocess=centred) as suspect:
         assert suspect.model.ask(dataset.graph).abs().max() < 1e-5
-    assert dataset.graph.x.equal(before)
+    assert dataset.graph.features.equal(before)
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -9,16 +9,17 @@ import pytest
 import safetensors.torch
 import torch
 
-from gnnguard_audit.hashing import digest, generator
-from gnnguard_audit.models.boundary import Suspect
-from gnnguard_audit.models.files.preprocess import Preprocessed
-from gnnguard_audit.ownership.interview import interview
-from gnnguard_audit.ownership.probes import MAIN, TASK, TRAINED, Probes
+from gnnguard_audit.core.hashing import digest, generator
+from gnnguard_audit.core.model import Suspect
+from gnnguard_audit.models.preprocess import Preprocessed
+from gnnguard_audit.ownership.asking import ask_suspect
 from gnnguard_audit.ownership.record import FINGERPRINT
 from gnnguard_audit.services import live
 from gnnguard_audit.services.offline import Offline
+from gnnguard_audit.tasks.probes import MAIN, TASK, TRAINED, Probes
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.exports import untrained
+from tests.repository import staged
 from tests.support import LINK, NODE, TASKS, dataset_for
 from tests.test_services import answer_offline
 
@@ -60,8 +61,8 @@ class Vendor:
         code = MemoryCode("client", "client", (), self.folder, client or self.whole, None)
         service = live.Service("vendor", code, dataset_for(self.task), self.folder / "kept")
         suspect = Suspect("vendor", wrap(service))
-        found = interview(suspect, queries or probes(self.task), health, generator(0), budget)
-        assert found.statement.fresh_calls == len(self.sent)
+        found = ask_suspect(suspect, queries or probes(self.task), health, generator(0), budget)
+        assert found.facts.fresh_calls == len(self.sent)
         return found
 
 
@@ -79,15 +80,15 @@ def test_an_unchanged_service_is_checked_on_old_queries_and_its_answers_are_date
     vendor = Vendor(tmp_path, task)
     first, known = vendor.run(), set(vendor.sent)
     again = vendor.run()
-    assert first.statement.fresh_calls == first.statement.calls == again.statement.calls
-    assert 2 <= again.statement.fresh_calls <= 3
+    assert first.facts.fresh_calls == first.facts.calls == again.facts.calls
+    assert 2 <= again.facts.fresh_calls <= 3
     assert set(vendor.sent) <= known
     assert same(first, again)
-    assert first.statement.answered == again.statement.answered == "2026-01-01"
+    assert first.facts.answered == again.facts.answered == "2026-01-01"
 
 
 def off_the_data(output, inputs):
-    return output if inputs["x"].equal(dataset_for(NODE).graph.x) else output.flip(1)
+    return output if inputs["x"].equal(dataset_for(NODE).graph.features) else output.flip(1)
 
 
 CHANGES = {
@@ -108,12 +109,13 @@ def test_a_changed_service_is_asked_afresh_and_no_paid_answer_is_lost(change, cl
     vendor.change = other.change = CHANGES[change]
     changed = vendor.run(getattr(vendor, client))
     assert same(changed, other.run(getattr(other, client)))
-    assert (changed.statement.answered, changed.statement.fresh_calls) == (
+    assert (changed.facts.answered, changed.facts.fresh_calls) == (
         "2026-01-02",
-        changed.statement.calls,
+        changed.facts.calls,
     )
     assert paid < kept_answers(tmp_path)
-    assert vendor.run(getattr(vendor, client)).statement.answered == "2026-01-02"
+    assert not staged(tmp_path)
+    assert vendor.run(getattr(vendor, client)).facts.answered == "2026-01-02"
 
 
 def test_a_change_shows_through_preprocess(tmp_path):
@@ -121,9 +123,9 @@ def test_a_change_shows_through_preprocess(tmp_path):
         return Preprocessed(service, MemoryCode.of(lambda data: data))
 
     vendor = Vendor(tmp_path)
-    dates = [vendor.run(wrap=wrap).statement.answered for _ in range(2)]
+    dates = [vendor.run(wrap=wrap).facts.answered for _ in range(2)]
     vendor.model = untrained(NODE, 1)
-    assert [*dates, vendor.run(wrap=wrap).statement.answered] == ["2026-01-01", "2026-01-01", "2026-01-03"]
+    assert [*dates, vendor.run(wrap=wrap).facts.answered] == ["2026-01-01", "2026-01-01", "2026-01-03"]
 
 
 def test_answers_from_before_a_change_do_not_pass_with_those_from_after_it(tmp_path):
@@ -138,13 +140,13 @@ def test_answers_from_before_a_change_do_not_pass_with_those_from_after_it(tmp_p
 def test_noise_is_no_change_unless_it_could_hide_one(noise, shift, kept, tmp_path):
     vendor, rng = Vendor(tmp_path), generator("noise")
     graph = dataset_for(NODE).graph
-    spread = vendor.model(graph.x, graph.edge_index).std(0).mean()
+    spread = vendor.model(graph.features, graph.edge_index).std(0).mean()
     for offset in (0, shift):
         vendor.change = lambda out, _, o=offset: (
             out + spread * (o + noise * torch.randn(out.shape, generator=rng))
         )
         found = vendor.run()
-    assert found.statement.answered == ("2026-01-01" if kept else "2026-01-02")
+    assert found.facts.answered == ("2026-01-01" if kept else "2026-01-02")
 
 
 def test_a_service_that_is_down_gives_no_answers_and_loses_none(tmp_path):
@@ -155,22 +157,22 @@ def test_a_service_that_is_down_gives_no_answers_and_loses_none(tmp_path):
     first, working = vendor.run(), vendor.change
     vendor.change = down
     failed = vendor.run()
-    assert (failed.answers, failed.statement.answered) == ({}, None)
-    assert [(c.passed, "ConnectionError" in c.detail) for c in failed.statement.health] == [(False, True)]
+    assert (failed.answers, failed.facts.answered) == ({}, None)
+    assert [(c.passed, "ConnectionError" in c.detail) for c in failed.facts.health] == [(False, True)]
     vendor.change = working
-    assert vendor.run().statement.answered == first.statement.answered
+    assert vendor.run().facts.answered == first.facts.answered
 
 
 def test_a_kept_answer_without_a_time_has_its_files_date(tmp_path):
     vendor, queries = Vendor(tmp_path), probes()
     (tmp_path / "kept").mkdir()
     for name, query in queries.items():
-        arguments = {"x": query.x, "edge_index": query.edge_index}
+        arguments = {"x": query.features, "edge_index": query.edge_index}
         key = digest("vendor", "client", digest(arguments)[:24] + "-again" * (name == MAIN))
         content = safetensors.torch.save({"answer": vendor.model(**arguments)})
         (file := tmp_path / "kept" / f"{key}.result").write_bytes(digest(key, content).encode() + content)
         os.utime(file, (NEW_YEAR - 86400,) * 2)
-    found = vendor.run(health=0).statement
+    found = vendor.run(health=0).facts
     assert (found.answered, found.calls, found.fresh_calls) == ("2025-12-31", 5, 2)
 
 
@@ -179,9 +181,11 @@ def test_ten_rows_are_asked_for_and_counted_in_every_run(tmp_path):
     for seed in (0, 0, 1):
         vendor.model = untrained(NODE, seed)
         found = vendor.run(vendor.some, queries, health=0, budget=10)
-        assert vendor.rows == found.statement.queries == 10
+        assert vendor.rows == found.facts.queries == 10
         for name, query in queries.items():
-            assert found.answers[name].equal(vendor.model(query.x, query.edge_index)[query.items[:, 0]])
+            assert found.answers[name].equal(
+                vendor.model(query.features, query.edge_index)[query.items[:, 0]]
+            )
 
 
 @pytest.mark.parametrize(
@@ -192,15 +196,15 @@ def test_a_row_for_every_node_is_counted_and_never_goes_past_the_budget(
 ):
     vendor = Vendor(tmp_path)
     found = vendor.run(queries=probes(items=2), health=2, budget=budget)
-    assert vendor.rows == found.statement.queries == rows
-    assert (len(found.answers), len(found.statement.health)) == (answered, health)
-    assert ["`node_index`" in why for _, why in found.statement.failures] == [True] * (5 - answered)
+    assert vendor.rows == found.facts.queries == rows
+    assert (len(found.answers), len(found.facts.health)) == (answered, health)
+    assert ["`node_index`" in why for _, why in found.facts.failures] == [True] * (5 - answered)
 
 
 def test_a_client_that_ignores_the_asked_nodes_is_counted_and_stopped(tmp_path):
     vendor = Vendor(tmp_path)
     found = vendor.run(lambda node_index, **inputs: vendor.whole(**inputs), probes(items=2), 0, 10)
-    assert (vendor.rows, found.statement.queries, len(found.statement.failures)) == (300, 300, 4)
+    assert (vendor.rows, found.facts.queries, len(found.facts.failures)) == (300, 300, 4)
 
 
 def test_a_link_service_that_gives_embeddings_is_counted_by_its_nodes(tmp_path):
@@ -210,25 +214,25 @@ def test_a_link_service_that_gives_embeddings_is_counted_by_its_nodes(tmp_path):
     def encode(x, edge_index):
         return vendor.whole(x=x, edge_index=edge_index)
 
-    assert "`edge_label_index`" in vendor.run(encode, queries, 0, 10).statement.failures[0][1]
+    assert "`edge_label_index`" in vendor.run(encode, queries, 0, 10).facts.failures[0][1]
     assert vendor.rows == 0
-    assert vendor.run(encode, queries, 0).statement.queries == vendor.rows == 200
+    assert vendor.run(encode, queries, 0).facts.queries == vendor.rows == 200
 
 
 def offline(folder, budget, seed=0):
     service = Offline(folder / "q.npz", folder / "a.npz", dataset_for(NODE))
-    found = interview(Suspect("vendor", service), probes(items=2, seed=seed), 0, generator(0), budget)
+    found = ask_suspect(Suspect("vendor", service), probes(items=2, seed=seed), 0, generator(0), budget)
     service.close()
     return found
 
 
 def test_an_offline_file_lists_the_nodes_of_a_budget_and_its_answers_are_dated(tmp_path):
-    assert offline(tmp_path, 10).statement.answered is None
+    assert offline(tmp_path, 10).facts.answered is None
     answer_offline(tmp_path, untrained(NODE))
     os.utime(tmp_path / "a.npz", (NEW_YEAR,) * 2)
     found = offline(tmp_path, 10)
-    assert sum(map(len, np.load(tmp_path / "a.npz").values())) == found.statement.queries == 10
-    assert (found.statement.answered, found.statement.fresh_calls) == ("2026-01-01", 0)
+    assert sum(map(len, np.load(tmp_path / "a.npz").values())) == found.facts.queries == 10
+    assert (found.facts.answered, found.facts.fresh_calls) == ("2026-01-01", 0)
     assert same(found, Vendor(tmp_path).run(queries=probes(items=2), health=0))
     assert TASK not in offline(tmp_path, 10, seed=1).answers  # the same graph, and other nodes
 
@@ -238,5 +242,5 @@ def test_offline_answers_for_every_node_are_read_and_counted(tmp_path):
     assert not [key for key in np.load(tmp_path / "q.npz") if "node_index" in key]
     answer_offline(tmp_path, untrained(NODE))
     for budget in (None, 10):
-        found = offline(tmp_path, budget).statement
+        found = offline(tmp_path, budget).facts
         assert (found.queries, found.failures) == (sum(map(len, np.load(tmp_path / "a.npz").values())), ())

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.spec import LARGEST, read_spec
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.settings.spec import LARGEST, read_spec
 
 CLEAN = """\
 task = "node-classification"

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gnnguard_audit import provenance
-from gnnguard_audit.data import table_files
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.evidence import provenance
 from gnnguard_audit.report.writing import ownership_page
 from gnnguard_audit.settings.sources import Columns
-from gnnguard_audit.spec import Settings
+from gnnguard_audit.settings.spec import Settings
 from tests import made_up
 from tests.support import GRAPH, LINK, MATCH, NODE
 from tests.test_data_files import EDGES, NODES, SMALL, from_frames, from_text, load
@@ -91,7 +90,7 @@ def test_a_faulty_id_is_not_replaced_by_row_numbers(ids, cause, tmp_path):
 )
 def test_a_column_that_is_no_feature_is_left_out_and_listed(name, cells, reason, tmp_path):
     dataset = nodes_with(tmp_path, {"id": LETTERS, name: cells})
-    assert (dataset.features, dataset.tables["nodes"]["left_out"]) == (1, {name: reason})
+    assert (dataset.graph.width, dataset.tables["nodes"]["left_out"]) == (1, {name: reason})
 
 
 @pytest.mark.parametrize(
@@ -139,6 +138,15 @@ def test_two_columns_that_may_be_the_label_are_asked_about(name, cells, tmp_path
     with pytest.raises(AuditError, match=f"the label may be .*`{name}`.*label = "):
         nodes_with(tmp_path, first)
     assert nodes_with(tmp_path, first, keys={"columns": Columns(label="label")}).source.y.tolist() == LABELS
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [{"x": SIZES, "y": [0, 1, 2, 2], "fraud": [0, 1, 0, 1]}, {"category": LABELS, "is_fraud": [0, 1, 1, 1]}],
+)
+def test_a_column_that_is_only_named_like_a_label_is_asked_about(columns, tmp_path):
+    with pytest.raises(AuditError, match=r"the label may be .*fraud`"):
+        nodes_with(tmp_path, {"id": LETTERS, **columns}, label=None)
 
 
 def test_a_coordinate_is_no_label_and_neither_is_a_name(tmp_path):
@@ -243,7 +251,7 @@ def test_compressed_tables(suffix, tmp_path, monkeypatch):
             path.write_bytes({"gz": gzip, "bz2": bz2, "xz": lzma}[suffix].compress(text.encode()))
     files = {name: f"{name}.csv.{suffix}" for name in ("nodes", "edges")}
     assert digest(load(tmp_path, **files).source) == digest(SMALL)
-    monkeypatch.setattr(table_files, "MAX_DATA_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_DATA_BYTES", 1000)
     with pytest.raises(AuditError, match=r"edges.*limit"):
         load(tmp_path, **files)
 
@@ -253,7 +261,7 @@ def test_tables_of_graphs_follow_the_same_rules(tmp_path):
     edges = pd.DataFrame({"graph": [7, 8], "source": 1, "target": 0})
     graphs = pd.DataFrame({"graph": [7, 8], "label": [0, 1], "split": "train", "smiles": ["C", "N"]})
     dataset = from_frames(tmp_path, GRAPH, nodes=nodes, edges=edges, graphs=graphs)
-    assert (dataset.graph.edge_index.tolist(), dataset.features) == ([[0, 3], [1, 2]], 1)
+    assert (dataset.graph.edge_index.tolist(), dataset.graph.width) == ([[0, 3], [1, 2]], 1)
     assert list(dataset.tables["graphs"]["left_out"]) == ["column 1", "smiles"]
     pairs = pd.DataFrame({"graph_1": [7], "graph_2": 8, "score": 0.5, "similarity": 0.25, "split": "train"})
     for task, frames, cause in (

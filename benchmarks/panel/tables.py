@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
 from benchmarks.harness import share, table
 from benchmarks.panel.trial import BACKGROUNDS, BUDGETS, DISGUISES, THEFTS
-from gnnguard_audit.pool.kinds import UNSEEN_THEFTS
+from gnnguard_audit.surrogates.thefts import UNSEEN_THEFTS
 
 TASKS = (NODE, LINK, GRAPH, MATCH)
 LIGHT = ("fine-tuned, last layer", "fine-tuned, all layers", "int8")

@@ -12,24 +12,25 @@ from torch import Tensor
 from benchmarks.datasets import load
 from benchmarks.harness import runtime
 from benchmarks.paper.rows import recipe_of
-from gnnguard_audit.case import Case, Target
-from gnnguard_audit.hashing import derive_seed, generator
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.core.hashing import derive_seed, generator
+from gnnguard_audit.core.heads import Head
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.answers import THEFT_SKILL, competent
 from gnnguard_audit.ownership.budget import fingerprint_share
-from gnnguard_audit.ownership.guard import Recite
+from gnnguard_audit.ownership.fingerprint.trained import AnswerFingerprint
 from gnnguard_audit.ownership.judge import Judge
-from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, TASK
-from gnnguard_audit.ownership.reading import THEFT_SKILL, competent
-from gnnguard_audit.ownership.record import FINGERPRINT, Interview, Statement
-from gnnguard_audit.ownership.references import References
+from gnnguard_audit.ownership.lineup.members import HIDDEN
+from gnnguard_audit.ownership.record import FINGERPRINT, Group, SuspectAnswers, SuspectFacts
+from gnnguard_audit.ownership.references import ReferenceAnswers
 from gnnguard_audit.ownership.verdict import decide
-from gnnguard_audit.pool.job import Given, ModelJob
-from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
+from gnnguard_audit.pool.job import ExistingModel, ModelJob
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.population import Population, Reference
 from gnnguard_audit.settings.ownership import OwnershipSettings
-from gnnguard_audit.tasks.spaces import Space
+from gnnguard_audit.surrogates.population import Reference, Surrogates
+from gnnguard_audit.surrogates.thefts import KNOWN_THEFTS, UNSEEN_THEFTS
+from gnnguard_audit.tasks.probes import LINEAR, TASK
 
 THEFTS = KNOWN_THEFTS | UNSEEN_THEFTS
 TARGETS, COPIES, INDEPENDENTS = 5, 2, 36
@@ -37,17 +38,17 @@ BUDGETS = (10, 100, 1000, None)
 BACKGROUNDS = (7, 28, 56, 112)
 
 
-def _noisy(logits: Tensor, space: Space) -> Tensor:
-    return space.soft(logits) + 0.02 * torch.randn(logits.shape, generator=generator("noise"))
+def _noisy(logits: Tensor, head: Head) -> Tensor:
+    return head.soft(logits) + 0.02 * torch.randn(logits.shape, generator=generator("noise"))
 
 
 # What a thief may put between the model and the auditor, as raw outputs.
-DISGUISES: dict[str, Callable[[Tensor, Space], Tensor]] = {
-    "labels only": lambda logits, space: space.hard(logits).float()[:, None],
-    "rounded to two decimals": lambda logits, space: space.soft(logits).round(decimals=2),
+DISGUISES: dict[str, Callable[[Tensor, Head], Tensor]] = {
+    "labels only": lambda logits, head: head.hard(logits).float()[:, None],
+    "rounded to two decimals": lambda logits, head: head.soft(logits).round(decimals=2),
     "noise of 0.02": _noisy,
-    "temperature 3": lambda logits, space: space.soft(logits / 3),
-    "classes in another order": lambda logits, space: logits.roll(1, 1) if space.width > 1 else -logits,
+    "temperature 3": lambda logits, head: head.soft(logits / 3),
+    "classes in another order": lambda logits, head: logits.roll(1, 1) if head.width > 1 else -logits,
 }
 
 
@@ -65,36 +66,42 @@ class Panel:
         return Pool(load(self.task, self.data), runtime(self.device))
 
     @cached_property
-    def population(self) -> Population:
+    def surrogates(self) -> Surrogates:
         recipe = recipe_of(self.task, self.model)
-        return Population(self.pool.dataset.task, derive_seed("panel", self.seed), recipe.job)
+        return Surrogates(self.pool.dataset.task, derive_seed("panel", self.seed), recipe.job)
 
     def target(self, index: int) -> ModelJob:
-        return self.population.spare(self.target_seed(index))
+        return self.surrogates.spare(self.target_seed(index))
 
     def target_seed(self, index: int) -> int:
         return derive_seed("target", self.seed, index)
 
     def thefts(self, index: int) -> list[Reference]:
-        return self.population.pirates(self.target(index), THEFTS, COPIES * len(THEFTS), f"target {index}")
+        return self.surrogates.pirates(self.target(index), THEFTS, COPIES * len(THEFTS), f"target {index}")
 
     def honest(self, index: int) -> list[Reference]:
         """Independents of every kind, and the other targets with all their thefts."""
         others = [other for other in range(TARGETS) if other != index]
-        scratch = self.population.wide_independents(3 * INDEPENDENTS, "honest")
+        scratch = self.surrogates.wide_independents(3 * INDEPENDENTS, "honest")
         return [
             *(model for model in scratch if "another model" not in model.kind),
             *(Reference("another target", self.target(other)) for other in others),
             *(theft for other in others for theft in self.thefts(other)),
         ]
 
-    def references(self, weights: Tensors, seed: int | None = None, **changes: Any) -> References:
+    def references(self, weights: Tensors, seed: int | None = None, **changes: Any) -> ReferenceAnswers:
         recipe, dataset = recipe_of(self.task, self.model), self.pool.dataset
-        model = Weighted(recipe.blueprint, weights).load(dataset)
+        model = Checkpoint(recipe.blueprint, weights).load(dataset)
         target = Target(
-            model=model, digest="", given=Given(recipe.blueprint, weights), recipe=recipe, seed=seed
+            model=model,
+            digest="",
+            existing=ExistingModel(recipe.blueprint, weights),
+            recipe=recipe,
+            seed=seed,
         )
-        return References(Case(dataset, target, self.pool, self.seed), replace(self.settings, **changes))
+        return ReferenceAnswers(
+            Case(dataset, target, self.pool, self.seed), replace(self.settings, **changes)
+        )
 
     def train(self) -> int:
         """All the models in one go, which makes the largest stacks on a GPU."""
@@ -113,21 +120,19 @@ class Panel:
         weights = self.pool.results([self.target(index)])[0]
         references = self.references(weights, self.target_seed(index))
         references.prepare()
-        judge, space = Judge(references.terms, references), self.pool.dataset.space
+        judge, head = Judge(references.fixed, references), self.pool.dataset.head
         thefts, honest = self.thefts(index), self.honest(index)
         stolen, clean = answers_of(thefts, references, inside=True), answers_of(honest, references)
-        labels = references("labels")
+        labels = references(Group.LABELS)
         members = judge.members(judge.sizes[0])
-        worked = competent(
-            torch.cat([stolen[TASK], members[TASK]]), labels[TASK], space, THEFT_SKILL
-        ).tolist()
+        worked = competent(torch.cat([stolen[TASK], members[TASK]]), labels[TASK], head, THEFT_SKILL).tolist()
         rows = [
             {"kind": model.kind, "worked": worked[i], **outcome(judge, references, stolen, i)}
             for i, model in enumerate(thefts)
         ]
         for i, row in enumerate(rows[: len(THEFTS)]):
             row["disguised"] = {
-                name: outcome(judge, references, stolen, i, lambda logits, f=disguise: f(logits, space))[
+                name: outcome(judge, references, stolen, i, lambda logits, f=disguise: f(logits, head))[
                     "verdict"
                 ]
                 for name, disguise in DISGUISES.items()
@@ -144,22 +149,22 @@ class Panel:
             whole = references.queries[FINGERPRINT]
             fitted = whole.asking(whole.items[: fingerprint_share(budget, True) if budget else None])
             limited.queries = references.queries | {FINGERPRINT: fitted}
-            asked = tuple(sorted(limited("sent").keys() & stolen.keys() - {TASK, FINGERPRINT}))
-            thrifty = Judge(limited.terms, limited) if budget else judge
+            asked = tuple(sorted(limited(Group.SENT).keys() & stolen.keys() - {TASK, FINGERPRINT}))
+            thrifty = Judge(limited.fixed, limited) if budget else judge
             for output in ("logits", "labels"):
                 for row, hit in zip(rows, thrifty.caught(stolen, asked, output, 100).tolist(), strict=True):
                     row[f"{budget} {output}"] = hit
         for size in BACKGROUNDS:
-            background = references("background")
+            background = references(Group.BACKGROUND)
             part = torch.randperm(len(background[TASK]), generator=generator("background"))[:size]
             fewer = copy.copy(references)
             fewer.made = references.made | {"background": {name: a[part] for name, a in background.items()}}
-            smaller = Judge(references.terms, fewer) if size < len(background[TASK]) else judge
+            smaller = Judge(references.fixed, fewer) if size < len(background[TASK]) else judge
             for row, hit in zip(rows, smaller.caught(stolen, asked, "logits", 100).tolist(), strict=True):
                 row[f"background of {size}"] = hit
         unseeded = self.references(weights)
         unseeded.made = dict(references.made)
-        twice = Judge(unseeded.terms, unseeded)
+        twice = Judge(unseeded.fixed, unseeded)
         clean_rows = [{"kind": m.kind, **outcome(judge, references, clean, i)} for i, m in enumerate(honest)]
         for group, answers in ((rows, stolen), (clean_rows, clean)):
             for i, row in enumerate(group):
@@ -167,28 +172,28 @@ class Panel:
         return {
             "thefts": rows,
             "honest": clean_rows,
-            "copy with no seed": outcome(twice, unseeded, references("target"), 0)["verdict"],
-            "outlier": twice.traits(100).oddity().outlier,
+            "copy with no seed": outcome(twice, unseeded, references(Group.TARGET), 0)["verdict"],
+            "outlier": twice.traits(100).deviation().outlier,
         }
 
 
-def answers_of(models: Sequence[Reference], references: References, inside: bool = False) -> Tensors:
+def answers_of(models: Sequence[Reference], references: ReferenceAnswers, inside: bool = False) -> Tensors:
     jobs = tuple(model.job for model in models)
-    recital = references.case.pool.results([Recite(jobs, references.fingerprint)])[0]
+    recital = references.case.pool.results([AnswerFingerprint(jobs, references.fingerprint)])[0]
     return references.answers(jobs, inside) | recital
 
 
 def outcome(
     judge: Judge,
-    references: References,
+    references: ReferenceAnswers,
     answers: Tensors,
     index: int,
     disguise: Callable[[Tensor], Tensor] = Tensor.clone,
 ) -> dict[str, Any]:
     """The product's verdict, from the answers that an interview would have recorded."""
-    statement = Statement(name="")
-    heard = Interview(statement, {name: disguise(answers[name][index]) for name in references.queries})
-    finding = decide(judge.terms, statement, judge.numbers(heard))
+    facts = SuspectFacts(name="")
+    heard = SuspectAnswers(facts, {name: disguise(answers[name][index]) for name in references.queries})
+    finding = decide(judge.fixed, facts, judge.numbers(heard))
     found = finding.univerifier
     return {
         "verdict": finding.verdict,

@@ -49,9 +49,9 @@ def table_row(row: Row, device: str) -> dict[str, Any]:
     trial = trial_of(row, device)
     dataset, held_out = trial.train.dataset, trial.train.dataset.held_out
     logits = trial.train.models[0].load(dataset).ask(dataset.graph.asking(held_out.items))
-    methods = ["DeepFool", "IPGuard"] if dataset.space.width > 1 else ["DeepFool"]
+    methods = ["DeepFool", "IPGuard"] if dataset.head.width > 1 else ["DeepFool"]
     return {
-        "target": dataset.space.score(logits, held_out.y),
+        "target": dataset.head.score(logits, held_out.y),
         "learned": trial.run(trial.default),
         "unlearned": trial.run(replace(trial.default, steps=0)),
         **{method: baselines.boundary_fingerprint(trial, method) for method in methods},

@@ -6,8 +6,8 @@ from typing import Any
 from torch import nn
 
 from benchmarks.paper.trial import Trial
+from gnnguard_audit.ownership.fingerprint.univerifier import Univerifier
 from gnnguard_audit.ownership.plan import PRESETS
-from gnnguard_audit.ownership.univerifier import Univerifier
 
 
 class Logistic(Univerifier):

@@ -14,17 +14,17 @@ from torch_geometric.data import Data
 
 from benchmarks.paper.rows import Row
 from benchmarks.paper.trial import Half, Trial, jobs_of
-from gnnguard_audit.data.domains import Domain
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.ownership.fingerprint import Fingerprint, first_fingerprint
-from gnnguard_audit.ownership.joint import Mover
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.heads import Similarity
+from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, first_fingerprint
+from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer
 from gnnguard_audit.ownership.plan import PRESETS
-from gnnguard_audit.pool.fit import Fit
-from gnnguard_audit.pool.kinds import PAPER_THEFTS
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.settings.recipe import Training
-from gnnguard_audit.tasks.base import Dataset
-from gnnguard_audit.tasks.spaces import Similarity
+from gnnguard_audit.surrogates.fit import Fit
+from gnnguard_audit.surrogates.thefts import PAPER_THEFTS
 
 SCHEDULE = replace(PRESETS["paper"].schedule, stride=0.05, steps=150)
 OVERSHOOT, IPGUARD_MARGIN = 0.02, 1.0
@@ -34,7 +34,7 @@ def _classes(logits: Tensor, dataset: Dataset) -> Tensor:
     """A link or a score becomes two classes, parted at even odds or at the median score."""
     if logits.shape[-1] > 1:
         return logits
-    boundary = float(dataset.train.y.median()) if isinstance(dataset.space, Similarity) else 0.0
+    boundary = float(dataset.train.y.median()) if isinstance(dataset.head, Similarity) else 0.0
     return F.pad(logits - boundary, (1, 0))
 
 
@@ -55,7 +55,7 @@ LOSSES = {"DeepFool": _deepfool, "IPGuard": _ipguard}
 
 
 def _random(dataset: Dataset, seed: int) -> tuple[Fingerprint, Domain]:
-    domain = Domain.of(dataset.graph.x)
+    domain = Domain.of(dataset.graph.features)
     return first_fingerprint(dataset, domain, SCHEDULE.shape, generator("baseline", seed)), domain
 
 
@@ -64,13 +64,13 @@ def boundary_fingerprint(trial: Trial, method: str) -> dict[str, Any]:
     target = trial.train.ensemble(torch.arange(len(trial.train.works)) == 0)
     fingerprint, domain = _random(dataset, trial.seed)
     fingerprint = fingerprint.to(device)
-    mover = Mover(fingerprint, domain.to(device), dataset, SCHEDULE)
+    optimizer = FingerprintOptimizer(fingerprint, domain.to(device), dataset, SCHEDULE)
     start = _classes(target(fingerprint)[0], dataset).detach()
     first, last = start.argmax(1, keepdim=True), start.argmin(1, keepdim=True)
     for _ in range(SCHEDULE.steps):
-        variable = mover.variable(fingerprint)
+        variable = optimizer.variable(fingerprint)
         (-LOSSES[method](_classes(target(variable)[0], dataset), first, last).sum()).backward()
-        fingerprint = mover.moved(variable)
+        fingerprint = optimizer.moved(variable)
     expected = _classes(target(fingerprint)[0], dataset).argmax(1).cpu()
     seconds = time.perf_counter() - began
     matches = _classes(trial.test.answers(fingerprint), dataset).argmax(2) == expected
@@ -86,7 +86,7 @@ class Watermarked:
     def marks(self, dataset: Dataset) -> tuple[Fingerprint, Tensor]:
         graphs = _random(dataset, self.seed)[0]
         return graphs, torch.randint(
-            dataset.space.width, (len(graphs.items),), generator=generator("marks", self.seed)
+            dataset.head.width, (len(graphs.items),), generator=generator("marks", self.seed)
         )
 
     def __call__(self, dataset: Dataset) -> Dataset:
@@ -99,16 +99,16 @@ class Watermarked:
 def watermark(row: Row, pool: Pool) -> dict[str, Any]:
     dataset, edit = pool.dataset, Watermarked(row.seed)
     marked = Fit(row.target.blueprint, Training(epochs=200), row.seed, edit, start=row.target)
-    pirates = row.population.pirates(marked, PAPER_THEFTS, 40, "watermarked")
+    pirates = row.surrogates.pirates(marked, PAPER_THEFTS, 40, "watermarked")
     test = Half(pool, jobs_of(pirates), jobs_of(row.independents("test")))
     graphs, labels = edit.marks(dataset)
     both = Half(pool, [marked], [row.target])
     held_out = dataset.graph.asking(dataset.held_out.items)
     after, before = (
-        dataset.space.score(model.load(dataset).ask(held_out), dataset.held_out.y) for model in both.models
+        dataset.head.score(model.load(dataset).ask(held_out), dataset.held_out.y) for model in both.models
     )
     return test.separation((test.answers(graphs).argmax(2) == labels).float().mean(1)) | {
         "before": before,
         "after": after,
-        "marks learned": dataset.space.score(both.answers(graphs)[0], labels),
+        "marks learned": dataset.head.score(both.answers(graphs)[0], labels),
     }

@@ -11,12 +11,12 @@ from torch_geometric.utils import to_dense_adj
 
 from benchmarks.paper.rows import Row
 from benchmarks.paper.trial import Half, Trial, jobs_of
-from gnnguard_audit.hashing import derive_seed
-from gnnguard_audit.pool.kinds import KNOWN_THEFTS, PAPER_THEFTS
+from gnnguard_audit.core.hashing import derive_seed
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.population import Population
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Training
+from gnnguard_audit.surrogates.population import Surrogates
+from gnnguard_audit.surrogates.thefts import KNOWN_THEFTS, PAPER_THEFTS
 from gnnguard_audit.usercode.memory import MemoryCode
 
 EIGENVECTORS, OWN_SIZE = 3, 30
@@ -25,7 +25,7 @@ EIGENVECTORS, OWN_SIZE = 3, 30
 def unseen_pirates(row: Row, pool: Pool) -> dict[str, Any]:
     def trial(learned: Callable[[str], bool], tested: Callable[[str], bool]) -> dict[str, Any]:
         train = [model for model in row.pirates("train") if learned(model.kind)]
-        free = row.population.pirates(
+        free = row.surrogates.pirates(
             row.target, {"data-free": KNOWN_THEFTS["data-free student"]}, 24, "free"
         )
         test = [model for model in (*row.pirates("test"), *free) if tested(model.kind)]
@@ -87,13 +87,15 @@ def autoencoder(features: int, classes: int) -> nn.Module:
 
 def other_target(make: Callable[[int, int], nn.Module], pool: Pool, seed: int) -> dict[str, Any]:
     dataset = pool.dataset
-    recipe = Recipe(MemoryCode.of(functools.partial(make, dataset.features, dataset.space.width)), Training())
-    target, population = recipe.job(derive_seed("target", seed)), Population(dataset.task, seed, recipe.job)
+    recipe = Recipe(
+        MemoryCode.of(functools.partial(make, dataset.graph.width, dataset.head.width)), Training()
+    )
+    target, surrogates = recipe.job(derive_seed("target", seed)), Surrogates(dataset.task, seed, recipe.job)
     train, test = (
         Half(
             pool,
-            [target] * (role == "train") + jobs_of(population.pirates(target, PAPER_THEFTS, OWN_SIZE, role)),
-            jobs_of(population.paper_independents(OWN_SIZE, role)),
+            [target] * (role == "train") + jobs_of(surrogates.pirates(target, PAPER_THEFTS, OWN_SIZE, role)),
+            jobs_of(surrogates.paper_independents(OWN_SIZE, role)),
         )
         for role in ("train", "test")
     )

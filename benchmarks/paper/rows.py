@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
-from gnnguard_audit.hashing import derive_seed
+from gnnguard_audit.core.hashing import derive_seed
 from gnnguard_audit.pool.job import ModelJob
-from gnnguard_audit.pool.kinds import PAPER_THEFTS, Maker, Theft
-from gnnguard_audit.pool.population import Population, Reference
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Kind, Pooling, Training
+from gnnguard_audit.surrogates.population import Reference, Surrogates
+from gnnguard_audit.surrogates.thefts import PAPER_THEFTS, JobBuilder, Theft
 from gnnguard_audit.tasks import get_task
 
 MODELS: dict[str, tuple[Kind, Pooling]] = {
@@ -77,17 +77,17 @@ class Row:
         return recipe_of(self.task, self.model).job(derive_seed("target", self.seed, self.model))
 
     @cached_property
-    def population(self) -> Population:
+    def surrogates(self) -> Surrogates:
         """The same for all rows of a data set: its spare twins are those of every row's target."""
 
         def spare(seed: int) -> ModelJob:
-            model = Maker(get_task(self.task), seed).pick("row", *PAPER[self.task, self.data])
+            model = JobBuilder(get_task(self.task), seed).pick("row", *PAPER[self.task, self.data])
             return recipe_of(self.task, model).job(seed)
 
-        return Population(get_task(self.task), self.seed, spare)
+        return Surrogates(get_task(self.task), self.seed, spare)
 
     def pirates(self, role: str, thefts: dict[str, Theft] = PAPER_THEFTS) -> list[Reference]:
-        return self.population.pirates(self.target, thefts, self.size // 2, f"{role} {self.model}")
+        return self.surrogates.pirates(self.target, thefts, self.size // 2, f"{role} {self.model}")
 
     def independents(self, role: str) -> list[Reference]:
-        return self.population.paper_independents(self.size // 2, role)
+        return self.surrogates.paper_independents(self.size // 2, role)

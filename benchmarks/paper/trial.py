@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.ownership.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint import Fingerprint
-from gnnguard_audit.ownership.guard import working
-from gnnguard_audit.ownership.joint import Schedule, learn
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
+from gnnguard_audit.ownership.fingerprint.joint import Schedule, learn
+from gnnguard_audit.ownership.fingerprint.trained import working
+from gnnguard_audit.ownership.fingerprint.univerifier import Univerifier, UniverifierMeasures
 from gnnguard_audit.ownership.plan import schedule_for
-from gnnguard_audit.ownership.univerifier import Separation, Univerifier
-from gnnguard_audit.pool.job import Bench, ModelJob
+from gnnguard_audit.pool.job import JobContext, ModelJob
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.population import Reference
 from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.surrogates.population import Reference
 
 
 class Half:
@@ -29,10 +29,10 @@ class Half:
         jobs, device = [*pirates, *independents], torch.device(pool.runtime.device)
         weights = pool.results(jobs)
         self.dataset, self.device = pool.dataset, device
-        self.models = [Weighted(job.blueprint, w) for job, w in zip(jobs, weights, strict=True)]
+        self.models = [Checkpoint(job.blueprint, w) for job, w in zip(jobs, weights, strict=True)]
         self.pirate = torch.arange(len(jobs)) < len(pirates)
         inputs = {job.digest: w for job, w in zip(jobs, weights, strict=True)}
-        self.works = working(jobs, len(pirates), Bench(pool.dataset, torch.device("cpu"), inputs))
+        self.works = working(jobs, len(pirates), JobContext(pool.dataset, torch.device("cpu"), inputs))
 
     def ensemble(self, chosen: Tensor) -> Ensemble:
         return Ensemble([self.models[i] for i in chosen.nonzero()[:, 0]], self.dataset, self.device)
@@ -48,11 +48,11 @@ class Half:
     def separation(self, scores: Tensor) -> dict[str, Any]:
         """Of the models that do the task; and the accuracy if the failed ones are counted too."""
         scores = scores.double().nan_to_num(0)
-        counted = Separation.of(scores[self.pirate & self.works], scores[~self.pirate & self.works])
+        counted = UniverifierMeasures.of(scores[self.pirate & self.works], scores[~self.pirate & self.works])
         return {
             "accuracy": counted.accuracy,
             "aruc": counted.aruc,
-            "accuracy of all": Separation.of(scores[self.pirate], scores[~self.pirate]).accuracy,
+            "accuracy of all": UniverifierMeasures.of(scores[self.pirate], scores[~self.pirate]).accuracy,
             "pirates": int((self.pirate & self.works).sum()),
             "independents": int((~self.pirate & self.works).sum()),
         }

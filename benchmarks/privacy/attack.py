@@ -7,13 +7,13 @@ import torch
 
 from benchmarks.privacy import plain
 from benchmarks.privacy.common import Row, cold_pool, graph, saved, show, split, spread
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.privacy import roc
 from gnnguard_audit.privacy.attacks import ATTACKS
 from gnnguard_audit.privacy.design import WITHOUT_EDGES, Design
 from gnnguard_audit.privacy.membership import rehearse
-from gnnguard_audit.privacy.references import Answers, References
+from gnnguard_audit.privacy.references import Answers, ReferenceRuns
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 
 GCN = Architecture(kind="gcn", hidden=64, dropout=0.5)
@@ -46,7 +46,9 @@ def measure(name: str, seed: int = 0) -> list[Row]:
     budget = PUBLISHED_MODELS * plain_seconds
     # The candidates are all the nodes, whichever half a target has, so one pool serves every target.
     with cold_pool(split(graph(name), seed, 0.5001, 0)) as workers:
-        references = References(workers, Recipe(GCN, TRAINING[name]), Design("node", seed), (WITHOUT_EDGES,))
+        references = ReferenceRuns(
+            workers, Recipe(GCN, TRAINING[name]), Design("node", seed), (WITHOUT_EDGES,)
+        )
         began, seconds = time.process_time(), {}
         while len(seconds) * 8 < TARGETS * PUBLISHED_MODELS or time.process_time() - began < budget:
             pool = references.balanced(8 * (len(seconds) + 1))

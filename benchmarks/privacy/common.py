@@ -16,20 +16,20 @@ from torch_geometric.io import read_npz
 from torch_geometric.utils import to_undirected
 
 from benchmarks.datasets import NODE, RESULTS, citation, writable
-from gnnguard_audit.case import Case, Target
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.hashing import digest, generator
+from gnnguard_audit.core.writing import write_atomically
 from gnnguard_audit.findings.privacy import PrivacyFinding
-from gnnguard_audit.hashing import digest, generator
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.pool.cache import write_atomically
-from gnnguard_audit.pool.job import Given, ModelJob
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.pool.job import ExistingModel, ModelJob
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.checks import PrivacyAudit
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.tasks import get_task
-from gnnguard_audit.tasks.base import Dataset
 
 FOLDER = RESULTS / "privacy"
 # The poster's recipe.
@@ -87,8 +87,13 @@ def case_for(pool: Pool, recipe: Recipe, job: ModelJob | None = None) -> Case:
     """The target is one run of the recipe, unless another job is given."""
     job = job or recipe.job(0)
     [weights] = pool.results([job])
-    model, given = Weighted(job.blueprint, weights).load(pool.dataset), Given(job.blueprint, weights)
-    return Case(pool.dataset, Target(model=model, digest=digest(weights), given=given, recipe=recipe), pool)
+    model, existing = (
+        Checkpoint(job.blueprint, weights).load(pool.dataset),
+        ExistingModel(job.blueprint, weights),
+    )
+    return Case(
+        pool.dataset, Target(model=model, digest=digest(weights), existing=existing, recipe=recipe), pool
+    )
 
 
 def run(audit: PrivacyAudit) -> PrivacyFinding:

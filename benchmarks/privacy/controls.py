@@ -23,16 +23,16 @@ from benchmarks.privacy.common import (
     show,
     split,
 )
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.findings.privacy import PrivacyFinding
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.pool.edits import OtherDomain
-from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.privacy.memorization import share
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.privacy import PrivacySettings
+from gnnguard_audit.surrogates.data_edits import OtherDomain
 from gnnguard_audit.tasks import get_task
-from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.memory import MemoryCode
 
 PLANTED = 50

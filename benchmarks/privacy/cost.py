@@ -5,7 +5,7 @@ import time
 from benchmarks.datasets import NODE, load
 from benchmarks.privacy.common import Row, audited, case_for, cold_pool, saved, show
 from gnnguard_audit.data.generated import node_graph
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks import get_task
 

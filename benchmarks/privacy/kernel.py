@@ -8,7 +8,7 @@ from torch import Tensor
 
 from benchmarks.privacy import plain
 from benchmarks.privacy.common import AUTHORS, Row, graph, saved, show, split
-from gnnguard_audit.models.blueprint import Weighted
+from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.workers import reproducible
 from gnnguard_audit.privacy.alignment import SAMPLE
@@ -33,7 +33,7 @@ def measure() -> list[Row]:
         expected, loop = _fastest(lambda: plain.tangent_kernel(module, data, nodes))
         models = {
             "PyG module, as an owner's": ModuleModel(module, dataset),
-            "built-in": Weighted(AUTHORS.blueprint, module.state_dict()).load(dataset),
+            "built-in": Checkpoint(AUTHORS.blueprint, module.state_dict()).load(dataset),
         }
         rows = []
         for name, model in models.items():

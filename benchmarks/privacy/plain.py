@@ -16,13 +16,13 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from gnnguard_audit.models.builtin.network import STOCK
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.networks.network import STOCK
 from gnnguard_audit.privacy.alignment import SAMPLE, STEPS
 from gnnguard_audit.privacy.conditions import TWINS
 from gnnguard_audit.privacy.design import Choice, Design
 from gnnguard_audit.privacy.references import PROTOCOL_RUNS, pool_choices
 from gnnguard_audit.settings.recipe import Architecture, Training
-from gnnguard_audit.tasks.base import Dataset
 
 
 def fit(

@@ -19,7 +19,7 @@ from gnnguard_audit.privacy.alignment import alignments
 from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Design
 from gnnguard_audit.privacy.disagreement import Disagreement
 from gnnguard_audit.privacy.explanations import LDS, separation
-from gnnguard_audit.privacy.references import References
+from gnnguard_audit.privacy.references import ReferenceRuns
 
 LEVELS = [f"{level / 10:.2f}" for level in range(11)]
 REAL = [
@@ -40,11 +40,11 @@ REFERENCE |= {"Cora": 11.7, "CiteSeer": 27.7, "Texas": 51.1, "Wisconsin": 67.0, 
 SEEDS, MODELS, KERNEL_NODES = 3, 16, 512
 
 
-def _references(name: str, seed: int) -> References:
-    return References(pool_for(split(graph(name), seed)), AUTHORS, Design(None, seed), (WITH_EDGES,))
+def _references(name: str, seed: int) -> ReferenceRuns:
+    return ReferenceRuns(pool_for(split(graph(name), seed)), AUTHORS, Design(None, seed), (WITH_EDGES,))
 
 
-def _rates(runs: list[References], name: str) -> Row:
+def _rates(runs: list[ReferenceRuns], name: str) -> Row:
     protocols = [memorization.by_protocol(run.protocol(), run.cohort.member.numpy()) for run in runs]
     pool = memorization.of_recipe(runs[0].balanced(MODELS), runs[0].protocol(), runs[0].cohort)
     return {

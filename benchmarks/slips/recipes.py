@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.slips.models import DROPOUT, PROBLEMS, Examples
-from gnnguard_audit.hashing import derive_seed, generator
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.core.hashing import derive_seed, generator
+from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.models.module import weights_of
-from gnnguard_audit.pool.job import Bench, ModelJob, Result
+from gnnguard_audit.pool.job import JobContext, ModelJob, Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,5 +112,5 @@ class RealRun(ModelJob):
     variant: Variant
     seed: int
 
-    def run(self, bench: Bench) -> Result:
-        return Result(real_run(self.problem, self.variant, self.seed, bench.dataset.source_on("cpu"))[1])
+    def run(self, context: JobContext) -> Result:
+        return Result(real_run(self.problem, self.variant, self.seed, context.dataset.source_on("cpu"))[1])

@@ -8,17 +8,17 @@ from typing import Any
 from benchmarks.harness import runtime
 from benchmarks.slips.models import DROPOUT, PROBLEMS, STOCK
 from benchmarks.slips.recipes import SLIPS, RealRun, Variant, real_run, train
-from gnnguard_audit.case import Case, Target
-from gnnguard_audit.hashing import derive_seed, digest
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.models.boundary import Suspect, Tensors
-from gnnguard_audit.ownership.audit import OwnershipAudit
-from gnnguard_audit.pool.job import Given, ModelJob
-from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS, Maker
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.core.hashing import derive_seed, digest
+from gnnguard_audit.core.model import Suspect, Tensors
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.suspects import OwnershipAudit
+from gnnguard_audit.pool.job import ExistingModel, ModelJob
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.surrogates.thefts import KNOWN_THEFTS, UNSEEN_THEFTS, JobBuilder
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.usercode.memory import MemoryCode
 from gnnguard_audit.usercode.seeding import ScriptOrder, Seeding
@@ -57,11 +57,11 @@ class Trials:
         gc.collect()  # a judge's caches refer to it, and Python does not see how much their tensors hold
         drawn = derive_seed("target", self.seed, slip, index)
         seed, weights = real_run(self.problem, SLIPS[slip], drawn, self.pool.dataset.source_on("cpu"))
-        given, declares = Given(self.declared.blueprint, weights), index % 2 == 0
+        existing, declares = ExistingModel(self.declared.blueprint, weights), index % 2 == 0
         target = Target(
-            model=self._suspect(given, weights).model,
+            model=self._suspect(existing, weights).model,
             digest=digest(weights),
-            given=given,
+            existing=existing,
             recipe=self.declared,
             seed=seed if declares else None,
             # The recipe sets no seed, so the twins are the same whatever the secret, and are trained once.
@@ -78,14 +78,15 @@ class Trials:
         # Four targets in a row take every kind of theft once.
         kinds = list(KINDS)[index :: len(KINDS) // THEFTS]
         thefts = [
-            KINDS[kind](Maker(self.pool.dataset.task, derive_seed(drawn, kind)), given) for kind in kinds
+            KINDS[kind](JobBuilder(self.pool.dataset.task, derive_seed(drawn, kind)), existing)
+            for kind in kinds
         ]
         return {
             "declared": declares,
             "strangers": verdicts(strangers),
             "thefts": verdicts(thefts),
-            "copy": verdicts([given])[0],
+            "copy": verdicts([existing])[0],
         }
 
     def _suspect(self, job: ModelJob, weights: Tensors) -> Suspect:
-        return Suspect("", Weighted(job.blueprint, weights).load(self.pool.dataset), weights=weights)
+        return Suspect("", Checkpoint(job.blueprint, weights).load(self.pool.dataset), weights=weights)

@@ -15,27 +15,28 @@ from benchmarks.speed.membership import check as plain_membership
 from benchmarks.speed.replay import EPOCHS, Pass, Replay
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
 from benchmarks.speed.training import GCN, TRAINING
-from gnnguard_audit.case import Case, Target
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.hashing import derive_seed, digest
+from gnnguard_audit.core.model import Suspect
 from gnnguard_audit.data.generated import node_graph
-from gnnguard_audit.hashing import derive_seed, digest
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.models.boundary import Suspect
-from gnnguard_audit.ownership.audit import OwnershipAudit
-from gnnguard_audit.ownership.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint import Fingerprint, Variable
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, Variable
+from gnnguard_audit.ownership.suspects import OwnershipAudit
 from gnnguard_audit.pool import workers
-from gnnguard_audit.pool.job import Given, ModelJob
-from gnnguard_audit.pool.kinds import Maker
+from gnnguard_audit.pool.job import ExistingModel, ModelJob
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.privacy import membership
-from gnnguard_audit.privacy.audit import PrivacyAudit
+from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.privacy.design import Design
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.surrogates.thefts import JobBuilder
+from gnnguard_audit.surrogates.usual import usual_models
 from gnnguard_audit.tasks import get_task
-from gnnguard_audit.tasks.base import Dataset
 
 SHORT = Training(epochs=10, weight_decay=5e-4)
 # Node classification gets the defaults. The other tasks' models take longer, so they get fewer.
@@ -45,26 +46,30 @@ SMALL = OwnershipSettings(alpha=0.1, pirates=8, independents=8)
 
 def recipe_for(dataset: Dataset) -> Recipe:
     task = dataset.task
-    return Recipe(GCN, TRAINING) if task.name == NODE else Recipe(task.shapes[0], task.training)
+    return (
+        Recipe(GCN, TRAINING)
+        if task.name == NODE
+        else Recipe(usual_models(task).shapes[0], usual_models(task).training)
+    )
 
 
-def _trained(pool: Pool, job: ModelJob) -> tuple[Any, Given]:
+def _trained(pool: Pool, job: ModelJob) -> tuple[Any, ExistingModel]:
     [weights] = pool.results([job])
-    return Weighted(job.blueprint, weights).load(pool.dataset), Given(job.blueprint, weights)
+    return Checkpoint(job.blueprint, weights).load(pool.dataset), ExistingModel(job.blueprint, weights)
 
 
 def _case(pool: Pool, recipe: Recipe, seed: int) -> Case:
-    model, given = _trained(pool, recipe.job(derive_seed("target", seed)))
-    target = Target(model=model, digest=digest(given.weights), given=given, recipe=recipe)
+    model, existing = _trained(pool, recipe.job(derive_seed("target", seed)))
+    target = Target(model=model, digest=digest(existing.weights), existing=existing, recipe=recipe)
     return Case(pool.dataset, target, pool, seed)
 
 
 def _student(case: Case) -> Suspect:
     """A suspect that is not cleared early, so that the whole line-up is trained."""
-    assert case.target.given
+    assert case.target.existing
     task = case.dataset.task
     kind = "gcn" if task.name == LINK else "sage"  # a GraphSAGE student of Cora's links may learn nothing
-    job = Maker(task, case.seed).student(case.target.given, kind, signal="logits")
+    job = JobBuilder(task, case.seed).student(case.target.existing, kind, signal="logits")
     return Suspect("student", _trained(case.pool, job)[0])
 
 
@@ -110,14 +115,14 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
 def _onnx_suspects(audit: OwnershipAudit) -> Row:
     """By the time on the wall, since the model runs in a process of its own."""
 
-    from gnnguard_audit.models.export import export_onnx
-    from gnnguard_audit.opening import suspect_from_memory
+    from gnnguard_audit.case.loading import suspect_from_memory
+    from gnnguard_audit.models.onnx.export import export_onnx
 
     dataset, found = audit.case.dataset, {}
     for kind in ("gcn", "sage"):
         with TemporaryDirectory() as folder:
             architecture, path = replace(GCN, kind=kind), Path(folder, "suspect.onnx")
-            model = stock_model(architecture, dataset.features, dataset.space.width)
+            model = stock_model(architecture, dataset.graph.width, dataset.head.width)
             model.load_state_dict(_trained(audit.case.pool, Recipe(architecture, TRAINING).job(1))[1].weights)
             export_onnx(model, dataset, path)
             began = perf_counter()
@@ -183,8 +188,8 @@ def _privacy(device: str, name: str, seed: int) -> Row:
         target, answers = attacked.call_args.args
         cohort = Design(None, seed).cohort(dataset)
     traits = {trait: values.numpy() for trait, values in cohort.traits.items()}
-    given = target.confidence, answers, cohort.member.numpy(), traits
-    return cold | {"seconds": sum(cold.values()), "warm": sum(warm.values()), "answers": given}
+    existing = target.confidence, answers, cohort.member.numpy(), traits
+    return cold | {"seconds": sum(cold.values()), "warm": sum(warm.values()), "answers": existing}
 
 
 def _plain_privacy(device: str, name: str, answers: tuple[Any, ...]) -> Row:

@@ -10,28 +10,31 @@ import torch
 
 from benchmarks.datasets import load
 from benchmarks.speed.timing import Row, apart, compared, timed
-from gnnguard_audit.data.domains import Domain
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.ownership.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint import Shape, first_fingerprint
-from gnnguard_audit.pool.fit import Fit
-from gnnguard_audit.pool.job import Bench
-from gnnguard_audit.pool.kinds import GRAPH_KINDS, Maker
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint
+from gnnguard_audit.pool.job import JobContext
 from gnnguard_audit.settings.recipe import Training
-from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.surrogates.fit import Fit
+from gnnguard_audit.surrogates.thefts import GRAPH_KINDS, JobBuilder
+from gnnguard_audit.surrogates.usual import usual_models
 
 
 def warm_up(dataset: Dataset, device: str) -> None:
     """One epoch and one step of a fingerprint for each of the task's usual models."""
-    bench, models = Bench(dataset, torch.device(device), {}), []
-    for shape, kind, dropout in product(dataset.task.shapes, GRAPH_KINDS, (0.0, 0.5)):
-        heads = Maker(dataset.task, 0).architecture(kind).heads
+    context, models = JobContext(dataset, torch.device(device), {}), []
+    for shape, kind, dropout in product(usual_models(dataset.task).shapes, GRAPH_KINDS, (0.0, 0.5)):
+        heads = JobBuilder(dataset.task, 0).architecture(kind).heads
         architecture = replace(shape, kind=kind, heads=heads, dropout=dropout)
-        models.append(Weighted(architecture, Fit(architecture, Training(epochs=1), 0).run(bench).tensors))
-    start = first_fingerprint(dataset, Domain.of(dataset.graph.x), Shape(graphs=4), generator()).to(device)
+        models.append(Checkpoint(architecture, Fit(architecture, Training(epochs=1), 0).run(context).tensors))
+    start = first_fingerprint(dataset, Domain.of(dataset.graph.features), Shape(graphs=4), generator()).to(
+        device
+    )
     start.x.requires_grad_()
-    Ensemble(models, dataset, bench.device)(start).sum().backward()
+    Ensemble(models, dataset, context.device)(start).sum().backward()
 
 
 def _from_nothing(device: str, data: Mapping[str, str]) -> Row:

@@ -5,42 +5,42 @@ import torch
 from benchmarks.datasets import load
 from benchmarks.speed.stock import Stock, one_by_one
 from benchmarks.speed.timing import Row, apart, compared, timed
-from gnnguard_audit.data.domains import Domain
-from gnnguard_audit.hashing import derive_seed, generator
-from gnnguard_audit.models.blueprint import Weighted, build
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.core.hashing import derive_seed, generator
+from gnnguard_audit.models.blueprint import Checkpoint, build
 from gnnguard_audit.models.module import weights_of
-from gnnguard_audit.ownership.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint import first_fingerprint
-from gnnguard_audit.ownership.joint import Mover, Trainer
+from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint.graphs import first_fingerprint
+from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, UniverifierTrainer
+from gnnguard_audit.ownership.fingerprint.univerifier import Univerifier
 from gnnguard_audit.ownership.plan import schedule_for
-from gnnguard_audit.ownership.univerifier import Univerifier
-from gnnguard_audit.pool.kinds import Maker
 from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.surrogates.thefts import JobBuilder
 
 MODELS, STEPS = 200, 8  # the edges of each graph move once in as many steps
 
 
 def _side(device: str, task: str, name: str, settings: OwnershipSettings, seed: int, plain: bool) -> Row:
     dataset, rng = load(task, name), generator(seed)
-    architectures = [Maker(dataset.task, derive_seed(seed, i)).architecture() for i in range(MODELS)]
+    architectures = [JobBuilder(dataset.task, derive_seed(seed, i)).architecture() for i in range(MODELS)]
     if plain:
         answer = one_by_one([Stock(a, dataset, on_fingerprint=True).to(device) for a in architectures])
     else:
-        models = [Weighted(a, weights_of(build(a, dataset))) for a in architectures]
+        models = [Checkpoint(a, weights_of(build(a, dataset))) for a in architectures]
         answer = Ensemble(models, dataset, torch.device(device))
-    schedule, domain = schedule_for(dataset.task, settings), Domain.of(dataset.graph.x)
+    schedule, domain = schedule_for(dataset.task, settings), Domain.of(dataset.graph.features)
     fingerprint = first_fingerprint(dataset, domain, schedule.shape, rng).to(device)
-    mover = Mover(fingerprint, domain.to(device), dataset, schedule)
+    optimizer = FingerprintOptimizer(fingerprint, domain.to(device), dataset, schedule)
     pirate = torch.arange(MODELS, device=device) % 2 == 0
-    trainer = Trainer(answer(fingerprint), pirate, schedule, seed, Univerifier)
+    trainer = UniverifierTrainer(answer(fingerprint), pirate, schedule, seed, Univerifier)
 
     def step() -> None:
         nonlocal fingerprint
-        variable = mover.variable(fingerprint)
+        variable = optimizer.variable(fingerprint)
         features = trainer.verifier.features(answer(variable), refit=True)
         trainer.fit(features, schedule.verifier_steps, schedule.noise)
         trainer.pull(features, schedule.noise)
-        fingerprint = mover.moved(variable)
+        fingerprint = optimizer.moved(variable)
 
     return {"seconds": timed(step, device, STEPS), "shape": tuple(fingerprint.present.shape)}
 

@@ -16,17 +16,18 @@ import torch.nn.functional as F
 from benchmarks.plain import cached
 from benchmarks.speed.stock import Stock, one_by_one
 from benchmarks.speed.timing import now, timed
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.ownership.fingerprint import Fingerprint
-from gnnguard_audit.ownership.guard import Learn, Measure
-from gnnguard_audit.ownership.probes import Examine, Probes
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
+from gnnguard_audit.ownership.fingerprint.trained import CalibrateFingerprint, LearnFingerprint
+from gnnguard_audit.ownership.lineup.members import ExamineMember
 from gnnguard_audit.pool.ask import Ask, queries_of
-from gnnguard_audit.pool.fit import Fit
-from gnnguard_audit.pool.surgery import Surgery
-from gnnguard_audit.pool.views import View
-from gnnguard_audit.query import Query
 from gnnguard_audit.settings.recipe import Architecture
-from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.surrogates.fit import Fit
+from gnnguard_audit.surrogates.student_queries import StudentQueries
+from gnnguard_audit.surrogates.weight_edits import WeightEdit
+from gnnguard_audit.tasks.probes import Probes
 
 EPOCHS = 3
 # A model's answer to the fingerprint: the type of job, and whether attributes and edges get a gradient.
@@ -44,7 +45,13 @@ class Replay:
     def seconds(self, jobs: Iterable[Any], fingerprint: Fingerprint, passes: Counter[Pass]) -> Counter[str]:
         """By the type of job. Types that are left out are those for which plain PyG has no other way."""
         total = Counter[str]()
-        costs = {Fit: self._fit, Ask: self._ask, Examine: self._ask, Learn: self._guard, Measure: self._guard}
+        costs = {
+            Fit: self._fit,
+            Ask: self._ask,
+            ExamineMember: self._ask,
+            LearnFingerprint: self._guard,
+            CalibrateFingerprint: self._guard,
+        }
         for job in jobs:
             if cost := costs.get(type(job)):
                 total[type(job).__name__] += cost(job)
@@ -54,9 +61,9 @@ class Replay:
         return total
 
     def _fit(self, job: Any) -> float:
-        view = job.teaching and job.teaching.view
-        setup, epoch = self._training(job.blueprint, view, job.surgery.tune)
-        teacher = self._pass(job.teaching.teacher.blueprint) if view else 0
+        queries = job.distillation and job.distillation.queries
+        setup, epoch = self._training(job.blueprint, queries, job.weight_edit.tune)
+        teacher = self._pass(job.distillation.teacher.blueprint) if queries else 0
         return setup + teacher + epoch * job.training.epochs
 
     def _ask(self, job: Any) -> float:
@@ -64,23 +71,29 @@ class Replay:
 
     def _guard(self, job: Any) -> float:
         """Each model is scored on the task once. Its answers on the fingerprint are among the `passes`."""
-        models = job.needs() if isinstance(job, Learn) else [m.job for m in (*job.pirates, *job.independents)]
+        models = (
+            job.needs()
+            if isinstance(job, LearnFingerprint)
+            else [m.job for m in (*job.pirates, *job.independents)]
+        )
         return sum(self._pass(replace(model.blueprint, dropout=0.0)) for model in models)
 
-    def _training(self, architecture: Architecture, view: View | None, tune: Any) -> tuple[float, float]:
+    def _training(
+        self, architecture: Architecture, queries: StudentQueries | None, tune: Any
+    ) -> tuple[float, float]:
         """The seconds before the first epoch, and those of an epoch."""
         dataset, rng, began = self.dataset, generator(), now(self.device)
-        query = view.query(dataset, rng) if view else dataset.graph.asking(dataset.train.items)
-        draw = None if view else dataset.task.draw(dataset.train, dataset.graph)
-        if query.batch is not None and dataset.task.arity == 1:  # a script batches the graphs that it needs
+        query = queries.query(dataset, rng) if queries else dataset.graph.asking(dataset.train.items)
+        draw = None if queries else dataset.level.draw(dataset.train, dataset.graph)
+        if query.batch is not None and dataset.level.arity == 1:  # a script batches the graphs that it needs
             query = query.take_graphs(query.items[:, 0])
         elif self.by_pair:
             graphs = query.take_graphs(query.items.flatten())
-            query = graphs.asking(graphs.items.view(-1, 2))
+            query = graphs.asking(graphs.items.queries(-1, 2))
         query, model = query.to(self.device), Stock(architecture, dataset).to(self.device)
-        Surgery(tune=tune)(model)
+        WeightEdit(tune=tune)(model)
         optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], weight_decay=5e-4)
-        loss = LOSSES.get(dataset.space.metric, F.mse_loss)
+        loss = LOSSES.get(dataset.head.metric, F.mse_loss)
         setup = now(self.device) - began
 
         def epoch() -> None:

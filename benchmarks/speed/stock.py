@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from gnnguard_audit.networks.fast.run import ForwardPass
 from torch import Tensor, nn
 from torch_geometric.nn import dense
 
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.blueprint import build
-from gnnguard_audit.models.builtin.dense import DenseGraph
-from gnnguard_audit.models.builtin.graph import EdgeListGraph
-from gnnguard_audit.models.builtin.run import Run
-from gnnguard_audit.ownership.fingerprint import Fingerprint
-from gnnguard_audit.query import Query
+from gnnguard_audit.networks.fast.dense import DenseGraph
+from gnnguard_audit.networks.fast.graph import EdgeListGraph
+from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
 from gnnguard_audit.settings.recipe import Architecture
-from gnnguard_audit.tasks.base import Dataset
 
 # PyG's layers for a dense adjacency are the ones that give an absent edge a gradient.
 DENSE: dict[str, Callable[[Any], nn.Module]] = {
@@ -41,8 +41,8 @@ class Stock(nn.Module):
             self.network.convs = nn.ModuleList(map(DENSE[architecture.kind], self.network.convs))
 
     def forward(self, query: Query) -> Tensor:
-        graph = EdgeListGraph(query.x, query.edge_index, query.batch, query.items)
-        return self._answer(self._encode(query.x, query.edge_index), graph)
+        graph = EdgeListGraph(query.features, query.edge_index, query.batch, query.items)
+        return self._answer(self._encode(query.features, query.edge_index), graph)
 
     def on_fingerprint(self, fingerprint: Fingerprint, graph: DenseGraph) -> Tensor:
         x = fingerprint.x.unflatten(0, fingerprint.present.shape)
@@ -57,7 +57,7 @@ class Stock(nn.Module):
 
     def _answer(self, nodes: Tensor, graph: Any) -> Tensor:
         self.network.encode = lambda run, relu=False: nodes.relu() if relu else nodes
-        return self.network.answer(Run(graph))
+        return self.network.answer(ForwardPass(graph))
 
 
 def one_by_one(models: list[Stock]) -> Callable[[Fingerprint], Tensor]:

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from joblib.externals import loky
 
+from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.pool.workers import WORKER_ENVIRONMENT, reproducible
 from gnnguard_audit.settings.runtime import Runtime
-from gnnguard_audit.tasks.base import Dataset
 
 Row = dict[str, Any]
 

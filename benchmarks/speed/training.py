@@ -10,8 +10,8 @@ import torch
 from benchmarks.datasets import NODE, load
 from benchmarks.plain import train_node_classifier
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.usercode.files import FileCode
 
@@ -48,7 +48,7 @@ def _ours(device: str, name: str, seed: int) -> Row:
         began = now(device)
         trained = pool.results(jobs)
         seconds = (now(device) - began) / len(jobs)
-    logits = [Weighted(GCN, weights).load(dataset).ask(dataset.graph) for weights in trained]
+    logits = [Checkpoint(GCN, weights).load(dataset).ask(dataset.graph) for weights in trained]
     return {"seconds": seconds, "accuracy": _accuracy(logits, name)}
 
 

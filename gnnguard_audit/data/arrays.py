@@ -10,9 +10,9 @@ from torch_geometric.data import Data
 from torch_geometric.io.npz import parse_npz
 from torch_geometric.utils import to_undirected
 
-from gnnguard_audit.data.checks import UNLABELLED, check_size
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.reading import MAX_DATA_BYTES, head_of, reading, zip_names
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.files import MAX_DATA_BYTES, first_bytes, reading, zip_names
+from gnnguard_audit.tasks.checks import UNLABELLED, check_size
 
 KEYS = {
     "x": ("x", "node_features", "features", "node_feat"),
@@ -32,7 +32,7 @@ SPARSE = tuple(f"{m}_{part}" for m in ("adj", "attr") for part in ("data", "indi
 
 def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, np.ndarray]:
     """The arrays by their names in lower case."""
-    head_of(path, MAX_DATA_BYTES)
+    first_bytes(path, MAX_DATA_BYTES)
     zip_names(path, MAX_DATA_BYTES)
     remedy = "Save plain arrays of numbers with `numpy.savez`."
     with reading(path, "a NumPy archive", remedy), np.load(path, allow_pickle=False) as archive:

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from gnnguard_audit.hashing import generator
+from gnnguard_audit.core.hashing import generator
 
 
 def node_graph(

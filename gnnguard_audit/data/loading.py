@@ -9,16 +9,17 @@ from typing import Any
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.graph import EDGE_VALUES
+from gnnguard_audit.core.hashing import derive_seed
+from gnnguard_audit.core.task import Task
 from gnnguard_audit.data.arrays import graph_from_arrays
-from gnnguard_audit.data.checks import checked_graph
 from gnnguard_audit.data.named import load_named
 from gnnguard_audit.data.saved import read_saved
 from gnnguard_audit.data.splits import with_split
-from gnnguard_audit.hashing import derive_seed
-from gnnguard_audit.query import EDGE_VALUES
 from gnnguard_audit.settings.sources import DataSource
 from gnnguard_audit.tasks import get_task
-from gnnguard_audit.tasks.base import Dataset, Task
+from gnnguard_audit.tasks.checks import checked_graph
 from gnnguard_audit.usercode.files import FileCode
 from gnnguard_audit.usercode.generators import TORCH, States, states_of
 from gnnguard_audit.usercode.seeding import KeptSeed, SeededRun, Seeding, seeded_run
@@ -74,7 +75,7 @@ def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
         numpy = path.suffix.lower() == ".npz"
         where, loaded = str(path), graph_from_arrays(path, source.undirected) if numpy else read_saved(path)
     else:
-        from gnnguard_audit.data.tables import Tables
+        from gnnguard_audit.data.tables.graphs import Tables
 
         tables = Tables(source, task, folder)
         where, loaded = str(folder / str(source.nodes)), tables.load()

@@ -11,11 +11,11 @@ import torch
 from torch_geometric import datasets
 from torch_geometric.data import InMemoryDataset
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.reading import reading
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.files import reading
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.task import Task
 from gnnguard_audit.settings.sources import DataSource
-from gnnguard_audit.tasks.base import Task
 
 DEFAULTS: dict[str, dict[str, Any]] = {"TUDataset": {"use_node_attr": True}}
 PARTNERS = 20  # of each graph of an edit-distance set; all its pairs would be hundreds of thousands

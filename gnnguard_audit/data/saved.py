@@ -9,7 +9,7 @@ from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.feature_store import TensorAttr
 from torch_geometric.data.graph_store import EdgeAttr
 
-from gnnguard_audit.reading import MAX_DATA_BYTES, head_of, read_inert, reading, zip_names
+from gnnguard_audit.core.files import MAX_DATA_BYTES, first_bytes, read_inert, reading, zip_names
 
 # The unsupported kinds are read too, so that they can be refused by name.
 RECORDS = (
@@ -20,7 +20,7 @@ RECORDS = (
 
 def read_saved(path: Path) -> Any:
     """A graph, a list or a dict of them, or the graphs of a data set's `processed` file."""
-    if head_of(path, MAX_DATA_BYTES).startswith(b"PK"):
+    if first_bytes(path, MAX_DATA_BYTES).startswith(b"PK"):
         zip_names(path, MAX_DATA_BYTES)
     remedy = "Save only `Data` objects of tensors, in lists or dicts. Or read it in a `load` function."
     saved = read_inert(path, RECORDS, remedy)

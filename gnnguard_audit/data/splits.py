@@ -10,11 +10,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
-from gnnguard_audit.data.checks import checked_graph, class_labels
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.blueprint import seeded
-from gnnguard_audit.tasks.base import Task
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import generator, seeded
+from gnnguard_audit.core.task import Task
+from gnnguard_audit.tasks.checks import checked_graph
 
 SPLITS = ("train", "val", "test")
 MASKS = tuple(f"{name}_mask" for name in SPLITS)
@@ -23,21 +22,21 @@ MASKS = tuple(f"{name}_mask" for name in SPLITS)
 def with_split(loaded: Any, task: Task, number: int | None, public: bool, where: str) -> Any:
     """`number` is the spec's `split`: which stored split to take, or else the seed of a drawn one."""
     many = isinstance(loaded, list | tuple | torch.utils.data.Dataset)
-    if task.unit == "node" and many and len(loaded) == 1:
+    if task.level.unit == "node" and many and len(loaded) == 1:
         loaded, many = loaded[0], False
-    if task.unit == "graph" and isinstance(loaded, Data):
+    if task.level.unit == "graph" and isinstance(loaded, Data):
         raise AuditError(where, f"it is one graph, and {task.name} needs many", "Check `task`.")
-    if task.unit == "node" and many and (task.arity == 1 or len(loaded) != len(SPLITS)):
+    if task.level.unit == "node" and many and (task.level.arity == 1 or len(loaded) != len(SPLITS)):
         raise AuditError(where, f"it is {len(loaded):,} graphs, and {task.name} needs one", "Check `task`.")
-    if task.unit == "graph" and many:
+    if task.level.unit == "graph" and many:
         return {
             name: [loaded[i] for i in part.tolist()]
             for name, part in _drawn(len(loaded), number, public, where).items()
         }
-    if task.unit == "node" and not many and not isinstance(loaded, Mapping):
+    if task.level.unit == "node" and not many and not isinstance(loaded, Mapping):
         checked = checked_graph(loaded, where)
-        if task.arity == 1:
-            return _with_masks(copy.copy(loaded), len(checked.x), number, public, where)
+        if task.level.arity == 1:
+            return _with_masks(copy.copy(loaded), task, len(checked.x), number, public, where)
         if "edge_label_index" not in loaded and "pos_edge_label_index" not in loaded:
             return loaded if number is None else _link_split(loaded, number)
     if number and not public:
@@ -62,9 +61,9 @@ def _drawn(count: int, number: int | None, public: bool, where: str) -> dict[str
     return draw_split(count, number or 0)
 
 
-def _with_masks(data: Data, nodes: int, number: int | None, public: bool, where: str) -> Data:
+def _with_masks(data: Data, task: Task, nodes: int, number: int | None, public: bool, where: str) -> Data:
     if "train_mask" not in data:
-        labelled = (class_labels(data.y, nodes, where) >= 0).nonzero()[:, 0]
+        labelled = task.head.of_labels(data.y, nodes, where)[2].nonzero()[:, 0]
         for name, part in _drawn(len(labelled), number, public, where).items():
             data[f"{name}_mask"] = torch.zeros(nodes, dtype=torch.bool).index_fill_(0, labelled[part], True)
         return data

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.evidence.parsing import ASK_AGAIN, record_of, table_of
 from gnnguard_audit.findings.report import FORMAT, Report
 
 if TYPE_CHECKING:
-    from gnnguard_audit.models.boundary import Tensors
+    from gnnguard_audit.core.model import Tensors
 
 KIND = "gnnguard-bundle"
 INDEX, LARGEST_INDEX = "bundle.json", 100_000_000
@@ -48,7 +48,7 @@ def write_bundle(file: IO[bytes], report: Report, pieces: Path) -> None:
         for finding in report.ownership
         if finding.calls or finding.fresh_calls is not None
     ]
-    heard = [recording.testimonies[key] for key in keys]
+    heard = [recording.suspects[key] for key in keys]
     index = Index(
         format=FORMAT,
         seed=recording.seed,
@@ -56,10 +56,10 @@ def write_bundle(file: IO[bytes], report: Report, pieces: Path) -> None:
         settings=dict(report.settings),
         terms=dict(recording.terms),
         groups=sorted(recording.groups),
-        statements=[dict(testimony.statement) for testimony in heard],
+        statements=[dict(stored.facts) for stored in heard],
     )
     members = {_group(name): recording.groups[name] for name in index.groups}
-    members |= {_answers(place): testimony.answers for place, testimony in enumerate(heard)}
+    members |= {_answers(place): stored.answers for place, stored in enumerate(heard)}
     table = {"kind": KIND, **vars(index)}
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date.

@@ -8,7 +8,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.evidence.parsing import read_small
 
 Key = Ed25519PrivateKey

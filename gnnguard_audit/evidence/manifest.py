@@ -6,7 +6,7 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.evidence.keys import Key
 from gnnguard_audit.evidence.parsing import ASK_AGAIN, record_of, sha256_of, table_of
 from gnnguard_audit.findings.evidence import BundleFile, Seal

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 
 Record = TypeVar("Record")
 ASK_AGAIN = "Ask the auditor for a whole copy."

@@ -5,7 +5,7 @@ import math
 import safetensors.torch
 import torch
 
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.core.model import Tensors
 
 # The file's size bounds every other tensor, but an empty one can claim any shape.
 LARGEST_EMPTY = 10**8

@@ -4,13 +4,13 @@ from dataclasses import asdict
 
 from gnnguard_audit.evidence.pieces import packed
 from gnnguard_audit.evidence.store import Store
-from gnnguard_audit.findings.evidence import Recording, Testimony
-from gnnguard_audit.ownership.audit import OwnershipAudit
+from gnnguard_audit.findings.evidence import Recording, StoredAnswers
+from gnnguard_audit.ownership.suspects import OwnershipAudit
 
 
 def record(audit: OwnershipAudit, suspect: str, store: Store, earlier: Recording | None) -> Recording:
     """What judging that suspect has added to `earlier`."""
-    heard, references = audit.interviews[suspect], audit.references
+    heard, references = audit.answers_by_suspect[suspect], audit.references
     known = earlier.groups if earlier else {}
     # The cache gives a group's tensors in another order each time, which would make another bundle.
     groups = {
@@ -18,10 +18,10 @@ def record(audit: OwnershipAudit, suspect: str, store: Store, earlier: Recording
         for name, made in references.made.items()
         if name not in known
     }
-    testimony = Testimony(asdict(heard.statement), store.put(packed(heard.answers)))
+    stored = StoredAnswers(asdict(heard.facts), store.put(packed(heard.answers)))
     return Recording(
         seed=audit.case.seed,
-        terms=asdict(references.terms),
+        terms=asdict(references.fixed),
         groups=groups,
-        testimonies={(suspect, heard.statement.digest): testimony},
+        suspects={(suspect, heard.facts.digest): stored},
     )

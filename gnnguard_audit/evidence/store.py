@@ -14,12 +14,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.gitignore import private_folder
 from gnnguard_audit.evidence.bundle import write_bundle
 from gnnguard_audit.evidence.parsing import sha256_of
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import Report
-from gnnguard_audit.ignoring import private_folder
 
 SUFFIX, UNFINISHED = ".bundle", "unfinished-"
 

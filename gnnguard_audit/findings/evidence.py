@@ -6,10 +6,10 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Testimony:
+class StoredAnswers:
     """One suspect's interview."""
 
-    statement: Mapping[str, Any]
+    facts: Mapping[str, Any]
     answers: str
 
 
@@ -21,13 +21,13 @@ class Recording:
     seed: int = field(repr=False)
     terms: Mapping[str, Any]
     groups: Mapping[str, str]
-    testimonies: Mapping[tuple[str, str | None], Testimony]  # by a finding's suspect and digest
+    suspects: Mapping[tuple[str, str | None], StoredAnswers]  # by a finding's suspect and digest
 
     def merged(self, later: "Recording") -> "Recording":
         return replace(
             self,
             groups={**later.groups, **self.groups},
-            testimonies={**self.testimonies, **later.testimonies},
+            suspects={**self.suspects, **later.suspects},
         )
 
 

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import nn
+from torch_geometric.nn import MessagePassing
 
-from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError, describe
+from gnnguard_audit.core.hashing import seeded
+from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.networks.readouts import new_network
 from gnnguard_audit.settings.recipe import Architecture
-from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.generators import generators_at
 from gnnguard_audit.usercode.seeding import SeededRun, Seeding, seeded_run
@@ -23,12 +26,8 @@ _TEMPLATES: dict[Hashable, nn.Module] = {}
 
 def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
     """A new module, drawn from torch's global generator."""
-    task = dataset.task
     if isinstance(blueprint, Architecture):
-        if blueprint.pooling not in task.poolings:
-            cause = f"pooling '{blueprint.pooling}' does not apply to {task.name}"
-            raise AuditError("architecture", cause, "Remove that key, or choose another pooling.")
-        return task.network(blueprint, dataset.features, dataset.space.width)
+        return new_network(blueprint, dataset.task, dataset.graph.width, dataset.head.width)
     module = blueprint()
     if not isinstance(module, nn.Module):
         cause = f"it returned {type(module).__name__}"
@@ -57,16 +56,8 @@ def running(parts: Sequence[object], seed: int, seeding: Seeding) -> Iterator[Se
         yield run
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Torch's global CPU generator at a seed, and as it was afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
 @dataclass(frozen=True, eq=False)
-class Weighted:
+class Checkpoint:
     """A trained model as plain data."""
 
     blueprint: Blueprint
@@ -75,7 +66,7 @@ class Weighted:
 
     def load(self, dataset: Dataset, device: torch.device | str = "cpu") -> ModuleModel:
         if isinstance(self.blueprint, Architecture):
-            module = _replica(_template(self.blueprint, dataset))
+            module = _copied(_template(self.blueprint, dataset))
         else:
             module = untrained_module(self.blueprint, dataset)
         try:
@@ -91,27 +82,18 @@ class Weighted:
 
 
 def _template(architecture: Architecture, dataset: Dataset) -> nn.Module:
-    key = (architecture, dataset.task.name, dataset.features, dataset.space.width)
+    key = (architecture, dataset.task.name, dataset.graph.width, dataset.head.width)
     if key not in _TEMPLATES:
         with seeded(0):
             _TEMPLATES[key] = build(architecture, dataset)
     return _TEMPLATES[key]
 
 
-def _replica(module: nn.Module) -> nn.Module:
-    """A built-in module with tensors of its own, to be filled. PyG's constructors parse their own source,
-    and `deepcopy` copies what they found: either takes longer than the query that follows."""
-    replica = object.__new__(type(module))
-    vars(replica).update(
-        {k: copy.copy(v) if isinstance(v, dict | set) else v for k, v in vars(module).items()}
-    )
-    for name, child in module.named_children():
-        replica._modules[name] = _replica(child)
-    for name, parameter in module.named_parameters(recurse=False):
-        replica._parameters[name] = nn.Parameter(torch.empty_like(parameter), parameter.requires_grad)
-    for name, buffer in module.named_buffers(recurse=False):
-        replica._buffers[name] = buffer.clone()
-    return replica
+def _copied(network: nn.Module) -> nn.Module:
+    """Each of PyG's layers keeps a parse of its own source. Making or copying that takes longer than the
+    query that follows, so the copy shares it."""
+    parsed = [part.inspector for part in network.modules() if isinstance(part, MessagePassing)]
+    return copy.deepcopy(network, {id(inspector): inspector for inspector in parsed})
 
 
 def _misfit(module: nn.Module, weights: Tensors) -> str:

@@ -10,10 +10,11 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.model import Model
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.random_graphs import shuffled_peers
 from gnnguard_audit.findings.common import Check
-from gnnguard_audit.models.boundary import Model
-from gnnguard_audit.query import Query
 
 # An answer has changed if it moved by this share of the answers' spread. A few may: rounding in the
 # last digit tips a label, a quantised value or a rounded output over an edge.
@@ -43,15 +44,9 @@ PROBES = (*INVARIANCES, REWIRED)
 
 def health_queries(query: Query, rng: Generator) -> dict[str, Query]:
     """Each has the sizes of `query`, so a model that can answer that can answer these."""
-    order = _shuffled(query.batch, query.nodes, rng)
-    place = order.argsort()
-    items = place[query.items] if query.batch is None else query.items
-    probes = (
-        replace(query),
-        query.keep_edges(torch.arange(query.edge_index.shape[1]).flip(0)),
-        replace(query, x=query.x[order], edge_index=place[query.edge_index], items=items),
-    )
-    rewired = replace(query, edge_index=place[query.edge_index])
+    order = shuffled_peers(query, rng)
+    probes = (replace(query), query.keep_edges(torch.arange(query.edges).flip(0)), query.renumbered(order))
+    rewired = probes[-1].with_features(query.features).asking(query.items)
     return {**dict(zip(INVARIANCES, probes, strict=True)), REWIRED: rewired}
 
 
@@ -119,9 +114,3 @@ def _judge(name: str, answer: Tensor, other: Tensor | AuditError) -> Check:
     if alike(answer, other):
         return Check(name, True, f"{count} {action}.")
     return Check(name, False, f"{count} {action}. {meaning}")
-
-
-def _shuffled(batch: Tensor | None, nodes: int, rng: Generator) -> Tensor:
-    """An order of the nodes that keeps each in its own graph."""
-    order = torch.randperm(nodes, generator=rng)
-    return order if batch is None else order[batch[order].argsort(stable=True)]

@@ -1,28 +1,30 @@
 """A torch module behind the model boundary."""
 
-from typing import Any
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
-from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.models.builtin.network import Network
-from gnnguard_audit.models.builtin.run import Run
-from gnnguard_audit.models.builtin.sparse import SparseGraph
-from gnnguard_audit.models.calling import call
-from gnnguard_audit.models.uncarried import UncarriedError
-from gnnguard_audit.query import Query
-from gnnguard_audit.settings.recipe import Output
-from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError, describe
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.outputs import Output
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.models.binding.torch_inputs import call
+from gnnguard_audit.models.binding.uncarried import UncarriedError
+from gnnguard_audit.networks import fast
+from gnnguard_audit.networks.network import Network
 
-# Hundreds of models answer the same few queries, so a query is prepared once.
-_PREPARED: WeakKeyDictionary[Query, dict[Any, Any]] = WeakKeyDictionary()
+# Hundreds of models answer the same few queries, so a query's arguments are made once for each device.
+_ARGUMENTS: WeakKeyDictionary[Query, dict[torch.device, tuple[Query, Tensors]]] = WeakKeyDictionary()
 
 
 class ModuleModel:
-    """Takes the module over: it is moved to the device and put in evaluation mode."""
+    """Takes the module over: it is moved to the device and put in evaluation mode.
+
+    With `plain`, a built-in network is called by its `forward`, as any other module is.
+    """
 
     def __init__(
         self,
@@ -30,11 +32,11 @@ class ModuleModel:
         dataset: Dataset,
         where: str = "the model",
         device: torch.device | str = "cpu",
+        plain: bool = False,
     ) -> None:
         self.dataset, self.where, self.device = dataset, where, torch.device(device)
-        self.module = module.to(device)
+        self.module, self.plain = module.to(device), plain or not fast.available()
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
-        self._output: Output | None = "logits" if isinstance(module, Network) else dataset.own_output
         for part in module.modules():
             part.training = False
             # A convolution that caches its first graph would answer every later query on that one.
@@ -43,56 +45,58 @@ class ModuleModel:
                     {name: None for name in vars(part) if name.startswith("_cached")}, cached=False
                 )
 
+    @cached_property
+    def output(self) -> Output:
+        """The target and its twins share the data set's `own_output`."""
+        if isinstance(self.module, Network):
+            return "logits"
+        return self.dataset.own_output or self.dataset.head.output_of(self.ask(self.dataset.graph))
+
     def ask(self, query: Query) -> Tensor:
         with torch.no_grad():
             return self.forward(query).cpu()
 
     def forward(self, query: Query) -> Tensor:
         """`ask` on the device, with gradients, in the module's present mode."""
-        task = self.dataset.task
+        dataset = self.dataset
         try:
-            if isinstance(self.module, Network):
-                return self.module.answer(Run(self._prepared(query)))
-            on_device, arguments = self._prepared(query)
+            if isinstance(self.module, Network) and not self.plain:
+                from gnnguard_audit.networks.fast.stack import answer
+
+                return answer(self.module, query, self.device)
+            on_device, arguments = self._arguments(query)
             # Copies, because a `forward` that writes to its input would change the next model's query.
             arguments = {
                 k: v.to(self.dtype if v.is_floating_point() else v.dtype, copy=True)
                 for k, v in arguments.items()
             }
-            output = call(self.module, arguments, self.dataset.space.width, self.dataset.attributes)
-            return task.rows(on_device, output).float()
+            output = call(self.module, arguments, dataset.head.width, dataset.attributes)
+            return dataset.level.rows(on_device, output).float()
         except UncarriedError as error:
             raise AuditError(self.where, str(error), error.remedy) from error
         except Exception as error:
             raise AuditError(
                 self.where,
-                f"it failed on a {task.name} query of {query.nodes} nodes ({describe(error)})",
+                f"it failed on a {dataset.task.name} query of {query.nodes} nodes ({describe(error)})",
                 "Check that it is a model of this task and these features, and the form of its `forward`.",
             ) from error
 
     def logits(self, query: Query) -> Tensor:
         """For a model of the owner's, whose answers must be the task's own."""
-        space = self.dataset.space
         try:
-            if self._output is None:
-                self._output = space.output_of(self.ask(self.dataset.graph))
-            return space.logits(self.forward(query), self._output)
+            output = self.output
+            return self.dataset.head.logits(self.forward(query), output)
         except ValueError as error:
             raise AuditError(
                 self.where, str(error), "Check that the model and the data belong together."
             ) from error
 
-    def _prepared(self, query: Query) -> Any:
-        depth = self.module.architecture.layers if isinstance(self.module, Network) else None
-        forms = {} if query.x.requires_grad else _PREPARED.setdefault(query, {})
-        key = (depth, self.device)
-        if key not in forms:
-            # Made from a copy, so that the entry does not keep its own key alive.
-            copy = query.to("cpu" if depth else self.device)
-            forms[key] = (
-                SparseGraph(copy, depth, self.device) if depth else (copy, self.dataset.task.arguments(copy))
-            )
-        return forms[key]
+    def _arguments(self, query: Query) -> tuple[Query, Tensors]:
+        made = {} if query.features.requires_grad else _ARGUMENTS.setdefault(query, {})
+        if self.device not in made:
+            copy = query.to(self.device)  # so that the entry does not keep its own key alive
+            made[self.device] = copy, self.dataset.level.arguments(copy)
+        return made[self.device]
 
 
 def weights_of(module: nn.Module) -> Tensors:

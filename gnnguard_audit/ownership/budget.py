@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from gnnguard_audit.ownership.probes import GRID, LINEAR, TASK
 from gnnguard_audit.ownership.record import FINGERPRINT
+from gnnguard_audit.tasks.probes import GRID, LINEAR, TASK
 
 HEALTH, HEALTH_PROBES, HEALTH_ITEMS = "health", 4, 500
 

@@ -2,7 +2,7 @@
 
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.ownership.judge import Numbers
-from gnnguard_audit.ownership.record import Terms
+from gnnguard_audit.ownership.record import FixedSettings
 
 # An audit that catches a smaller share of its own thefts than this has no power to speak of.
 LEAST_POWER = 0.2
@@ -53,23 +53,23 @@ def recipe_checks(numbers: Numbers) -> list[Check]:
                 " not draw its first weights. Check the seed and the recipe, or declare no seed."
             )
         checks.append(Check("the owner can remake the target", passed, detail, "replay"))
-    if (oddity := numbers.oddity) is not None:
+    if (deviation := numbers.deviation) is not None:
         distance = (
-            f"in its {oddity.trait}, the target lies {oddity.excess:.1f} times as far out as the farthest"
-            " twin"
+            f"in its {deviation.trait}, the target lies {deviation.excess:.1f} times as far out as the"
+            " farthest twin"
         )
         detail = f"The target is no outlier among its twins: where it stands out most, {distance}."
-        if oddity.outlier:
+        if deviation.outlier:
             detail = (
                 f"The target is an outlier among its twins: {distance}. The declared recipe, data or split is"
                 " not the one that made it. Declare the real one, with any early stopping or selection inside"
                 " `train`."
             )
-        checks.append(Check("the target is like its twins", not oddity.outlier, detail, "typical"))
+        checks.append(Check("the target is like its twins", not deviation.outlier, detail, "typical"))
     return checks
 
 
-def secrecy_checks(terms: Terms, numbers: Numbers) -> list[Check]:
+def secrecy_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
     """Whether a stranger could have had the target's start."""
     if numbers.guessed is None:
         return []
@@ -80,17 +80,17 @@ def secrecy_checks(terms: Terms, numbers: Numbers) -> list[Check]:
         detail = (
             "The seed that replays the target is not a short one, a date or a pattern."
             if replayed
-            else "No guessable seed was found in the target's weights, or gives a model like it."
+            else "No seed that was searched for shows in the target's weights or gives a like model."
         )
-    elif (fixed := terms.fixed_seed) and fixed.value is None:
+    elif (seed := fixed.fixed_seed) and seed.value is None:
         detail = (
             "It resembles the target, but every run of the recipe has the same start, from the seed that is"
-            f" set at {fixed.place}. {stranger} If that seed is secret, declare it as `seed` under [target]."
+            f" set at {seed.place}. {stranger} If that seed is secret, declare it as `seed` under [target]."
         )
-    elif fixed:
+    elif seed:
         detail = (
             "It resembles the target, but every run of the recipe has the same start, from the guessable"
-            f" seed {fixed.value} that is set at {fixed.place}. {stranger} If the target was built from a"
+            f" seed {seed.value} that is set at {seed.place}. {stranger} If the target was built from a"
             " secret seed after that, declare it as `seed` under [target]."
         )
     else:
@@ -98,10 +98,10 @@ def secrecy_checks(terms: Terms, numbers: Numbers) -> list[Check]:
     return [Check("the start cannot be guessed", not numbers.guessed, detail, "secret-start")]
 
 
-def sensitivity_checks(terms: Terms, numbers: Numbers) -> list[Check]:
+def sensitivity_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
     """Whether finding nothing means anything."""
     more = "Allow more `queries` or real `probe_data`, or get fuller outputs from the suspect."
-    more += "" if terms.has_recipe else " A recipe would allow the line-up."
+    more += "" if fixed.has_recipe else " A recipe would allow the line-up."
     if numbers.copy_caught is None:
         detail = f"No test could be run on what it answered. {more}"
         return [Check("a copy is caught", False, detail, "copy-caught")]
@@ -110,8 +110,9 @@ def sensitivity_checks(terms: Terms, numbers: Numbers) -> list[Check]:
         detail = "A twin's answers are not finite: the recipe sometimes diverges. Handle that inside `train`."
         checks.append(Check("finite scores", False, detail, "finite-scores"))
     why = (
-        " Runs of this recipe may barely differ, as in convex training, or the answers tell too little. "
-        + more
+        " Runs of this recipe may barely differ: training may be convex, or `train` may resume from the"
+        f" checkpoint of a finished run, which should then be moved away. Or the answers tell too"
+        f" little. {more}"
     )
     copy = (
         f"An exact copy of the target, asked in the same way, {'is' if numbers.copy_caught else 'is not'}"

@@ -8,13 +8,11 @@ from itertools import compress, pairwise
 import torch
 from torch import Tensor
 
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.findings.ownership import LineUpResult, Performance, Power, Ranked, UniverifierResult
-from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.ownership import lineup, typical
-from gnnguard_audit.ownership.guard import Guard
-from gnnguard_audit.ownership.probes import HIDDEN, LINEAR, MAIN, NORMS, SKETCH, TASK, TRAINED
-from gnnguard_audit.ownership.reading import (
+from gnnguard_audit.ownership.answers import (
     THEFT_SKILL,
     Competence,
     as_output,
@@ -23,10 +21,21 @@ from gnnguard_audit.ownership.reading import (
     read,
     read_out,
 )
-from gnnguard_audit.ownership.record import FINGERPRINT, Groups, Interview, Terms, space_of
-from gnnguard_audit.ownership.scores import Scorer
-from gnnguard_audit.ownership.start import Replay, replay_of, shares_start
-from gnnguard_audit.settings.recipe import Output
+from gnnguard_audit.ownership.fingerprint.trained import TrainedFingerprint
+from gnnguard_audit.ownership.lineup import ranks, traits
+from gnnguard_audit.ownership.lineup.members import HIDDEN, NORMS, SKETCH
+from gnnguard_audit.ownership.lineup.scores import Scorer
+from gnnguard_audit.ownership.lineup.start import Replay, replay_of, shares_start
+from gnnguard_audit.ownership.record import (
+    FINGERPRINT,
+    FixedSettings,
+    Group,
+    Groups,
+    SuspectAnswers,
+    TwinRange,
+    head_of,
+)
+from gnnguard_audit.tasks.probes import LINEAR, MAIN, TASK, TRAINED
 
 
 @dataclass(kw_only=True)
@@ -44,7 +53,7 @@ class Numbers:
     copy_caught: bool | None = None
     power: tuple[Power, ...] = ()
     replay: Replay | None = None
-    oddity: typical.Oddity | None = None  # only where the target itself is ranked
+    deviation: traits.Deviation | None = None  # only where the target itself is ranked
     guessed: bool | None = None  # only where there is an accusation
 
     def accuses(self, alpha: float) -> bool:
@@ -62,10 +71,10 @@ class _Asking:
 
 
 class Judge:
-    def __init__(self, terms: Terms, groups: Groups) -> None:
-        self.terms, self.groups = terms, groups
-        self.space = space_of(terms)
-        self.sizes = lineup.stages(terms.alpha, terms.selected_from)
+    def __init__(self, fixed: FixedSettings, groups: Groups) -> None:
+        self.fixed, self.groups = fixed, groups
+        self.head = head_of(fixed)
+        self.sizes = ranks.stages(fixed.alpha, fixed.selected_from)
         self.members = functools.cache(lambda size: self._members_of(size, self.ranked))
         self.scorer = functools.lru_cache(3)(self._scorer_of)
         self.traits = functools.cache(self._traits_of)
@@ -74,7 +83,7 @@ class Judge:
 
     @functools.cached_property
     def replay(self) -> Replay | None:
-        if not (self.terms.has_recipe and self.terms.has_seed):
+        if not (self.fixed.has_recipe and self.fixed.has_seed):
             return None
         return replay_of(self.groups, self._members_of(self.sizes[0], "target"))
 
@@ -83,23 +92,23 @@ class Judge:
         """The group that stands as member 0. A replay is a twin however the target was really made."""
         return "replay" if self.replay and self.replay.same_run else "target"
 
-    def numbers(self, interview: Interview) -> Numbers:
+    def numbers(self, ask_suspect: SuspectAnswers) -> Numbers:
         found = Numbers(replay=self.replay)
-        if self.terms.has_recipe and self.ranked == "target":
-            found.oddity = self.traits(self.sizes[0]).oddity()
-        found.output, answers, found.unreadable = read(interview, self.space, self._consensus)
+        if self.fixed.has_recipe and self.ranked == "target":
+            found.deviation = self.traits(self.sizes[0]).deviation()
+        found.output, answers, found.unreadable = read(ask_suspect, self.head, self._consensus)
         if not answers or (output := found.output) is None:
             return found
         embeddings = output == "embeddings"
         self._measure_competence(answers, embeddings, found)
         probes = sorted(answers.keys() & {LINEAR} if embeddings else answers.keys() - {TASK, FINGERPRINT})
-        shown = {name: answers[name][None] for name in probes} if self.terms.has_recipe else {}
+        shown = {name: answers[name][None] for name in probes} if self.fixed.has_recipe else {}
         size = self._line_up(shown, output, found) if shown else self.sizes[0]
         if FINGERPRINT in answers and not embeddings:
-            found.univerifier = self._guard.result(answers[FINGERPRINT], output)
-        if shown or (found.univerifier and not self.terms.has_recipe):
+            found.univerifier = self._univerifier.result(answers[FINGERPRINT], output)
+        if shown or (found.univerifier and not self.fixed.has_recipe):
             found.copy_caught, found.power = self._power(tuple(probes), output, size)
-        if self.terms.has_recipe and found.accuses(self.terms.alpha):
+        if self.fixed.has_recipe and found.accuses(self.fixed.alpha):
             found.guessed = self._guessed
         return found
 
@@ -118,25 +127,25 @@ class Judge:
             torch.cat([self._consensus(n) for n in names]),
         )
         logits = read_out(logits, consensus) if embeddings else logits
-        labels = self.groups("labels")[TASK][self.groups("sent")[TASK]] if enough else None
-        found.competence = competence(logits, consensus, labels, self.space)
+        labels = self.groups(Group.LABELS)[TASK][self.groups(Group.SENT)[TASK]] if enough else None
+        found.competence = competence(logits, consensus, labels, self.head)
         if labels is not None:
             found.performance = Performance(
-                metric=self.space.metric,
+                metric=self.head.metric,
                 items=len(labels),
-                suspect=self.space.score(logits, labels),
-                target=self.space.score(self._as_sent(self.groups("target"))[TASK][0], labels),
-                chance=self.space.chance(labels),
+                suspect=self.head.score(logits, labels),
+                target=self.head.score(self._as_sent(self.groups(Group.TARGET))[TASK][0], labels),
+                chance=self.head.chance(labels),
             )
 
     def _line_up(self, answers: Tensors, output: Output, found: Numbers) -> int:
         """Returns the size that it reached."""
         for size in self.sizes:
             scores = self.scores(answers, size, output)[0]
-            rank = int(lineup.rank(scores))
+            rank = int(ranks.rank(scores))
             if rank > 1:
                 break
-        found.p_value = lineup.p_value(rank, size, self.terms.selected_from)
+        found.p_value = ranks.p_value(rank, size, self.fixed.selected_from)
         found.scores_finite = bool(scores.isfinite().all())
         allowance = self.traits(size).allowance() if self.ranked == "target" else None
         shown = scores.nan_to_num(0).tolist()
@@ -146,7 +155,7 @@ class Judge:
             rank=rank,
             ranked=self.ranked,
             allowance=allowance,
-            second_rank=None if allowance is None else int(lineup.rank(lineup.lowered(scores, allowance))),
+            second_rank=None if allowance is None else int(ranks.rank(ranks.lowered(scores, allowance))),
         )
         return size
 
@@ -165,79 +174,81 @@ class Judge:
     ) -> tuple[bool | None, tuple[Power, ...]]:
         """Whether a copy is caught, and how many of each kind of theft, had they answered as the suspect
         did."""
-        if output == "embeddings" and not all(HIDDEN in self.groups(name) for name in ("target", "trials")):
+        if output == "embeddings" and not all(
+            HIDDEN in self.groups(name) for name in (Group.TARGET, Group.TRIALS)
+        ):
             return None, ()
-        trials = self.groups("trials")
-        counted = competent(trials[TASK], self.groups("labels")[TASK], self.space, THEFT_SKILL)
+        trials = self.groups(Group.TRIALS)
+        counted = competent(trials[TASK], self.groups(Group.LABELS)[TASK], self.head, THEFT_SKILL)
         caught = self.caught(trials, probes, output, size) & counted
         hits, totals = (
-            Counter(compress(self.terms.trial_kinds, mask.tolist())) for mask in (caught, counted)
+            Counter(compress(self.fixed.trial_kinds, mask.tolist())) for mask in (caught, counted)
         )
         power = tuple(
-            Power(kind, Rate.of(hits[kind], total), kind in self.terms.student_kinds)
+            Power(kind, Rate.of(hits[kind], total), kind in self.fixed.student_kinds)
             for kind, total in totals.items()
         )
-        return bool(self.caught(self.groups("target"), probes, output, size)[0]), power
+        return bool(self.caught(self.groups(Group.TARGET), probes, output, size)[0]), power
 
     def caught(self, models: Tensors, probes: tuple[str, ...], output: Output, size: int) -> Tensor:
         """[models]: which would not be cleared. They rank member 0 first or, without a recipe, are flagged.
 
         Where `alpha` needs more than `size` members, first place has to hold against those too.
         """
-        if not self.terms.has_recipe:
-            return self._guard.odds(models[FINGERPRINT], output) > self._guard.threshold(output)
+        if not self.fixed.has_recipe:
+            return self._univerifier.odds(models[FINGERPRINT], output) > self._univerifier.threshold(output)
         if output == "embeddings":
             answers = {LINEAR: models[HIDDEN]}
         else:
             sent = self._as_sent(models)
-            answers = {name: as_output(sent[name].nan_to_num(), output, self.space) for name in probes}
+            answers = {name: as_output(sent[name].nan_to_num(), output, self.head) for name in probes}
         scores = self.scores(answers, size, output)
-        return lineup.rank(lineup.lowered(scores, lineup.rise_of_best(size, self.sizes[-1]))) == 1
+        return ranks.rank(ranks.lowered(scores, ranks.rise_of_best(size, self.sizes[-1]))) == 1
 
     @functools.cached_property
-    def _guard(self) -> Guard:
-        return Guard(self.groups("guard"), self.space, self.terms.has_recipe)
+    def _univerifier(self) -> TrainedFingerprint:
+        return TrainedFingerprint(self.groups(Group.UNIVERIFIER), self.head, self.fixed.has_recipe)
 
     @functools.cached_property
     def _guessed(self) -> bool:
         """Of a dozen guesses, one would rank the target first by chance in every eighth audit. So its weights
         have to be like the target's too."""
-        if self.terms.guessable_seed or self.terms.fixed_seed:
+        if self.fixed.guessable_seed or self.fixed.fixed_seed:
             return True
         if self.ranked == "replay":
             return False
-        if (self.groups("search")["strength"] >= 1).any():
+        if (self.groups(Group.SEARCH)["strength"] >= 1).any():
             return True
-        guesses = self.groups("guesses")
-        first = lineup.rank(self._whole_scorer(self.sizes[0]).scores(guesses)) == 1
+        guesses = self.groups(Group.GUESSES)
+        first = ranks.rank(self._whole_scorer(self.sizes[0]).scores(guesses)) == 1
         return bool((first & shares_start(guesses, self.members(self.sizes[0]))).any())
 
     def _whole_scorer(self, size: int) -> Scorer:
         """For the auditor's own models. They cost no queries, so they answer every probe in full."""
-        answers, sent = self.members(size), self.groups("sent")
+        answers, sent = self.members(size), self.groups(Group.SENT)
         probes = tuple(sorted(answers.keys() - {TASK, TRAINED, HIDDEN, NORMS, SKETCH}))
         whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
         return self.scorer(_Asking(probes, size, as_sent=whole))
 
     def _members_of(self, size: int, first: Ranked) -> Tensors:
         edges = [1, *(stage for stage in self.sizes if stage <= size)]
-        parts = [self.groups(first), *(self.groups(f"twins-{a}-{b}") for a, b in pairwise(edges))]
+        parts = [self.groups(Group(first)), *(self.groups(TwinRange(*ends)) for ends in pairwise(edges))]
         return {
             name: torch.cat([p[name] for p in parts]) for name in parts[1] if all(name in p for p in parts)
         }
 
-    def _traits_of(self, size: int) -> typical.Traits:
+    def _traits_of(self, size: int) -> traits.MemberTraits:
         novelty = self._whole_scorer(size).novelty()
-        return typical.Traits(self.members(size), self.groups("labels")[TRAINED], self.space, novelty)
+        return traits.MemberTraits(self.members(size), self.groups(Group.LABELS)[TRAINED], self.head, novelty)
 
     def _scorer_of(self, asking: _Asking) -> Scorer:
-        members, background = self.members(asking.size), self.groups("background")
+        members, background = self.members(asking.size), self.groups(Group.BACKGROUND)
         if asking.as_sent:
             members, background = self._as_sent(members), self._as_sent(background)
-        return Scorer(members, background, asking.probes, self.space, asking.labels)
+        return Scorer(members, background, asking.probes, self.head, asking.labels)
 
     def _as_sent(self, answers: Tensors) -> Tensors:
-        sent = self.groups("sent")
+        sent = self.groups(Group.SENT)
         return {
             name: value[:, sent[name]] if name in sent and len(sent[name]) < value.shape[1] else value
             for name, value in answers.items()
@@ -246,7 +257,9 @@ class Judge:
     def _consensus_of(self, name: str) -> Tensor:
         """The usual answer. With stages it is the background's: the first stage's members include the
         target and not the later twins, and would break the symmetry between them."""
-        if not self.terms.has_recipe:
-            return self.groups("target")[name][0, self.groups("sent")[name]]
-        twins = self.members(self.sizes[0])[name] if len(self.sizes) == 1 else self.groups("background")[name]
-        return twins[:, self.groups("sent")[name]].sort(0).values.nanmean(0)
+        if not self.fixed.has_recipe:
+            return self.groups(Group.TARGET)[name][0, self.groups(Group.SENT)[name]]
+        twins = (
+            self.members(self.sizes[0])[name] if len(self.sizes) == 1 else self.groups(Group.BACKGROUND)[name]
+        )
+        return twins[:, self.groups(Group.SENT)[name]].sort(0).values.nanmean(0)

@@ -3,25 +3,25 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
-
-from gnnguard_audit.case import Case
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import derive_seed
-from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.case.case import Case
+from gnnguard_audit.core.hashing import derive_seed
+from gnnguard_audit.core.task import Task
 from gnnguard_audit.ownership.budget import fingerprint_share
-from gnnguard_audit.ownership.fingerprint import Shape
-from gnnguard_audit.ownership.guard import Learn, Measure
-from gnnguard_audit.ownership.joint import Schedule
-from gnnguard_audit.ownership.origin import Origin
-from gnnguard_audit.pool.fit import Fit
-from gnnguard_audit.pool.job import Given, ModelJob, Transcript
-from gnnguard_audit.pool.kinds import ANSWER_THEFTS, KNOWN_THEFTS, PAPER_THEFTS, UNSEEN_THEFTS, Maker
-from gnnguard_audit.pool.population import Population, Reference
-from gnnguard_audit.query import Query
+from gnnguard_audit.ownership.fingerprint.graphs import Shape
+from gnnguard_audit.ownership.fingerprint.joint import Schedule
+from gnnguard_audit.ownership.fingerprint.trained import CalibrateFingerprint, LearnFingerprint
+from gnnguard_audit.pool.job import ExistingModel, ModelJob, QueryOnlyModel
 from gnnguard_audit.settings.ownership import OwnershipSettings
-from gnnguard_audit.settings.recipe import Output
-from gnnguard_audit.tasks.base import Task
+from gnnguard_audit.surrogates.fit import Fit
+from gnnguard_audit.surrogates.population import Reference, Surrogates
+from gnnguard_audit.surrogates.thefts import (
+    ANSWER_THEFTS,
+    KNOWN_THEFTS,
+    PAPER_THEFTS,
+    UNSEEN_THEFTS,
+    JobBuilder,
+)
+from gnnguard_audit.surrogates.usual import usual_models
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ PRESETS = {
 def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -> Schedule:
     schedule = PRESETS[settings.preset].schedule
     shape = schedule.shape
-    if shape.start == "data" and (task.copies_anywhere or settings.probe_data == "synthetic"):
+    if shape.start == "data" and (task.level.copies_anywhere or settings.probe_data == "synthetic"):
         shape = replace(shape, start="marginal")
     if settings.queries:
         shape = shape.within(fingerprint_share(settings.queries, lineup))
@@ -65,46 +65,30 @@ def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -
 class Plan:
     def __init__(self, case: Case, settings: OwnershipSettings) -> None:
         self.case, self.recipe = case, case.target.recipe
-        self.origin = Origin(case, self.recipe) if self.recipe else None
         preset = PRESETS[settings.preset]
         self.schedule = schedule_for(case.dataset.task, settings, self.recipe is not None)
         self.wide = preset.wide
         self.pirate_count = settings.pirates or preset.pirates
         self.independent_count = settings.independents or preset.independents
-        self.population = Population(case.dataset.task, derive_seed("population", case.seed), self._spare)
+        self.surrogates = Surrogates(case.dataset.task, derive_seed("population", case.seed), self._spare)
 
     def twins(self, start: int, stop: int) -> list[ModelJob]:
-        """Members `start` to `stop` - 1 of the line-up, whose member 0 is the target or its replay."""
-        return [self._spare(derive_seed("twin", self.case.seed, index)) for index in range(start, stop)]
+        assert self.case.twins is not None
+        return self.case.twins.numbered(start, stop)
 
     @cached_property
-    def victim(self) -> Given:
+    def victim(self) -> ExistingModel:
         """The target, as the pool can steal from it."""
         target, dataset = self.case.target, self.case.dataset
-        return target.given or Transcript(
-            dataset.task.shapes[0], {"logits": self.target_logits(dataset.graph)}
+        return target.existing or QueryOnlyModel(
+            usual_models(dataset.task).shapes[0], {"logits": self.case.target_logits(dataset.graph)}
         )
-
-    def target_logits(self, query: Query) -> torch.Tensor:
-        target, space = self.case.target, self.case.dataset.space
-        if target.given and isinstance(target.model, ModuleModel):  # as its twins are read
-            with torch.no_grad():
-                return target.model.logits(query).cpu()
-        try:
-            return space.logits(target.model.ask(query), self._target_output)
-        except ValueError as error:
-            raise AuditError("the target", str(error), "Check that it belongs with this data.") from error
-
-    @cached_property
-    def _target_output(self) -> Output:
-        target, dataset = self.case.target, self.case.dataset
-        return target.output or dataset.space.output_of(target.model.ask(dataset.graph))
 
     @cached_property
     def pirates(self) -> dict[str, list[Reference]]:
         """Half to learn from and half held out; and, for the measured power alone, kinds never learned
         from."""
-        weights = self.case.target.given is not None
+        weights = self.case.target.existing is not None
         thefts = (KNOWN_THEFTS if self.wide else PAPER_THEFTS) if weights else ANSWER_THEFTS
         half = self.pirate_count // 2
         groups = {
@@ -112,7 +96,7 @@ class Plan:
             "test": (thefts, half),
             "unseen": (UNSEEN_THEFTS, half // 4 if weights else 0),
         }
-        return {role: self.population.pirates(self.victim, *group, role) for role, group in groups.items()}
+        return {role: self.surrogates.pirates(self.victim, *group, role) for role, group in groups.items()}
 
     @cached_property
     def independents(self) -> dict[str, list[Reference]]:
@@ -120,9 +104,9 @@ class Plan:
         quarter = self.independent_count // 4
         counts = {"train": self.independent_count - 2 * quarter, "calibration": quarter, "test": quarter}
         if not self.wide:
-            return {role: self.population.paper_independents(count, role) for role, count in counts.items()}
+            return {role: self.surrogates.paper_independents(count, role) for role, count in counts.items()}
         return {
-            role: self.population.wide_independents(count, role, skip)
+            role: self.surrogates.wide_independents(count, role, skip)
             for (role, count), skip in zip(counts.items(), (0, 8, 0), strict=True)
         }
 
@@ -137,23 +121,25 @@ class Plan:
         roles = ("test", "unseen", "train") if self.recipe else ("test", "unseen")
         return [model for role in roles for model in self.pirates[role]]
 
-    def guard(self, members: int) -> Measure:
+    def fingerprint(self, members: int) -> CalibrateFingerprint:
         jobs = {role: tuple(model.job for model in group) for role, group in self.independents.items()}
-        given = self.case.target.given
-        pirates = (*([given] if given else []), *(model.job for model in self.pirates["train"]))
+        existing = self.case.target.existing
+        pirates = (*([existing] if existing else []), *(model.job for model in self.pirates["train"]))
         # Twins are the hardest independents, and are trained already.
         twins = self.twins(1, members) if self.recipe else []
         taught = len(twins) * 2 // 5 if self.wide else 0
         seed = derive_seed("guard", self.case.seed, self.victim.digest)
-        learned = Learn(pirates, (*jobs["train"], *twins[:taught]), self.schedule, seed)
+        learned = LearnFingerprint(pirates, (*jobs["train"], *twins[:taught]), self.schedule, seed)
         calibration = (*jobs["calibration"], *twins[taught:])
-        return Measure(learned, calibration, tuple(self.pirates["test"]), tuple(self.independents["test"]))
+        return CalibrateFingerprint(
+            learned, calibration, tuple(self.pirates["test"]), tuple(self.independents["test"])
+        )
 
     def _spare(self, seed: int) -> ModelJob:
-        if self.origin:
-            return self.origin.twin(seed)
+        if self.case.twins:
+            return self.case.twins.from_seed(seed)
         # The real training is unknown, so these cover the usual ones.
-        maker, given = Maker(self.case.dataset.task, seed), self.case.target.given
-        decay = maker.pick("decay", 0.0, maker.task.training.weight_decay)
-        training = maker.training(maker.pick("epochs", 0.6, 1.25, 2.5), weight_decay=decay)
-        return Fit(given.blueprint if given else maker.architecture(), training, seed)
+        builder, existing = JobBuilder(self.case.dataset.task, seed), self.case.target.existing
+        decay = builder.pick("decay", 0.0, builder.usual.training.weight_decay)
+        training = builder.training(builder.pick("epochs", 0.6, 1.25, 2.5), weight_decay=decay)
+        return Fit(existing.blueprint if existing else builder.architecture(), training, seed)

@@ -3,22 +3,47 @@ bundle."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
+from gnnguard_audit.core.heads import HEADS, Head
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import Bound
-from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.settings.recipe import Output
-from gnnguard_audit.tasks.spaces import SPACES, Space
 
 FINGERPRINT = "fingerprint"
 
-# A named group of tensors, made when it is first asked for. Answers are [models, items, width] by probe.
-#   target, twins-<start>-<stop>, background, trials, guesses, replay    those models' answers
-#   search, declared    how strongly each guessable seed, and the declared one, shows in the target's weights
-#   labels    of the labelled probes
-#   sent      which items of each probe a suspect is asked
-#   guard     the Univerifier and its held-out models' answers
-Groups = Callable[[str], Tensors]
+
+class Group(StrEnum):
+    """A set of tensors that is made when it is first asked for. Answers are [models, items, width] by probe.
+
+    The values are names in a bundle, so they never change.
+    """
+
+    TARGET = "target"
+    REPLAY = "replay"
+    BACKGROUND = "background"  # the independents' answers
+    TRIALS = "trials"  # those of the thefts that power is measured on
+    GUESSES = "guesses"  # those of runs from guessable seeds
+    SEARCH = "search"  # how strongly any guessable seed shows in the target's weights
+    DECLARED = "declared"  # how strongly the declared seed does
+    LABELS = "labels"  # of the labelled probes
+    SENT = "sent"  # which items of each probe a suspect is asked
+    UNIVERIFIER = "guard"  # with its held-out models' answers
+
+
+class TwinRange(NamedTuple):
+    """The answers of twins `start` to `stop` - 1."""
+
+    start: int
+    stop: int
+
+    def __str__(self) -> str:
+        return f"twins-{self.start}-{self.stop}"
+
+
+Groups = Callable[[Group | TwinRange], Tensors]
 
 
 @dataclass(frozen=True)
@@ -30,30 +55,30 @@ class FixedSeed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class FixedSettings:
     """What is fixed before any suspect answers."""
 
-    space: str  # a key of `SPACES`
+    head: str  # a key of `HEADS`
     width: int
     alpha: float
     has_recipe: bool
     has_seed: bool
     guessable_seed: bool = False  # the declared one
     fixed_seed: FixedSeed | None = None
-    has_guard: bool
+    has_fingerprint: bool
     selected_from: int
     trial_kinds: tuple[str, ...]
     student_kinds: tuple[str, ...]  # those that keep none of the target's weights
     omissions: tuple[str, ...] = ()
 
 
-def space_of(terms: Terms) -> Space:
+def head_of(fixed: FixedSettings) -> Head:
     """Raises KeyError for an id that this release does not know."""
-    return SPACES[terms.space](terms.width)
+    return HEADS[fixed.head](fixed.width)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Statement:
+class SuspectFacts:
     """What is known of a suspect beside its answers."""
 
     name: str
@@ -71,6 +96,6 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Interview:
-    statement: Statement
+class SuspectAnswers:
+    facts: SuspectFacts
     answers: Tensors  # as it gave them, by probe

@@ -6,32 +6,34 @@ from pathlib import Path
 
 import torch
 
-from gnnguard_audit.case import Case
-from gnnguard_audit.data.domains import Domain
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest, generator
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.models.boundary import Model, Tensors
+from gnnguard_audit.case.case import Case
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest, generator
+from gnnguard_audit.core.model import Model, Tensors
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.ownership.budget import allocate
-from gnnguard_audit.ownership.fingerprint import Fingerprint, first_fingerprint
-from gnnguard_audit.ownership.guard import Recite, Reteach, part
-from gnnguard_audit.ownership.guard_file import load_guard, save_guard
-from gnnguard_audit.ownership.guessable import is_guessable
-from gnnguard_audit.ownership.lineup import stages
-from gnnguard_audit.ownership.origin import Origin
+from gnnguard_audit.ownership.fingerprint.file import load_fingerprint, save_fingerprint
+from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, first_fingerprint
+from gnnguard_audit.ownership.fingerprint.trained import AnswerFingerprint, RefitUniverifier, part
+from gnnguard_audit.ownership.lineup.guessable import is_guessable
+from gnnguard_audit.ownership.lineup.guesses import declared_search, guessed_runs, searches
+from gnnguard_audit.ownership.lineup.members import ExamineMember
+from gnnguard_audit.ownership.lineup.ranks import stages
 from gnnguard_audit.ownership.plan import Plan
-from gnnguard_audit.ownership.probes import MAIN, TASK, TRAINED, Examine, Probes
-from gnnguard_audit.ownership.record import FINGERPRINT, Terms
+from gnnguard_audit.ownership.record import FINGERPRINT, FixedSeed, FixedSettings, Group, TwinRange
 from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.pool.job import Job, ModelJob
-from gnnguard_audit.pool.population import SPARE
-from gnnguard_audit.query import Query
+from gnnguard_audit.recipes.twins import Twins
 from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.surrogates.population import SPARE
+from gnnguard_audit.tasks.probes import MAIN, TASK, TRAINED, Probes
 
 MOST_MEMBERS = 2000
 
 
-class References:
+class ReferenceAnswers:
     def __init__(self, case: Case, settings: OwnershipSettings) -> None:
         self.case, self.settings, self.plan = case, settings, Plan(case, settings)
         self.sizes = stages(settings.alpha, case.target.selected_from)
@@ -42,29 +44,44 @@ class References:
             )
         self.made: dict[str, Tensors] = {}
 
-    def __call__(self, name: str) -> Tensors:
-        if name not in self.made:
-            kind, *bounds = name.split("-")
-            self.made[name] = getattr(self, f"_{kind}")(*map(int, bounds))
-        return self.made[name]
+    def __call__(self, group: Group | TwinRange) -> Tensors:
+        makers = {
+            Group.TARGET: self._target,
+            Group.REPLAY: self._replay,
+            Group.BACKGROUND: self._background,
+            Group.TRIALS: self._trials,
+            Group.GUESSES: self._guesses,
+            Group.SEARCH: self._search,
+            Group.DECLARED: self._declared,
+            Group.LABELS: self._labels,
+            Group.SENT: self._sent,
+            Group.UNIVERIFIER: self._univerifier,
+        }
+        if str(group) not in self.made:
+            made = self._twins(*group) if isinstance(group, TwinRange) else makers[group]()
+            self.made[str(group)] = made
+        return self.made[str(group)]
 
     @cached_property
-    def terms(self) -> Terms:
-        target, space = self.case.target, self.case.dataset.space
-        omissions = []
+    def fixed(self) -> FixedSettings:
+        target, head = self.case.target, self.case.dataset.head
+        kept, omissions = self.case.twins.fixed_seed if self.case.twins else None, []
         if not self._takes_fingerprint:
             omissions.append(
                 "The Univerifier: the target cannot answer on a graph of the fingerprint's size."
             )
-        return Terms(
-            space=space.id,
-            width=space.width,
+        return FixedSettings(
+            head=head.id,
+            width=head.width,
             alpha=self.settings.alpha,
             has_recipe=target.recipe is not None,
             has_seed=target.seed is not None,
             guessable_seed=target.seed is not None and is_guessable(target.seed),
-            fixed_seed=self.plan.origin.fixed_seed if self.plan.origin else None,
-            has_guard=self._takes_fingerprint,
+            # A long seed may be the owner's secret, which no report holds.
+            fixed_seed=FixedSeed(kept.place, kept.value if is_guessable(kept.value) else None)
+            if kept
+            else None,
+            has_fingerprint=self._takes_fingerprint,
             selected_from=target.selected_from,
             trial_kinds=tuple(model.kind for model in self.plan.trials),
             student_kinds=tuple(sorted({model.kind for model in self.plan.trials if model.is_student})),
@@ -75,7 +92,7 @@ class References:
         """Train all that every verdict needs in one go, so that no worker waits for the fingerprint."""
         plan, jobs = self.plan, list[Job]()
         if self._takes_fingerprint and self._stored is None:
-            jobs.append(plan.guard(self.sizes[0]))
+            jobs.append(plan.fingerprint(self.sizes[0]))
         if plan.recipe:
             jobs += self._examinations([plan.victim, *plan.twins(1, self.sizes[0])], inside=True)
             jobs += self._examinations([model.job for model in plan.background], inside=False)
@@ -97,16 +114,16 @@ class References:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(**part(self._whole_guard, FINGERPRINT))
+        return Fingerprint(**part(self._trained_fingerprint, FINGERPRINT))
 
     def _target(self) -> Tensors:
-        if self.case.target.given:
+        if self.case.target.existing:
             answers = self.answers([self.plan.victim], inside=True)
         else:
             probes = queries_of(self._probes, self.case.dataset)
-            answers = {name: self.plan.target_logits(probes[name])[None] for name in (TASK, MAIN)}
+            answers = {name: self.case.target_logits(probes[name])[None] for name in (TASK, MAIN)}
         if self._takes_fingerprint:
-            answers[FINGERPRINT] = self.plan.target_logits(self.queries[FINGERPRINT])[None]
+            answers[FINGERPRINT] = self.case.target_logits(self.queries[FINGERPRINT])[None]
         if not answers[MAIN].isfinite().all():
             raise AuditError("the target", "its answers are not all finite", "Check its weights.")
         return answers
@@ -121,42 +138,44 @@ class References:
         jobs = [model.job for model in self.plan.trials]
         answers = self.answers(jobs, inside=True)
         if self._takes_fingerprint and not self.plan.recipe:
-            recital = Recite(tuple(jobs), self.fingerprint)
+            recital = AnswerFingerprint(tuple(jobs), self.fingerprint)
             answers |= self.case.pool.results([recital], "Measuring power")[0]
         return answers
 
     def _guesses(self) -> Tensors:
-        return self.answers(self._origin.guesses(), inside=True, title="Guessable seeds")
+        return self.answers(guessed_runs(self._reruns), inside=True, title="Guessable seeds")
 
     def _replay(self) -> Tensors:
-        return self.answers([self._origin.replay], inside=True, title="Replay")
+        return self.answers([self._reruns.replay], inside=True, title="Replay")
 
     def _search(self) -> Tensors:
-        found = self.case.pool.results(self._origin.searches(), "Searching for a guessable seed")
+        found = self.case.pool.results(searches(self._reruns), "Searching for a guessable seed")
         return {"strength": torch.cat([part["strength"] for part in found]).max()[None]}
 
     def _declared(self) -> Tensors:
-        return self.case.pool.results([self._origin.own_search()], "Replay")[0]
+        return self.case.pool.results([declared_search(self._reruns)], "Replay")[0]
 
     @property
-    def _origin(self) -> Origin:
-        assert self.plan.origin is not None
-        return self.plan.origin
+    def _reruns(self) -> Twins:
+        assert self.case.twins is not None
+        return self.case.twins
 
     def _labels(self) -> Tensors:
         return {name: self._probes.labels(self.case.dataset, name).y for name in (TASK, TRAINED)}
 
-    def _guard(self) -> Tensors:
+    def _univerifier(self) -> Tensors:
         """Without the fingerprint's graph, which no verdict needs."""
-        return {name: t for name, t in self._whole_guard.items() if not name.startswith(f"{FINGERPRINT}.")}
+        return {
+            name: t for name, t in self._trained_fingerprint.items() if not name.startswith(f"{FINGERPRINT}.")
+        }
 
     def _sent(self) -> Tensors:
         spread = {}
         if self.plan.recipe and self.settings.queries:
             spare = torch.tensor([model.kind == SPARE for model in self.plan.background])
-            space, answers = self.case.dataset.space, self("background")
+            head, answers = self.case.dataset.head, self(Group.BACKGROUND)
             for name in (name for name in self.queries if name in answers):
-                values = space.stabilised(answers[name])
+                values = head.stabilised(answers[name])
                 signal, noise = (values[group].var(0, correction=0).sum(1) for group in (spare, ~spare))
                 spread[name] = signal / (noise + 0.3 * noise.mean())
         return allocate(
@@ -164,7 +183,7 @@ class References:
         )
 
     def _examinations(self, models: Sequence[ModelJob], inside: bool) -> list[Job]:
-        return [(Examine if inside else Ask)(model, self._probes) for model in models]
+        return [(ExamineMember if inside else Ask)(model, self._probes) for model in models]
 
     def answers(self, models: Sequence[ModelJob], inside: bool, title: str = "More twins") -> Tensors:
         return stacked(self.case.pool.results(self._examinations(models, inside), title))
@@ -174,18 +193,18 @@ class References:
         """A spare twin shows which probes can be answered, so that the choice favours no member."""
         probes = Probes(self.case.seed, self.settings.probe_data == "real")
         queries = queries_of(probes, self.case.dataset)
-        self.plan.target_logits(queries[MAIN])
+        self.case.target_logits(queries[MAIN])
         needed, model = (MAIN, TASK, TRAINED), self.case.target.model
-        if origin := self.plan.origin:
-            weights = self.case.pool.results([origin.spare], "A spare twin")[0]
-            model = Weighted(origin.spare.blueprint, weights).load(self.case.dataset)
+        if twins := self.case.twins:
+            weights = self.case.pool.results([twins.spare], "A spare twin")[0]
+            model = Checkpoint(twins.spare.blueprint, weights).load(self.case.dataset)
         skip = tuple(name for name, q in queries.items() if name not in needed and not _answers(model, q))
         return Probes(probes.seed, probes.real, skip)
 
     @cached_property
     def _takes_fingerprint(self) -> bool:
         dataset = self.case.dataset
-        domain = Domain.of(dataset.graph.x[:64])
+        domain = Domain.of(dataset.graph.features[:64])
         fingerprint = first_fingerprint(dataset, domain, self.plan.schedule.shape, generator())
         return _answers(self.case.target.model, fingerprint.query(dataset))
 
@@ -195,29 +214,29 @@ class References:
         target, name = self.case.target, self.settings.fingerprint
         if name is None:
             return None
-        identity = digest(target.given.weights) if target.given else target.digest
+        identity = digest(target.existing.weights) if target.existing else target.digest
         return self.case.folder / name, self.case.dataset.task.name, identity
 
     @cached_property
     def _stored(self) -> Tensors | None:
         return (
-            load_guard(*self._file, self.settings.probe_data == "real")
+            load_fingerprint(*self._file, self.settings.probe_data == "real")
             if self._file and self._file[0].exists()
             else None
         )
 
     @cached_property
-    def _whole_guard(self) -> Tensors:
+    def _trained_fingerprint(self) -> Tensors:
         if self._stored is not None:
             return self._stored
-        pool, job = self.case.pool, self.plan.guard(self.sizes[0])
+        pool, job = self.case.pool, self.plan.fingerprint(self.sizes[0])
         tensors = pool.results([job], "Fingerprint")[0]
-        if self.case.target.given is None:
+        if self.case.target.existing is None:
             query = Fingerprint(**part(tensors, FINGERPRINT)).query(self.case.dataset)
-            tensors = pool.results([Reteach(job, self.plan.target_logits(query))], "Fingerprint")[0]
+            tensors = pool.results([RefitUniverifier(job, self.case.target_logits(query))], "Fingerprint")[0]
         if self._file:
             path, task, identity = self._file
-            save_guard(path, tensors, task, identity, self.plan.schedule.shape.start == "data")
+            save_fingerprint(path, tensors, task, identity, self.plan.schedule.shape.start == "data")
         return tensors
 
 

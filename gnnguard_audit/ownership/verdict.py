@@ -10,15 +10,15 @@ from gnnguard_audit.ownership.conditions import (
     sensitivity_checks,
 )
 from gnnguard_audit.ownership.judge import Numbers
-from gnnguard_audit.ownership.record import Statement, Terms
+from gnnguard_audit.ownership.record import FixedSettings, SuspectFacts
 
 
-def decide(terms: Terms, statement: Statement, numbers: Numbers) -> OwnershipFinding:
-    health = (*statement.health, *answer_checks(numbers))
-    recipe, secrecy = recipe_checks(numbers), secrecy_checks(terms, numbers)
-    sensitivity = sensitivity_checks(terms, numbers)
-    verdict, cause, reason = _verdict(terms, numbers)
-    if (statement.identical_weights or statement.like_weights) and verdict == "no-evidence":
+def decide(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> OwnershipFinding:
+    health = (*facts.health, *answer_checks(numbers))
+    recipe, secrecy = recipe_checks(numbers), secrecy_checks(fixed, numbers)
+    sensitivity = sensitivity_checks(fixed, numbers)
+    verdict, cause, reason = _verdict(fixed, numbers)
+    if (facts.identical_weights or facts.like_weights) and verdict == "no-evidence":
         detail = (
             "Its answers do not point to the target, but its weights are very like the target's: one was made"
             " from the other, or both from one start. Check `preprocess` and `output` in the spec."
@@ -29,40 +29,40 @@ def decide(terms: Terms, statement: Statement, numbers: Numbers) -> OwnershipFin
     blockers = (*health, *recipe, *sensitivity) if verdict == "no-evidence" else (*secrecy, *recipe)
     if failed := [check for check in blockers if check.passed is False]:
         verdict, cause, reason = "inconclusive", failed[0].code or "health", failed[0].detail
-    if statement.identical_weights:
+    if facts.identical_weights:
         reason = f"Its weights are identical to the target's. {reason}"
     return OwnershipFinding(
-        suspect=statement.name,
+        suspect=facts.name,
         verdict=verdict,
         reason=reason,
         cause=cause,
         p_value=numbers.p_value,
-        alpha=terms.alpha,
-        digest=statement.digest,
+        alpha=fixed.alpha,
+        digest=facts.digest,
         output=numbers.output,
-        calls=statement.calls,
-        queries=statement.queries,
-        answered=statement.answered,
-        fresh_calls=statement.fresh_calls,
-        identical_weights=statement.identical_weights,
+        calls=facts.calls,
+        queries=facts.queries,
+        answered=facts.answered,
+        fresh_calls=facts.fresh_calls,
+        identical_weights=facts.identical_weights,
         performance=numbers.performance,
         lineup=numbers.lineup,
         univerifier=numbers.univerifier,
-        bound=statement.bound,
+        bound=facts.bound,
         power=numbers.power,
         health=health,
         conditions=(*recipe, *secrecy, *sensitivity),
-        assumptions=assumptions(terms, numbers),
-        not_checked=not_checked(terms, statement, numbers),
+        assumptions=assumptions(fixed, numbers),
+        not_checked=not_checked(fixed, facts, numbers),
     )
 
 
-def _verdict(terms: Terms, numbers: Numbers) -> tuple[Verdict, str, str]:
+def _verdict(fixed: FixedSettings, numbers: Numbers) -> tuple[Verdict, str, str]:
     """With the code of the rule that gives it, and the reason."""
     lineup, flagged = numbers.lineup, numbers.univerifier is not None and numbers.univerifier.flagged
     standing = "Without the target's weights and recipe there is no line-up."
     if lineup and numbers.p_value is not None:
-        if numbers.p_value <= terms.alpha and numbers.scores_finite:
+        if numbers.p_value <= fixed.alpha and numbers.scores_finite:
             return _first_place(lineup, numbers.p_value)
         members = len(lineup.twin_scores) + 1
         standing = (

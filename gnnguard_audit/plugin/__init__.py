@@ -11,7 +11,7 @@ from gnnguard_audit.plugin.collect import SUFFIX, SpecFile
 from gnnguard_audit.plugin.run import NAME, Run, run_of
 
 if TYPE_CHECKING:
-    from gnnguard_audit.api import Auditor
+    from gnnguard_audit.plugin.fixture import Auditor
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,7 +49,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 @pytest.fixture(scope="module")
 def gnnguard(request: pytest.FixtureRequest) -> Iterator["Auditor"]:
     """Audits of models in memory: `gnnguard.audit(name, task=..., data=..., target=...)`."""
-    from gnnguard_audit.api import Auditor
+    from gnnguard_audit.plugin.fixture import Auditor
 
     auditor = Auditor(run_of(request.config), request.path)
     yield auditor

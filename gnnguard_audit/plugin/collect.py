@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.plugin.run import run_of
 
 SUFFIX = ".audit.toml"
@@ -18,7 +18,7 @@ class SpecFile(pytest.File):
         # Here, because pytest also makes a collector for each file beside the one that it was asked for.
         from gnnguard_audit.audit import Request
         from gnnguard_audit.plugin.outcomes import Outcomes
-        from gnnguard_audit.spec import read_spec
+        from gnnguard_audit.settings.spec import read_spec
 
         run, name = run_of(self.config), self.path.name[: -len(SUFFIX)]
         try:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.settings.evidence import FOLDER
 from gnnguard_audit.settings.runtime import Runtime
 

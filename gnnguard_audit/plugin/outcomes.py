@@ -9,9 +9,10 @@ from typing import NoReturn
 import pytest
 
 from gnnguard_audit.audit import Audit
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import OwnershipFinding
+from gnnguard_audit.findings.texts import without_seed
 from gnnguard_audit.plugin.run import Run
 
 
@@ -39,7 +40,8 @@ class Outcomes:
         """Fails if any check does, and skips if none applies."""
         with self._working("privacy"):
             checks = tuple(self.audit.check(name) for name in names)
-        self.run.record(**{check.name: check.detail for check in checks})
+        details = {check.name: check.detail for check in checks}
+        self.run.record(**without_seed(details, self.audit.request.target_seed))
         if failed := [check for check in checks if check.passed is False]:
             self._fail("\n".join(f"{check.name}: {check.detail}" for check in failed), "privacy")
         if not any(check.passed for check in checks):
@@ -57,4 +59,5 @@ class Outcomes:
 
     def _fail(self, text: str, page: str) -> NoReturn:
         path = self.run.shown(self.run.folder(self.source, self.audit.report) / f"{page}.html")
+        text = without_seed(text, self.audit.request.target_seed)
         raise pytest.fail.Exception(f"{text}\nReport: {path}", pytrace=False) from None

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.plugin import options
 from gnnguard_audit.report.folders import Folders
 
@@ -70,8 +70,8 @@ class Run:
 
     @cached_property
     def _key(self) -> "Key | None":
+        from gnnguard_audit.core.gitignore import ignore_file, in_repository
         from gnnguard_audit.evidence.keys import load_private
-        from gnnguard_audit.ignoring import ignore_file, in_repository
 
         if (path := options.key_file(self.config)) is None:
             return None
@@ -205,7 +205,7 @@ class Run:
         selected = refused | {item.path for item in items if not item.get_closest_marker("skip")}
         self._vacate(refused | self._uncollected | {item.path for item in items}, audited=bool(selected))
         for source in refused:  # no audit begins that would see to it
-            from gnnguard_audit.secrets_file import SecretsFile
+            from gnnguard_audit.settings.secrets_file import SecretsFile
 
             with suppress(AuditError, OSError):
                 SecretsFile(source.parent).protect()

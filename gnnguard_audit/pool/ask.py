@@ -7,11 +7,11 @@ from typing import Protocol
 
 import torch
 
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
-from gnnguard_audit.query import Query
-from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 
 
 class Questions(Hashable, Protocol):
@@ -36,8 +36,8 @@ class Ask(Job):
         return [self.model]
 
     @torch.no_grad()
-    def run(self, bench: Bench) -> Result:
-        return Result(self.answers(bench.model(self.model)))
+    def run(self, context: JobContext) -> Result:
+        return Result(self.answers(context.model(self.model)))
 
     def answers(self, model: ModuleModel) -> Tensors:
         return {name: model.logits(q) for name, q in queries_of(self.questions, model.dataset).items()}

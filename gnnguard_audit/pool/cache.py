@@ -1,13 +1,13 @@
 """Results on disk, one file each. Any of it may be deleted at any time between runs."""
 
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.ignoring import CACHE_ENTRIES, private_folder
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.gitignore import CACHE_ENTRIES, private_folder
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.writing import write_atomically
 
 SUFFIX, CHECK = ".result", 64
 
@@ -58,14 +58,3 @@ class Cache:
         return AuditError(
             self.folder, cause, "Free some space, or name another folder with --gnnguard-cache."
         )
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """The file is whole or as it was, and only its owner can read it."""
-    handle, temporary = tempfile.mkstemp(dir=path.parent, suffix=".partial")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(content)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)

@@ -13,12 +13,12 @@ from typing import Any
 import cloudpickle
 import torch
 
-from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.pool import cluster_worker
 from gnnguard_audit.pool.job import Job
 from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.pool.workers import Packed
-from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.sources import read
 

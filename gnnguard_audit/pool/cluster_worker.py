@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 
 # A job takes over its process: the generators, the working folder and the imports.
 _ONE_AT_A_TIME = threading.Lock()

@@ -8,11 +8,11 @@ from typing import ClassVar, Protocol, Self
 
 import torch
 
-from gnnguard_audit.hashing import digest, field_values
-from gnnguard_audit.models.blueprint import Blueprint, Weighted
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.hashing import digest, field_values
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.models.blueprint import Blueprint, Checkpoint
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.tasks.base import Dataset
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Bench:
+class JobContext:
     """What a job works with."""
 
     dataset: Dataset
@@ -33,7 +33,7 @@ class Bench:
         return self.inputs[job.digest]
 
     def model(self, job: "ModelJob") -> ModuleModel:
-        return Weighted(job.blueprint, self.result(job)).load(self.dataset, self.device)
+        return Checkpoint(job.blueprint, self.result(job)).load(self.dataset, self.device)
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,15 @@ class Job(ABC):
         return ()
 
     @abstractmethod
-    def run(self, bench: Bench) -> Result: ...
+    def run(self, context: JobContext) -> Result: ...
 
     def stack_key(self) -> Hashable:
         """Jobs with the same key, other than None, may be given to `run_stack` together."""
         return None
 
     @classmethod
-    def run_stack(cls, jobs: Sequence[Self], bench: Bench) -> list[Result]:
-        return [job.run(bench) for job in jobs]
+    def run_stack(cls, jobs: Sequence[Self], context: JobContext) -> list[Result]:
+        return [job.run(context) for job in jobs]
 
 
 @dataclass(frozen=True)
@@ -70,17 +70,17 @@ class ModelJob(Job):
 
 
 @dataclass(frozen=True)
-class Given(ModelJob):
+class ExistingModel(ModelJob):
     """A model that exists already, such as the target. Its weights are never written to the cache."""
 
     trains = False
     weights: Tensors = field(compare=False, repr=False)
 
-    def run(self, bench: Bench) -> Result:
+    def run(self, context: JobContext) -> Result:
         return Result(self.weights)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Given) and self.digest == other.digest
+        return isinstance(other, ExistingModel) and self.digest == other.digest
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -91,7 +91,7 @@ class Given(ModelJob):
 
 
 @dataclass(frozen=True, eq=False)
-class Transcript(Given):
+class QueryOnlyModel(ExistingModel):
     """A model that can only be queried. In place of weights it has "logits": its answers on
     `Dataset.graph`."""
 

@@ -10,8 +10,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.pool.cache import Cache
 from gnnguard_audit.pool.job import Job
 from gnnguard_audit.usercode.base import Code

@@ -11,16 +11,16 @@ from typing import Protocol
 import safetensors.torch
 from filelock import FileLock
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.boundary import Tensors
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.pool import workers
 from gnnguard_audit.pool.cache import Cache
-from gnnguard_audit.pool.job import Given, Job
+from gnnguard_audit.pool.job import ExistingModel, Job
 from gnnguard_audit.pool.keys import Keys, codes_in
 from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.settings.runtime import Runtime
-from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.confinement import guarded
 
 RESTARTS = 3
@@ -37,7 +37,7 @@ class Progress(Protocol):
 
 
 @dataclass
-class Cost:
+class WorkDone:
     models_trained: int = 0
     epochs_trained: int = 0
     seconds: float = 0.0  # spent waiting for jobs
@@ -52,7 +52,7 @@ class Pool:
 
     def __init__(self, dataset: Dataset, runtime: Runtime, progress: Progress | None = None) -> None:
         self.dataset, self.runtime, self.progress = dataset, runtime, progress
-        self.cost = Cost()
+        self.cost = WorkDone()
         self.cache = Cache(runtime.cache.resolve())
         self._scope = digest(dataset.digest, dataset.own_output, runtime.device.partition(":")[0], versions())
         self._keys = Keys(self.cache, self._scope, remote=bool(runtime.scheduler))
@@ -109,7 +109,7 @@ class Pool:
         def visit(job: Job) -> None:
             if job.digest not in seen:
                 seen.add(job.digest)
-                if not isinstance(job, Given) and not self.cache.has(self._keys.of(job)):
+                if not isinstance(job, ExistingModel) and not self.cache.has(self._keys.of(job)):
                     for needed in job.needs():
                         visit(needed)
                     found.append(job)
@@ -119,7 +119,7 @@ class Pool:
         return found
 
     def _read(self, job: Job) -> bytes:
-        if isinstance(job, Given):
+        if isinstance(job, ExistingModel):
             return safetensors.torch.save(job.weights)
         if (content := self.cache.read(self._keys.of(job))) is not None:
             return content
@@ -205,6 +205,6 @@ class Pool:
     @property
     def _stack_size(self) -> int:
         """A stack is no faster on the CPU, and its rounding would depend on what the cache held."""
-        if self.runtime.stack or self.runtime.device == "cpu":
-            return self.runtime.stack or 1
+        if self.runtime.device == "cpu":
+            return 1
         return min(LARGEST_STACK, STACKED_NODES // self.dataset.graph.nodes + 1)

@@ -1,29 +1,18 @@
 """The software that a job's result depends on."""
 
 import functools
+from importlib import metadata
 from pathlib import Path
 
-import numba
 import torch
 import torch_geometric
 
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.networks import fast
 
 PACKAGE = Path(__file__).parents[1]
 # No job runs any of these. All else counts, so that a new module cannot be forgotten.
-OUTSIDE_JOBS = {
-    "api.py",
-    "audit.py",
-    "cli.py",
-    "evidence",
-    "housekeeping.py",
-    "plugin",
-    "provenance.py",
-    "report",
-    "spec.py",
-    "starter",
-    "validation.py",
-}
+OUTSIDE_JOBS = {"audit.py", "cli.py", "evidence", "plugin", "report", "starter", "verification"}
 
 
 def source_digest(package: Path) -> str:
@@ -39,6 +28,6 @@ def versions() -> tuple[tuple[str, str], ...]:
     return (
         ("torch", str(torch.__version__).partition("+")[0]),
         ("torch_geometric", torch_geometric.__version__),
-        ("numba", numba.__version__),
+        ("numba", metadata.version("numba") if fast.available() else "unused"),
         ("gnnguard-audit's source", source_digest(PACKAGE)[:16]),
     )

@@ -16,11 +16,11 @@ import safetensors.torch
 import torch
 from joblib.externals import loky
 
-from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.pool.job import Bench, Job
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError, describe
+from gnnguard_audit.pool.job import Job, JobContext
 from gnnguard_audit.pool.startup import begin
 from gnnguard_audit.settings.runtime import Runtime
-from gnnguard_audit.tasks.base import Dataset
 from gnnguard_audit.usercode.process import flushes_denormals
 from gnnguard_audit.usercode.reads import Reads, collecting
 
@@ -64,11 +64,11 @@ def reproducible() -> Iterator[None]:
 
 
 def work(dataset: Dataset, device: str, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> list[Packed]:
-    bench = Bench(
+    context = JobContext(
         dataset, torch.device(device), {key: safetensors.torch.load(b) for key, b in inputs.items()}
     )
     with reproducible(), torch.enable_grad(), collecting({}) as reads:
-        results = type(jobs[0]).run_stack(jobs, bench) if len(jobs) > 1 else [jobs[0].run(bench)]
+        results = type(jobs[0]).run_stack(jobs, context) if len(jobs) > 1 else [jobs[0].run(context)]
     return [
         (
             safetensors.torch.save({k: v.detach().cpu().contiguous().clone() for k, v in r.tensors.items()}),
@@ -95,7 +95,7 @@ def worker_count(runtime: Runtime, dataset: Dataset) -> int:
         return runtime.workers
     graph = dataset.graph
     # Measured: the libraries, copies of the features, and the activations and messages of a 64-wide model.
-    need = 600e6 + 16 * graph.x.numel() + 4e3 * graph.nodes + 800 * graph.edge_index.shape[1]
+    need = 600e6 + 16 * graph.features.numel() + 4e3 * graph.nodes + 800 * graph.edges
     cores = joblib.cpu_count() if runtime.device == "cpu" else min(4, joblib.cpu_count())
     return max(1, min(cores, int(psutil.virtual_memory().available / need)))
 

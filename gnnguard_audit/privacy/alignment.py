@@ -9,19 +9,19 @@ from scipy import sparse
 from torch import Generator, Tensor
 from torch_geometric.nn import MessagePassing
 
+from gnnguard_audit.core.dataset import Labels
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.findings.privacy import Alignment
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.models.boundary import Tensors
-from gnnguard_audit.pool.fit import Fit
-from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
-from gnnguard_audit.pool.owner import OwnerRun
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.privacy.design import Cohort, Design
 from gnnguard_audit.privacy.kernel import tangent_kernel
-from gnnguard_audit.privacy.watching import snapshots
-from gnnguard_audit.query import Query
-from gnnguard_audit.tasks.base import Labels
+from gnnguard_audit.privacy.steering import snapshots
+from gnnguard_audit.recipes.owner_run import OwnerRun
+from gnnguard_audit.surrogates.fit import Fit
 
 SAMPLE = 256
 STEPS = (0, 4, 16, 64, 256, 1024, 4096)
@@ -64,17 +64,19 @@ class Align(Job):
     def needs(self) -> Sequence[Job]:
         return list(self._stages().values())
 
-    def run(self, bench: Bench) -> Result:
-        return Result(self.measure({step: bench.result(job) for step, job in self._stages().items()}, bench))
+    def run(self, context: JobContext) -> Result:
+        return Result(
+            self.measure({step: context.result(job) for step, job in self._stages().items()}, context)
+        )
 
-    def measure(self, stages: dict[int, Tensors], bench: Bench) -> Tensors:
-        cohort = self.design.cohort(bench.dataset)
+    def measure(self, stages: dict[int, Tensors], context: JobContext) -> Tensors:
+        cohort = self.design.cohort(context.dataset)
         dataset = cohort.dataset
         labels = _sample(cohort, self.sample, generator("kernel", self.design.seed))
-        query, targets = cohort.graph.asking(labels.items), dataset.space.targets(labels.y).double()
+        query, targets = cohort.graph.asking(labels.items), dataset.head.targets(labels.y).double()
         rows, graphs = [], None
         for step, weights in stages.items():
-            model = Weighted(self.model.blueprint, weights).load(dataset, bench.device)
+            model = Checkpoint(self.model.blueprint, weights).load(dataset, context.device)
             kernel = tangent_kernel(model, query).cpu().double()
             row = [step, alignment(kernel, targets @ targets.T)]
             if cohort.membership.on_nodes:
@@ -101,10 +103,10 @@ class AlignOwner(Align):
     def needs(self) -> Sequence[Job]:
         return ()
 
-    def run(self, bench: Bench) -> Result:
+    def run(self, context: JobContext) -> Result:
         assert isinstance(self.model, OwnerRun)
-        stages, finished = snapshots(self.model, bench, STEPS)
-        return Result(self.measure({**stages, FINISHED: finished.tensors}, bench), finished.epochs)
+        stages, finished = snapshots(self.model, context, STEPS)
+        return Result(self.measure({**stages, FINISHED: finished.tensors}, context), finished.epochs)
 
 
 def _sample(cohort: Cohort, count: int, rng: Generator) -> Labels:

@@ -1,13 +1,16 @@
 """Whether the pool can speak for the target."""
 
 import numpy as np
+import torch
 from scipy import stats
 from scipy.special import expit
 
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.privacy.design import WITH_EDGES
-from gnnguard_audit.privacy.references import Answers, References
+from gnnguard_audit.privacy.references import Answers, ReferenceRuns
 from gnnguard_audit.privacy.target import TargetAnswers
+from gnnguard_audit.recipes import fit_check
+from gnnguard_audit.recipes.twins import Twins
 
 MASKS, DATA, LIKENESS = "withheld labels stay unused", "the given data is used", "the target fits its recipe"
 INPUTS = "the model is asked what it was fed"
@@ -18,7 +21,7 @@ TOLERANCE = 0.05
 FEWEST_NON_MEMBERS = 30
 
 
-def feeds_data(references: References) -> Check:
+def feeds_data(references: ReferenceRuns) -> Check:
     """A model that is asked on other inputs than it knows answers nonsense, and that shows no leak."""
     if references.fed_as_asked():
         return Check(INPUTS, True, "The models are asked on the features and edges that they train on.")
@@ -45,7 +48,7 @@ def respects_masks(pool: Answers) -> Check:
     )
 
 
-def uses_data(pool: Answers, references: References) -> Check:
+def uses_data(pool: Answers, references: ReferenceRuns) -> Check:
     """A `train` that reads its own copy of the data makes one model over and over, which would pass for
     no memorization. Unlike one that learns nothing of the data, that model favours the real members."""
     member = references.cohort.member.numpy()
@@ -70,8 +73,8 @@ def uses_data(pool: Answers, references: References) -> Check:
     )
 
 
-def fits_recipe(target: TargetAnswers, references: References) -> Check:
-    """The target against reruns on its own training set, since the pool's are of another size.
+def fits_recipe(target: TargetAnswers, references: ReferenceRuns, twins: Twins) -> Check:
+    """The target against its twins, since the pool's models train on sets of another size.
 
     Early stopping can make a recipe's runs very unequal, so a refusal waits for more of them.
     """
@@ -80,23 +83,24 @@ def fits_recipe(target: TargetAnswers, references: References) -> Check:
     weights = {name: group / group.sum() for name, group in groups.items() if group.any()}
     if len(weights) == 2:
         weights["members less that on non-members"] = weights["members"] - weights["non-members"]
-    for count in (TWINS, MORE_TWINS):
-        twins = references.twins(count)
-        own = target.correct if target.labels_only else expit(target.confidence[WITH_EDGES])
-        theirs = twins.correct if target.labels_only else expit(twins.confidence[WITH_EDGES])
-        misfits = []
-        for name, weight in weights.items():
-            value, values = float((own * weight).sum()), (theirs * weight).sum(1)
-            # A few runs say too little of their spread to excuse a difference by it.
-            spread = SURE * values.std(ddof=1) if count == MORE_TWINS else 0
-            if abs(value - values.mean()) > max(TOLERANCE, spread):
-                span = f"{values.min():.2f} to {values.max():.2f}"
-                misfits.append(f"its mean confidence on {name} is {value:.2f}, against {span}")
-        if not misfits:
-            return Check(LIKENESS, True, f"The target is as confident as {count} reruns of its recipe.")
+
+    def traits(answers: TargetAnswers | Answers) -> np.ndarray:
+        fit = answers.correct if target.labels_only else expit(answers.confidence[WITH_EDGES])
+        return fit @ np.column_stack(list(weights.values()))
+
+    own, few = traits(target), traits(references.of_twins(twins.numbered(1, TWINS + 1)))
+    # A few runs say too little of their spread to excuse a difference by it.
+    if (np.abs(own - few.mean(0)) <= TOLERANCE).all():
+        return Check(LIKENESS, True, f"The target is as confident as {TWINS} reruns of its recipe.")
+    more = traits(references.of_twins(twins.numbered(1, MORE_TWINS + 1)))
+    far, worst = fit_check.excess(torch.from_numpy(np.vstack([own, more])), TOLERANCE)[0].max(0)
+    if far <= fit_check.ALLOWED:
+        return Check(LIKENESS, True, f"The target is as confident as {MORE_TWINS} reruns of its recipe.")
+    name, value, values = list(weights)[worst], own[worst], more[:, worst]
     return Check(
         LIKENESS,
         False,
-        f"The target does not behave like {MORE_TWINS} reruns of its recipe: {misfits[0]}. Give the recipe "
-        "and the training split that made it.",
+        f"The target does not behave like {MORE_TWINS} reruns of its recipe: its mean confidence on {name} "
+        f"is {value:.2f}, against {values.min():.2f} to {values.max():.2f}. Give the recipe and the training "
+        "split that made it.",
     )

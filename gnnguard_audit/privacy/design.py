@@ -7,14 +7,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.privacy.inputs import Inputs
+from gnnguard_audit.core.dataset import Dataset, Labels
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.privacy.rewiring import rewired
-from gnnguard_audit.query import Query
-from gnnguard_audit.tasks.base import Dataset, Labels, edgeless
+from gnnguard_audit.recipes.inputs import Inputs
 from gnnguard_audit.tasks.membership import get_membership
-from gnnguard_audit.tasks.membership.base import Membership, Selection
+from gnnguard_audit.tasks.membership.base import MembershipKind, Selection
 
 WITH_EDGES, WITHOUT_EDGES = VIEWS = ("with edges", "without edges")
 # As many non-members as members keep the pool's training sets the target's size; but placing a
@@ -29,7 +29,7 @@ class Cohort:
     """The candidates: every member and a sample of non-members, in an order that does not tell them apart."""
 
     dataset: Dataset
-    membership: Membership
+    membership: MembershipKind
     labels: Labels
     member: Tensor  # [candidates] booleans
     graph: Query  # the data's own, as the model is fed it
@@ -42,7 +42,7 @@ class Cohort:
         """Each view's calls. A batch holds a copy of a graph for each item, so it is asked in parts."""
         graph = self.membership.graph(replace(self.dataset, graph=self.graph), self.labels)
         parts = self.labels.items.split(len(self) if graph.batch is None else ITEMS_A_CALL)
-        graphs = {WITH_EDGES: graph, WITHOUT_EDGES: edgeless(graph)}
+        graphs = {WITH_EDGES: graph, WITHOUT_EDGES: graph.without_edges()}
         return {view: [graph.asking(items) for items in parts] for view, graph in graphs.items()}
 
     @functools.cached_property
@@ -52,10 +52,10 @@ class Cohort:
     @functools.cached_property
     def label_stock(self) -> Tensor:
         """What random labels are drawn from."""
-        return self.dataset.task.scorable(self.dataset.labelled, self.dataset.graph).y
+        return self.dataset.level.scorable(self.dataset.labelled, self.dataset.graph).y
 
     def confidence(self, logits: Tensor) -> Tensor:
-        return self.membership.confidence(self.dataset, logits, self.labels.y)
+        return self.dataset.head.confidence(logits, self.labels.y, self.dataset.train.y)
 
 
 @dataclass(frozen=True)

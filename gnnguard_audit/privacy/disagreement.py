@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.pool.job import Bench, Job, Result
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.pool.job import Job, JobContext, Result
 from gnnguard_audit.privacy.design import Design
 
 NEIGHBOURS = 3
@@ -38,9 +38,12 @@ class Disagreement(Job):
 
     design: Design
 
-    def run(self, bench: Bench) -> Result:
-        cohort = self.design.cohort(bench.dataset)
-        if (points := cohort.membership.points(cohort.dataset)) is None:
+    def run(self, context: JobContext) -> Result:
+        cohort = self.design.cohort(context.dataset)
+        if (
+            not cohort.dataset.head.has_classes
+            or (points := cohort.membership.points(cohort.dataset)) is None
+        ):
             return Result({"scores": torch.empty(0)})
         labelled = cohort.dataset.labelled
         y = torch.full((len(points),), -1).index_put((labelled.items[:, 0],), labelled.y)

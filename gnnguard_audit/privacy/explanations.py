@@ -5,14 +5,14 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from gnnguard_audit.case import Case
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.case.case import Case
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.findings.privacy import Alignment, Explanations, Separation
 from gnnguard_audit.privacy import roc
 from gnnguard_audit.privacy.alignment import SAMPLE, alignments
 from gnnguard_audit.privacy.classes import SMALLEST_GROUP
 from gnnguard_audit.privacy.design import Choice, Design
-from gnnguard_audit.privacy.references import References
+from gnnguard_audit.privacy.references import ReferenceRuns
 
 LDS = "label disagreement"
 CHEAP_KERNEL_EDGES = 100_000
@@ -22,7 +22,7 @@ SIGNIFICANT = 0.01
 def explain(
     case: Case,
     design: Design,
-    references: References | None,
+    references: ReferenceRuns | None,
     memorized: np.ndarray | None,
     disagreement: np.ndarray,
     kernels: bool | None,
@@ -43,10 +43,8 @@ def explain(
             notes.append(f"Comparing memorized members with the others needs {SMALLEST_GROUP} of each.")
     curve: tuple[Alignment, ...] = ()
     if classes:
-        model = references.model(Choice(design, "twin", 0)) if references else case.target.given
-        if kernels is False or (
-            kernels is None and cohort.dataset.graph.edge_index.shape[1] > CHEAP_KERNEL_EDGES
-        ):
+        model = references.model(Choice(design, "twin", 0)) if references else case.target.existing
+        if kernels is False or (kernels is None and cohort.dataset.graph.edges > CHEAP_KERNEL_EDGES):
             notes.append("The kernel alignments were left out. `kernels = true` adds them.")
         elif model is None:
             notes.append("The kernel alignments need the target's weights or its recipe.")

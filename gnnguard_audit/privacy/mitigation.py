@@ -5,17 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.findings.privacy import Estimate, Mitigation
 from gnnguard_audit.pool.job import Edit, ModelJob
-from gnnguard_audit.pool.owner import OwnerRun
-from gnnguard_audit.pool.recipe import Recipe
 from gnnguard_audit.privacy import roc
 from gnnguard_audit.privacy.membership import rehearse
 from gnnguard_audit.privacy.memorization import memorized
 from gnnguard_audit.privacy.performance import performance
-from gnnguard_audit.privacy.references import References
-from gnnguard_audit.privacy.watching import (
+from gnnguard_audit.privacy.references import ReferenceRuns
+from gnnguard_audit.privacy.steering import (
     DECAY_FACTOR,
     LEAST_DECAY,
     Decayed,
@@ -23,6 +21,8 @@ from gnnguard_audit.privacy.watching import (
     StoppedEarly,
     stronger,
 )
+from gnnguard_audit.recipes.owner_run import OwnerRun
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.privacy import Change, PrivacySettings
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
@@ -38,7 +38,7 @@ class SteeredRecipe(Recipe):
         return self.steering(self.blueprint, original)
 
 
-def compare(references: References, settings: PrivacySettings) -> tuple[Mitigation, ...]:
+def compare(references: ReferenceRuns, settings: PrivacySettings) -> tuple[Mitigation, ...]:
     """The recipe as it is, and then with each change."""
     rows = [_measure("as it is", "The recipe, unchanged.", references, settings.models)]
     for change in dict.fromkeys(settings.mitigations):
@@ -53,11 +53,11 @@ def compare(references: References, settings: PrivacySettings) -> tuple[Mitigati
     return tuple(rows)
 
 
-def _changed(references: References, change: Change) -> tuple[References | None, str]:
+def _changed(references: ReferenceRuns, change: Change) -> tuple[ReferenceRuns | None, str]:
     recipe, cohort = references.recipe, references.cohort
     if change == "rewiring":
         if not cohort.membership.on_nodes:
-            return None, "It applies to node classification only."
+            return None, "It applies only where the items are nodes."
         if cohort.dataset.random_attributes:
             return None, "It needs node features, and the data has none."
         detail = "Each node is linked to those with the most similar features, and unlike links are cut."
@@ -85,15 +85,15 @@ def _changed(references: References, change: Change) -> tuple[References | None,
     return replace(references, recipe=recipe), "The weights with the lowest validation loss are kept."
 
 
-def _measure(name: str, detail: str, references: References, models: int) -> Mitigation:
+def _measure(name: str, detail: str, references: ReferenceRuns, models: int) -> Mitigation:
     pool, cohort = references.balanced(models), references.cohort
     leak = rehearse(pool)
     return Mitigation(
         name=name,
         detail=detail,
-        metric=cohort.dataset.space.metric,
+        metric=cohort.dataset.head.metric,
         performance=_mean(performance(references)) if cohort.dataset.test else None,
-        memorized=memorized(pool, cohort.member.numpy()) if cohort.membership.has_probability else None,
+        memorized=memorized(pool, cohort.member.numpy()) if cohort.dataset.head.has_probability else None,
         auc=_mean(leak.auc),
         tpr_at_1pct_fpr=_mean(leak.tpr) if (~pool.inside[0]).sum() * 0.01 >= roc.FEWEST_FALSE else None,
     )

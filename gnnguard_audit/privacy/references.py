@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import derive_seed
-from gnnguard_audit.pool.job import Bench, Job, ModelJob, Result
-from gnnguard_audit.pool.owner import OwnerRun
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import derive_seed
+from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.privacy.calls import find_call
-from gnnguard_audit.privacy.contents import Contents
 from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Cohort, Design
+from gnnguard_audit.recipes.contents import Contents
+from gnnguard_audit.recipes.observer import find_call
+from gnnguard_audit.recipes.owner_run import OwnerRun
+from gnnguard_audit.recipes.recipe import Recipe
 
 PROTOCOL_RUNS = 3
 
 
 @dataclass(frozen=True)
-class Examine(Job):
+class AnswerCandidates(Job):
     """One number a candidate and view, since a pool's whole logits on a large graph fill the memory."""
 
     model: ModelJob
@@ -33,20 +33,20 @@ class Examine(Job):
         return [self.model]
 
     @torch.no_grad()
-    def run(self, bench: Bench) -> Result:
-        cohort, model = self.choice.design.cohort(bench.dataset), bench.model(self.model)
+    def run(self, context: JobContext) -> Result:
+        cohort, model = self.choice.design.cohort(context.dataset), context.model(self.model)
         logits = [torch.cat([model.logits(q).cpu() for q in cohort.queries[view]]) for view in self.views]
         answers = {view: cohort.confidence(values) for view, values in zip(self.views, logits, strict=True)}
-        answers["correct"] = cohort.dataset.space.hard(logits[0]) == cohort.labels.y
+        answers["correct"] = cohort.dataset.head.hard(logits[0]) == cohort.labels.y
         return Result({**answers, "decoys": self._decoy_fit(cohort, logits[0])})
 
     def _decoy_fit(self, cohort: Cohort, logits: Tensor) -> Tensor:
         """How far the answers lean to the random labels, and the variance of that if they were never read."""
-        space, selection = cohort.dataset.space, self.choice.selection(cohort)
-        answers = space.soft(logits)[~selection.chosen].double()
+        head, selection = cohort.dataset.head, self.choice.selection(cohort)
+        answers = head.soft(logits)[~selection.chosen].double()
         answers = answers - answers.mean(0)
-        stock = space.targets(cohort.label_stock).double()
-        lean = (answers * (space.targets(selection.withheld.y) - stock.mean(0))).sum()
+        stock = head.targets(cohort.label_stock).double()
+        lean = (answers * (head.targets(selection.withheld.y) - stock.mean(0))).sum()
         variance = (answers @ torch.atleast_2d(stock.T.cov(correction=0)) * answers).sum()
         return torch.stack([lean, variance])
 
@@ -58,11 +58,12 @@ class FedAsAsked(Job):
 
     original: OwnerRun
 
-    def run(self, bench: Bench) -> Result:
+    def run(self, context: JobContext) -> Result:
         choice = self.original.edit
         assert isinstance(choice, Choice)
-        asked = Contents(choice.design.cohort(bench.dataset).queries[WITH_EDGES][0])
-        return Result({"found": torch.tensor(find_call(self.original, bench, asked.has_call) is not None)})
+        asked = Contents(choice.design.cohort(context.dataset).queries[WITH_EDGES][0])
+        call = find_call(self.original, context, lambda call: asked.has_call(call.tensors))
+        return Result({"found": torch.tensor(call is not None)})
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def pool_choices(design: Design, cohort: Cohort, models: int) -> list[Choice]:
 
 
 @dataclass(frozen=True)
-class References:
+class ReferenceRuns:
     """Runs of one recipe."""
 
     pool: Pool
@@ -109,8 +110,8 @@ class References:
         choices = pool_choices(self.design, self.cohort, models)
         return replace(self._answers(choices, "Training the balanced pool"), parts=choices[0].parts)
 
-    def twins(self, count: int) -> Answers:
-        return self._answers([Choice(self.design, "twin", i) for i in range(count)], "Rerunning the recipe")
+    def of_twins(self, twins: Sequence[ModelJob]) -> Answers:
+        return self._answers([Choice(self.design, "twin", 0)] * len(twins), "Rerunning the recipe", twins)
 
     def protocol(self) -> Answers:
         """The runs of f, and then those of g."""
@@ -125,7 +126,7 @@ class References:
             Choice(self.design, "twin", 1),
             Choice(self.design, "pool", 0),
         ]
-        jobs = [Examine(self.recipe.job(0, choice), choice, self.views) for choice in choices]
+        jobs = [AnswerCandidates(self.recipe.job(0, choice), choice, self.views) for choice in choices]
         first, again, other = (r[self.views[0]] for r in self.pool.results(jobs, "Rerunning from one seed"))
         return bool(10 * (first - again).norm() < (first - other).norm())
 
@@ -138,8 +139,9 @@ class References:
     def model(self, choice: Choice) -> ModelJob:
         return self.recipe.job(derive_seed("privacy", choice.name), choice)
 
-    def _answers(self, choices: Sequence[Choice], title: str) -> Answers:
-        results = self.pool.results([Examine(self.model(c), c, self.views) for c in choices], title)
+    def _answers(self, choices: Sequence[Choice], title: str, models: Sequence[ModelJob] = ()) -> Answers:
+        runs = zip(models or map(self.model, choices), choices, strict=True)
+        results = self.pool.results([AnswerCandidates(*run, self.views) for run in runs], title)
         stacked = {name: np.stack([result[name].numpy() for result in results]) for name in results[0]}
         confidence = {view: stacked[view] for view in self.views}
         if not all(np.isfinite(values).all() for values in confidence.values()):

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 
 REPORT, MANIFEST, SIGNATURE = "report.json", "manifest.json", "manifest.sig"
 # All that a run may write to a report's folder, and so all that the next may move.

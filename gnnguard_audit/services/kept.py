@@ -5,8 +5,8 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.pool.cache import SUFFIX, Cache
 from gnnguard_audit.services.remote import Answer
 

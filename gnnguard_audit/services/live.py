@@ -9,22 +9,23 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.models.boundary import Replies
-from gnnguard_audit.models.calling import call
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.graph import EDGE_VALUES
+from gnnguard_audit.core.model import Replies
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.models.binding.roles import is_named
+from gnnguard_audit.models.binding.torch_inputs import call
 from gnnguard_audit.models.health import PROBES, REPEATED
-from gnnguard_audit.models.roles import is_named
-from gnnguard_audit.query import EDGE_VALUES, Query
 from gnnguard_audit.services.change import unchanged
 from gnnguard_audit.services.kept import Kept
-from gnnguard_audit.services.remote import NODE_INDEX, Answer, Remote, Request, rows_of
-from gnnguard_audit.tasks.base import Dataset
+from gnnguard_audit.services.remote import NODE_INDEX, Answer, Remote, ServiceCall, rows_of
 from gnnguard_audit.usercode.base import Code
 
 # The least that is asked again of each earlier run's answers. A few labels would fit many models.
 CHECKED_CALLS, CHECKED_ROWS = 2, 256
 
-Fresh = Callable[[Request], Answer | AuditError]
+Fresh = Callable[[ServiceCall], Answer | AuditError]
 
 
 class Service(Remote):
@@ -43,7 +44,7 @@ class Service(Remote):
         called: dict[str, Answer | AuditError] = {}
         spent: dict[str, int] = {}
 
-        def fresh(request: Request) -> Answer | AuditError:
+        def fresh(request: ServiceCall) -> Answer | AuditError:
             """No request is sent twice, so a check that finds a change is part of asking afresh."""
             if request.name not in called:
                 if budget and sum(spent.values()) + request.rows > budget:
@@ -72,7 +73,7 @@ class Service(Remote):
         return replace(replies, answers={**replies.answers, **unsent})
 
     def _confirmed(
-        self, requests: Mapping[str, Request], telling: Sequence[str], fresh: Fresh
+        self, requests: Mapping[str, ServiceCall], telling: Sequence[str], fresh: Fresh
     ) -> dict[str, Answer]:
         """The kept answers that the service still gives. It may have changed between any two earlier runs,
         so some of each run's requests are sent again."""
@@ -91,7 +92,7 @@ class Service(Remote):
         return confirmed
 
     def _repeat(
-        self, requests: Mapping[str, Request], kept: Mapping[str, Answer]
+        self, requests: Mapping[str, ServiceCall], kept: Mapping[str, Answer]
     ) -> tuple[Tensor, Tensor] | None:
         """The answers to the repeated health probe, and those to the same items of the first query."""
         first, again = next(iter(requests.values())), requests.get(REPEATED)
@@ -101,7 +102,11 @@ class Service(Remote):
         return one[: len(other)], other
 
     def _same(
-        self, request: Request, kept: Answer, fresh: Answer | AuditError, repeat: tuple[Tensor, Tensor] | None
+        self,
+        request: ServiceCall,
+        kept: Answer,
+        fresh: Answer | AuditError,
+        repeat: tuple[Tensor, Tensor] | None,
     ) -> bool:
         if isinstance(fresh, AuditError):
             return False
@@ -115,9 +120,9 @@ class Service(Remote):
         if self.classifies_nodes:
             return NODE_INDEX not in names
         graph = ("x", "edge_index", *EDGE_VALUES)
-        return self.dataset.task.unit == "node" and all(any(is_named(n, r) for r in graph) for n in names)
+        return self.dataset.level.unit == "node" and all(any(is_named(n, r) for r in graph) for n in names)
 
-    def _over(self, budget: int, request: Request) -> AuditError:
+    def _over(self, budget: int, request: ServiceCall) -> AuditError:
         cause = (
             f"it gives a row for every node, {request.query.nodes:,} in this call, which would go past"
             f" `queries` = {budget}"
@@ -140,14 +145,14 @@ class Service(Remote):
             forward.__signature__ = inspect.Signature(others)  # type: ignore[attr-defined]
             client = nn.Module()
             client.forward = forward
-            return call(client, inputs, self.dataset.space.width)
+            return call(client, inputs, self.dataset.head.width)
 
 
-def _affordable(requests: Mapping[str, Request], budget: int | None) -> dict[str, Request]:
+def _affordable(requests: Mapping[str, ServiceCall], budget: int | None) -> dict[str, ServiceCall]:
     """Each probe in turn if it still fits, and the health probes if they all do."""
     parts = [{probe: request} for probe, request in requests.items() if probe not in PROBES]
     parts.append({probe: request for probe, request in requests.items() if probe in PROBES})
-    taken: dict[str, Request] = {}
+    taken: dict[str, ServiceCall] = {}
     for part in parts:
         if budget is None or rows_of(taken | part) <= budget:
             taken |= part
@@ -156,7 +161,7 @@ def _affordable(requests: Mapping[str, Request], budget: int | None) -> dict[str
     return taken
 
 
-def _sample(requests: Sequence[Request]) -> Sequence[Request]:
+def _sample(requests: Sequence[ServiceCall]) -> Sequence[ServiceCall]:
     count = CHECKED_CALLS
     while count < len(requests) and sum(request.rows for request in requests[:count]) < CHECKED_ROWS:
         count += 1

@@ -10,17 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.boundary import Replies
-from gnnguard_audit.query import Query
-from gnnguard_audit.tasks.base import Dataset, as_rows
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError, describe
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.model import Replies
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.task import as_rows
 
 NODE_INDEX = "node_index"
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class ServiceCall:
     """One call. Queries for other nodes of the same graph may share it, and then have its name."""
 
     name: str
@@ -35,14 +36,14 @@ class Answer:
     time: float  # of the run that got it, in seconds since 1970
 
 
-def rows_of(requests: Mapping[str, Request]) -> int:
+def rows_of(requests: Mapping[str, ServiceCall]) -> int:
     return sum({request.name: request.rows for request in requests.values()}.values())
 
 
 class Remote(ABC):
     def __init__(self, dataset: Dataset, where: object) -> None:
         self.dataset, self.where = dataset, where
-        self.classifies_nodes = (dataset.task.unit, dataset.task.arity) == ("node", 1)
+        self.classifies_nodes = (dataset.level.unit, dataset.level.arity) == ("node", 1)
 
     @abstractmethod
     def consult(
@@ -56,11 +57,11 @@ class Remote(ABC):
             raise reply
         return reply
 
-    def requests(self, queries: Mapping[str, Query], every_node: bool) -> dict[str, Request]:
+    def requests(self, queries: Mapping[str, Query], every_node: bool) -> dict[str, ServiceCall]:
         """Each is named by its content. With `every_node` it is for a row for each node of its graph."""
         requests, seen = {}, set()
         for probe, query in queries.items():
-            arguments = self.dataset.task.arguments(query)
+            arguments = self.dataset.level.arguments(query)
             rows = query.nodes if every_node else len(query.items)
             if self.classifies_nodes and not every_node:
                 arguments[NODE_INDEX] = query.items[:, 0].unique()
@@ -68,12 +69,15 @@ class Remote(ABC):
             # A health probe repeats a query to see whether the answer changes, so the first repeat is a
             # request of its own.
             content = digest(arguments)
-            requests[probe] = Request(content[:24] + "-again" * (content in seen), query, arguments, rows)
+            requests[probe] = ServiceCall(content[:24] + "-again" * (content in seen), query, arguments, rows)
             seen.add(content)
         return requests
 
     def replies(
-        self, requests: Mapping[str, Request], answers: Mapping[str, Answer | AuditError], fresh_calls: int
+        self,
+        requests: Mapping[str, ServiceCall],
+        answers: Mapping[str, Answer | AuditError],
+        fresh_calls: int,
     ) -> Replies:
         """`answers` are by the name of their request."""
         read: dict[str, Tensor | AuditError] = {}
@@ -91,19 +95,19 @@ class Remote(ABC):
         answered = datetime.fromtimestamp(min(times), UTC).date().isoformat() if times else None
         return Replies(read, len(rows), sum(rows.values()), answered, fresh_calls)
 
-    def count(self, request: Request, output: Tensor) -> int:
+    def count(self, request: ServiceCall, output: Tensor) -> int:
         """The rows that were given: one for every node may come back where fewer were asked for."""
         nodes = request.query.nodes
         return (
-            nodes if self.dataset.task.unit == "node" and output.shape[-2:][:1] == (nodes,) else request.rows
+            nodes if self.dataset.level.unit == "node" and output.shape[-2:][:1] == (nodes,) else request.rows
         )
 
-    def read(self, request: Request, output: Tensor) -> Tensor:
+    def read(self, request: ServiceCall, output: Tensor) -> Tensor:
         """[items, columns]."""
         query, asked = request.query, request.arguments.get(NODE_INDEX)
         try:
             if asked is None or self.count(request, output) > request.rows:
-                return self.dataset.task.rows(query, output)
+                return self.dataset.level.rows(query, output)
             return as_rows(output, len(asked), "node")[torch.searchsorted(asked, query.items.flatten())]
         except (ValueError, RuntimeError) as error:
             remedy = "Give one row of numbers for each item, as a model of this task does."

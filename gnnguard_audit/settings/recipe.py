@@ -5,7 +5,6 @@ from typing import Literal
 
 Kind = Literal["gcn", "sage", "gat", "gin", "mlp"]
 Pooling = Literal["mean", "diff", "simgnn"]
-Output = Literal["logits", "probs", "log_probs", "labels", "embeddings"]
 TaskName = Literal["node-classification", "link-prediction", "graph-classification", "graph-matching"]
 
 

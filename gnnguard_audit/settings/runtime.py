@@ -10,4 +10,3 @@ class Runtime:
     workers: int | None = None  # default: the usable cores, as far as the memory allows
     device: str = "cpu"
     scheduler: str | None = None  # the address of a Dask scheduler
-    stack: int | None = None  # models trained at once; default: 1 on the CPU, many on a GPU

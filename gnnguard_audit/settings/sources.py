@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gnnguard_audit.settings.recipe import Architecture, Output, Training
+from gnnguard_audit.core.outputs import Output
+from gnnguard_audit.settings.recipe import Architecture, Training
 
 Expected = Literal["derived", "suspected", "no-evidence", "inconclusive"]
 

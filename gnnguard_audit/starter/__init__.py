@@ -4,8 +4,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.secrets_file import SecretsFile, new_seed
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.settings.secrets_file import SecretsFile, new_seed
 
 SPEC = "example.audit.toml"
 # The spec is kept under another name, so that pytest does not collect it where it lies.

@@ -9,15 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from gnnguard_audit.core.hashing import derive_seed, seeded
 from gnnguard_audit.data.loading import load_dataset
-from gnnguard_audit.hashing import derive_seed
-from gnnguard_audit.models.blueprint import Blueprint, Weighted, build, seeded
+from gnnguard_audit.models.blueprint import Blueprint, Checkpoint, build
 from gnnguard_audit.models.module import ModuleModel, weights_of
-from gnnguard_audit.pool.job import Bench
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.pool.job import JobContext
 from gnnguard_audit.pool.workers import reproducible
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
-from gnnguard_audit.spec import Spec, read_spec
+from gnnguard_audit.settings.spec import Spec, read_spec
 from gnnguard_audit.usercode.files import FileCode
 from gnnguard_audit.usercode.seeding import Seeding
 
@@ -28,23 +28,23 @@ def make_models(path: Path) -> None:
     files = [path.parent / source.file for source in (spec.target, *spec.suspects) if source.file]
     if not (missing := [file for file in files if not file.exists()]):
         return
-    workshop = _Workshop(spec, path.parent)
+    examples = _ExampleModels(spec, path.parent)
     for file in missing:
         file.parent.mkdir(parents=True, exist_ok=True)
         with reproducible(), seeded(derive_seed("example", file.stem)):
-            module = workshop.make(file.stem).eval()
+            module = examples.make(file.stem).eval()
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
             made = Path(scratch, file.name)
             if file.suffix == ".onnx":
-                from gnnguard_audit.models.export import export_onnx
+                from gnnguard_audit.models.onnx.export import export_onnx
 
-                export_onnx(module, workshop.dataset, made)
+                export_onnx(module, examples.dataset, made)
             else:
                 safetensors.torch.save_file(weights_of(module), made)
             made.replace(file)
 
 
-class _Workshop:
+class _ExampleModels:
     def __init__(self, spec: Spec, folder: Path) -> None:
         target = spec.target
         self.dataset = load_dataset(spec.task, spec.data, folder)
@@ -69,9 +69,9 @@ class _Workshop:
 
     def _run(self, recipe: Recipe, seed: int) -> ModuleModel:
         result = recipe.job(seed, seeding=Seeding(secret=seed)).run(
-            Bench(self.dataset, torch.device("cpu"), {})
+            JobContext(self.dataset, torch.device("cpu"), {})
         )
-        return Weighted(recipe.blueprint, result.tensors).load(self.dataset)
+        return Checkpoint(recipe.blueprint, result.tensors).load(self.dataset)
 
     def _fine_tuned(self, model: ModuleModel) -> nn.Module:
         """On labels that the owner did not train on. For classifiers."""

@@ -1,12 +1,19 @@
-"""One file a task: how it is queried, trained and scored."""
+"""The four levels, and the presets that a spec names: each is a level and a head."""
 
-import importlib
-from typing import TYPE_CHECKING
+from gnnguard_audit.core.heads import Binary, Classes, Similarity
+from gnnguard_audit.core.task import Task
+from gnnguard_audit.tasks.graph_pairs import GraphPairLevel
+from gnnguard_audit.tasks.graphs import GraphLevel
+from gnnguard_audit.tasks.links import LinkLevel
+from gnnguard_audit.tasks.nodes import NodeLevel
 
-if TYPE_CHECKING:
-    from gnnguard_audit.tasks.base import Task
+PRESETS = (
+    Task("node-classification", NodeLevel(), Classes),
+    Task("link-prediction", LinkLevel(), Binary),
+    Task("graph-classification", GraphLevel(), Classes),
+    Task("graph-matching", GraphPairLevel(), Similarity),
+)
 
 
-def get_task(name: str) -> "Task":
-    """The task `a-b` is the `TASK` of the file `a_b.py`."""
-    return importlib.import_module(f"{__name__}.{name.replace('-', '_')}").TASK
+def get_task(name: str) -> Task:
+    return next(task for task in PRESETS if task.name == name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gnnguard_audit.errors import AuditError, describe
+from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.usercode.confinement import confined, is_confined
 from gnnguard_audit.usercode.reads import Reads, collecting, note
 from gnnguard_audit.usercode.sources import source_of

@@ -21,7 +21,7 @@ from typing import Protocol, TypeVar
 
 import torch
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.usercode import landlock
 from gnnguard_audit.usercode.copies import Copies
 from gnnguard_audit.usercode.denials import first_denied, first_missed

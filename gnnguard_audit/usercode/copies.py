@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 
 MODELS = (".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".bin", ".pkl", ".npz", ".npy", ".h5")
 MOST_BYTES, MOST_FOLDERS = 2 << 30, 500

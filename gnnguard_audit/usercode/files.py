@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.confinement import view_of
 from gnnguard_audit.usercode.imports import Imports

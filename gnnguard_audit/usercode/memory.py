@@ -14,8 +14,8 @@ from typing import Any
 
 import cloudpickle
 
-from gnnguard_audit.errors import AuditError, describe
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.errors import AuditError, describe
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.imports import Imports
 from gnnguard_audit.usercode.process import SEEDERS, contained

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.usercode.sources import file_of, is_generated
 
 # PyG keeps these on a layer or its class, and they differ once a first such layer has been built.

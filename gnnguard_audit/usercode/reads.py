@@ -5,17 +5,19 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.usercode.journal import WRITES, Act, Event
+from gnnguard_audit.usercode.libraries import libraries_in, library_state
 from gnnguard_audit.usercode.scratch import Scratch
 from gnnguard_audit.usercode.sources import content_hash, is_installed, text_of
 from gnnguard_audit.usercode.variables import UNFOLLOWED, variables_read
 
-Kind = Literal["content", "presence", "listing", "variable"]
+Kind = Literal["content", "presence", "listing", "variable", "library"]
 _KINDS: dict[Act, Kind] = {
     Act.LOOK: "presence",
     Act.LIST: "listing",
@@ -38,6 +40,8 @@ class Read(NamedTuple):
             prefix = self.name.removesuffix("*")
             names = [n for n in os.environ if n.startswith(prefix)] if prefix != self.name else [self.name]
             return digest({name: os.environ.get(name) for name in names if not UNFOLLOWED.fullmatch(name)})
+        if self.kind == "library":
+            return library_state(self.name)
         path = folder / self.name
         with suppress(OSError, AuditError):
             if self.kind == "content" and path.is_file():
@@ -88,6 +92,8 @@ def reads_in(
         reads.setdefault(Read(kind, _relative(spelled, folder)), None)
         texts += [path] * (kind == "content")
     text = "\n".join(map(text_of, [*texts, *(file for file in sources if file.suffix != ".py")]))
+    for name in libraries_in("\n".join(text_of(file) for file in texts if file.suffix == ".py")):
+        reads[Read("library", name)] = None
     for name in variables_read(events, text):
         reads[Read("variable", name)] = Read("variable", name).state(folder)
     return reads
@@ -97,7 +103,7 @@ def _files_read(events: Sequence[Event], scratch: Scratch) -> set[tuple[Kind, Pa
     """With their real paths, and whether each was reached from the view. What the run wrote is its own."""
     found, folders = set(), set()
     own: set[Path] = set()
-    for event in events:
+    for event in map(_as_source, events):
         if event.act not in _KINDS and event.act not in WRITES:
             continue
         if is_installed(event.name) or _SYSTEM.match(event.name) or not os.path.isabs(event.name):
@@ -114,6 +120,13 @@ def _files_read(events: Sequence[Event], scratch: Scratch) -> set[tuple[Kind, Pa
             folders.add(path)
     # Whether a folder or a log was there before makes no difference to a run that makes it.
     return {f for f in found if f[0] != "presence" or Path(os.path.normpath(f[1])) not in folders}
+
+
+def _as_source(event: Event) -> Event:
+    """Python imports a module from its compiled file, and then does not open its source."""
+    if event.act == Act.READ and (compiled := re.fullmatch(r"(.*/)__pycache__/(\w+)\..*\.pyc", event.name)):
+        return replace(event, name=f"{compiled[1]}{compiled[2]}.py")
+    return event
 
 
 def _is_routine(event: Event, path: Path) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnnguard_audit.hashing import derive_seed
+from gnnguard_audit.core.hashing import derive_seed
 from gnnguard_audit.usercode.generators import (
     GENERATORS,
     NUMPY,

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 import torch_geometric
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest, file_digest
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest, file_digest
 
 _LIBRARIES = tuple(
     Path(path).resolve()

@@ -6,17 +6,17 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from gnnguard_audit.case import Case, Target
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.models.boundary import Suspect
-from gnnguard_audit.ownership.audit import OwnershipAudit
-from gnnguard_audit.pool.job import Given
-from gnnguard_audit.pool.kinds import Maker
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.core.model import Suspect
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.suspects import OwnershipAudit
+from gnnguard_audit.pool.job import ExistingModel
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.runtime import Runtime
+from gnnguard_audit.surrogates.thefts import JobBuilder
 from tests.support import NODE, dataset_for
 
 SEED = 730194826
@@ -38,13 +38,13 @@ def pool_for(task):
     return Pool(dataset_for(task), Runtime(cache=cache(), workers=1))
 
 
-def maker(seed, task=NODE):
-    return Maker(dataset_for(task).task, seed)
+def builder(seed, task=NODE):
+    return JobBuilder(dataset_for(task).task, seed)
 
 
 def suspect(job, task=NODE, name="suspect"):
     weights = pool_for(task).results([job])[0]
-    return Suspect(name, Weighted(job.blueprint, weights).load(dataset_for(task)), weights=weights)
+    return Suspect(name, Checkpoint(job.blueprint, weights).load(dataset_for(task)), weights=weights)
 
 
 def audit(job=None, recipe=RECIPE, task=NODE, target=None, folder=Path(), **settings):
@@ -53,7 +53,7 @@ def audit(job=None, recipe=RECIPE, task=NODE, target=None, folder=Path(), **sett
     fields = {
         "model": made.model,
         "digest": "t",
-        "given": Given(job.blueprint, made.weights),
+        "existing": ExistingModel(job.blueprint, made.weights),
         "recipe": recipe,
     }
     case = Case(dataset_for(task), Target(**fields | (target or {})), pool_for(task), folder=folder)

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from gnnguard_audit.models.blueprint import Weighted, build, seeded
+from gnnguard_audit.core.hashing import seeded
+from gnnguard_audit.models.blueprint import Checkpoint, build
 from gnnguard_audit.models.module import weights_of
-from gnnguard_audit.ownership.bounds import closeness, layers_of, perturbation_bound
+from gnnguard_audit.ownership.weights.bounds import closeness, layers_of, perturbation_bound
 from gnnguard_audit.settings.recipe import Architecture
-from tests.ownership.support import RECIPE, SEED, maker, suspect, usual_audit
+from tests.ownership.support import RECIPE, SEED, builder, suspect, usual_audit
 from tests.support import GRAPH, NODE, dataset_for
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -40,7 +41,7 @@ def test_the_bound_holds(task, layers, share, bias, tight, seed):
             if value.dim() == 2:
                 change *= torch.linalg.matrix_norm(value, 2) / torch.linalg.matrix_norm(change, 2)
             other[name] = value + change * share / len(layers_of(own))
-    before, after = (Weighted(design, weights).load(dataset).ask(query) for weights in (own, other))
+    before, after = (Checkpoint(design, weights).load(dataset).ask(query) for weights in (own, other))
     assert (after - before).norm(dim=1).max() <= perturbation_bound(layers_of(own), layers_of(other), query)
 
 
@@ -56,7 +57,10 @@ def test_without_biases_it_is_the_papers_formula_and_does_not_apply_to_large_cha
         )
 
     norms = torch.stack([torch.linalg.matrix_norm(layer.weight, 2) for layer in layers_of(own)])
-    degree, largest = dataset.graph.edge_index[1].bincount().max() + 1, dataset.graph.x.norm(dim=1).max()
+    degree, largest = (
+        dataset.graph.edge_index[1].bincount().max() + 1,
+        dataset.graph.features.norm(dim=1).max(),
+    )
     assert bound(1.1) == pytest.approx(
         float(torch.e * largest * degree ** ((3 - 1) / 2) * norms.prod() * 0.3), rel=1e-4
     )
@@ -74,7 +78,7 @@ def test_the_corrected_theorem_is_the_chance_of_a_small_difference(bound, spread
 
 def test_a_finding_shows_the_bound_where_it_applies_and_says_when_it_is_too_loose():
     target = RECIPE.job(SEED)
-    pruned = usual_audit().judge(suspect(maker(1).altered(target, prune=0.4))).bound
+    pruned = usual_audit().judge(suspect(builder(1).altered(target, prune=0.4))).bound
     assert 0 < pruned.observed < pruned.bound
     assert not pruned.meaningful
     assert "too loose" in pruned.detail

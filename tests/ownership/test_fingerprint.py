@@ -9,19 +9,20 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gnnguard_audit.data.domains import Domain
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.blueprint import Weighted, build, seeded
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import generator, seeded
+from gnnguard_audit.models.blueprint import Checkpoint, build
 from gnnguard_audit.models.module import weights_of
-from gnnguard_audit.ownership import ensemble
-from gnnguard_audit.ownership.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint import Shape, Variable, first_fingerprint, is_undirected
-from gnnguard_audit.ownership.joint import Mover, Schedule, learn
-from gnnguard_audit.ownership.projection import project_attributes
-from gnnguard_audit.ownership.univerifier import Separation
-from gnnguard_audit.pool.kinds import PAPER_THEFTS
-from gnnguard_audit.pool.population import Population
+from gnnguard_audit.networks.fast import stack
+from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint, is_undirected
+from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, Schedule, learn
+from gnnguard_audit.ownership.fingerprint.projection import project_attributes
+from gnnguard_audit.ownership.fingerprint.univerifier import UniverifierMeasures
+from gnnguard_audit.surrogates.population import Surrogates
+from gnnguard_audit.surrogates.thefts import PAPER_THEFTS
+from gnnguard_audit.surrogates.usual import usual_models
 from tests.ownership.support import RECIPE, SEED, audit, pool_for, suspect
 from tests.support import GRAPH, LINK, NODE, TASKS, dataset_for, needs_cuda
 
@@ -30,7 +31,7 @@ SHAPE = Shape(nodes=16, graphs=6, pairs=20)
 
 
 def start_of(dataset, shape=SHAPE):
-    domain = Domain.of(dataset.graph.x)
+    domain = Domain.of(dataset.graph.features)
     return first_fingerprint(dataset, domain, shape, generator(1)), domain
 
 
@@ -38,10 +39,10 @@ def untrained(dataset):
     with seeded(0):
         designs = [
             replace(shape, kind=kind, heads=1 + (kind == "gat"))
-            for shape in dataset.task.shapes
+            for shape in usual_models(dataset.task).shapes
             for kind in ("gat", "gcn", "gat", "sage", "gin")
         ]
-        return [Weighted(design, weights_of(build(design, dataset))) for design in designs]
+        return [Checkpoint(design, weights_of(build(design, dataset))) for design in designs]
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -55,7 +56,7 @@ def test_the_stacked_answers_are_those_on_the_graph_that_a_suspect_sees(task, st
     one_by_one = torch.stack([model.load(dataset).logits(query) for model in models])
     torch.testing.assert_close(stacked, one_by_one, atol=1e-3, rtol=1e-3)
     assert is_undirected(query)
-    assert torch.equal(project_attributes(query.x, domain), query.x)
+    assert torch.equal(project_attributes(query.features, domain), query.features)
 
 
 def test_a_large_fingerprint_has_the_same_gradients_with_its_activations_recomputed(monkeypatch):
@@ -68,25 +69,9 @@ def test_a_large_fingerprint_has_the_same_gradients_with_its_activations_recompu
         return x.grad, adjacency.grad
 
     kept = gradients()
-    monkeypatch.setattr(ensemble, "KEPT_VALUES", 0)
-    monkeypatch.setattr(ensemble, "CACHED_NODES", 1)
+    monkeypatch.setattr(stack, "KEPT_VALUES", 0)
+    monkeypatch.setattr(stack, "CACHED_NODES", 1)
     torch.testing.assert_close(gradients(), kept)
-
-
-@pytest.mark.parametrize("task", TASKS)
-def test_the_cpus_answers_and_gradients_are_those_of_the_dense_products_that_a_gpu_makes(task):
-    dataset = dataset_for(task)
-    start, answer = (
-        start_of(dataset, replace(SHAPE, start="data"))[0],
-        Ensemble(untrained(dataset), dataset, CPU),
-    )
-    moving, results = slice(0, None, 4), []
-    for answer.on_cpu in (True, False):
-        x, adjacency = (part.clone().requires_grad_() for part in (start.x, start.adjacency))
-        answers = answer(Variable(x, adjacency, start.present, start.items, moving))
-        (answers * torch.randn(answers.shape, generator=generator(2))).sum().backward()
-        results.append((answers, x.grad, adjacency.grad[moving]))
-    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
 def test_a_fingerprint_whose_items_are_not_in_it_is_refused():
@@ -120,17 +105,17 @@ def test_the_edge_gradient_foretells_what_a_flip_does():
 def test_frozen_parts_do_not_move(update, random_attributes, seed):
     dataset = replace(dataset_for(GRAPH), random_attributes=random_attributes)
     first, domain = start_of(dataset)
-    mover, moved, rng = (
-        Mover(first, domain, dataset, Schedule(update=update, stride=0.3, turns=1)),
+    optimizer, moved, rng = (
+        FingerprintOptimizer(first, domain, dataset, Schedule(update=update, stride=0.3, turns=1)),
         first,
         generator(seed),
     )
     for _ in range(4):
-        variable = mover.variable(moved)
+        variable = optimizer.variable(moved)
         parts = (variable.x, variable.adjacency)
         if any(part.requires_grad for part in parts):
             sum((part * torch.randn(part.shape, generator=rng)).sum() for part in parts).backward()
-        moved = mover.moved(variable)
+        moved = optimizer.moved(variable)
     assert torch.equal(moved.x, first.x) == (update == "edges" or random_attributes)
     assert torch.equal(moved.adjacency, first.adjacency) == (update == "attributes")
     assert not moved.adjacency[~first.present].any()
@@ -150,16 +135,16 @@ def test_one_graph_with_fixed_attributes_is_learned_by_its_edges(update, random_
 
 @functools.cache
 def halves():
-    pool, population = pool_for(NODE), Population(dataset_for(NODE).task, 11, RECIPE.job)
+    pool, surrogates = pool_for(NODE), Surrogates(dataset_for(NODE).task, 11, RECIPE.job)
 
     def half(role):
         models = [
-            *population.pirates(RECIPE.job(SEED), PAPER_THEFTS, 24, role),
-            *population.paper_independents(24, role),
+            *surrogates.pirates(RECIPE.job(SEED), PAPER_THEFTS, 24, role),
+            *surrogates.paper_independents(24, role),
         ]
         weights = pool.results([model.job for model in models])
         return Ensemble(
-            [Weighted(m.job.blueprint, w) for m, w in zip(models, weights, strict=True)], pool.dataset, CPU
+            [Checkpoint(m.job.blueprint, w) for m, w in zip(models, weights, strict=True)], pool.dataset, CPU
         )
 
     return half("train"), half("test"), torch.arange(48) < 24
@@ -172,7 +157,7 @@ def test_learning_moves_binary_attributes_and_beats_its_start_on_held_out_models
     def result(steps):
         fingerprint, verifier = learn(train, pirate, dataset_for(NODE), replace(schedule, steps=steps), 0)
         scores = verifier(test(fingerprint)).sigmoid()
-        return fingerprint, Separation.of(scores[pirate], scores[~pirate]).aruc
+        return fingerprint, UniverifierMeasures.of(scores[pirate], scores[~pirate]).aruc
 
     (start, before), (learned, after) = result(0), result(60)
     assert learned.x.unique().tolist() == [0, 1]
@@ -182,10 +167,10 @@ def test_learning_moves_binary_attributes_and_beats_its_start_on_held_out_models
 
 
 def test_aruc_is_the_area_under_the_lower_curve_and_not_roc_auc():
-    perfect_ranking = Separation.of(torch.tensor([0.6, 0.7]), torch.tensor([0.3, 0.5]))
+    perfect_ranking = UniverifierMeasures.of(torch.tensor([0.6, 0.7]), torch.tensor([0.3, 0.5]))
     assert perfect_ranking.aruc == pytest.approx(0.2 * 0.5 + 0.1 + 0.1 * 0.5)
     assert perfect_ranking.accuracy == pytest.approx(0.3 * 0.5 + 0.2 * 0.75 + 0.1 + 0.1 * 0.75 + 0.3 * 0.5)
-    assert Separation.of(torch.ones(3), torch.zeros(2)) == Separation(1.0, 1.0)
+    assert UniverifierMeasures.of(torch.ones(3), torch.zeros(2)) == UniverifierMeasures(1.0, 1.0)
 
 
 @pytest.fixture

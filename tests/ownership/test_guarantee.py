@@ -8,23 +8,23 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.nn import GCN
 
+from gnnguard_audit.core.hashing import seeded
+from gnnguard_audit.core.model import Suspect
 from gnnguard_audit.findings.common import Rate
-from gnnguard_audit.models.blueprint import seeded
-from gnnguard_audit.models.boundary import Suspect
 from gnnguard_audit.models.module import weights_of
-from gnnguard_audit.ownership.probes import LINEAR
-from gnnguard_audit.pool.edits import Resplit, Subset
-from gnnguard_audit.pool.fit import Fit, Teaching
-from gnnguard_audit.pool.job import Given
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.pool.job import ExistingModel
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.surrogates.data_edits import Resplit, Subset
+from gnnguard_audit.surrogates.fit import Distillation, Fit
+from gnnguard_audit.tasks.probes import LINEAR
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.ownership.support import (
     RECIPE,
     SEED,
     audit,
+    builder,
     check,
-    maker,
     pool_for,
     replayed_audit,
     suspect,
@@ -50,7 +50,7 @@ def train(model, data):
 def in_plain_pyg(seed):
     with seeded(seed):
         train(model := build(), dataset_for(NODE).source)
-    return Given(RECIPE.blueprint, weights_of(model))
+    return ExistingModel(RECIPE.blueprint, weights_of(model))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_seed_that_gave_only_the_first_weights_has_the_target_ranked_twice():
         model = GCN(100, 32, 2, 5, dropout=0.85)
     with seeded(1):  # the dropout masks of another device
         train(model, dataset_for(NODE).source)
-    target = Given(recipe.blueprint, weights_of(model))
+    target = ExistingModel(recipe.blueprint, weights_of(model))
     finding = audit(target, recipe, target={"seed": SEED}).judge(suspect(target))
     assert (finding.verdict, finding.cause) == ("derived", "ranked-twice")
     assert check(finding, "the owner can remake the target").passed is None
@@ -133,7 +133,7 @@ def test_the_probes_do_not_depend_on_what_the_target_can_answer():
     recipe = Recipe(MemoryCode.of(lambda: Fragile(100, 32, 2, 5, dropout=0.3)), RECIPE.train)
     weights = {name: tensor.clone() for name, tensor in suspect(recipe.job(SEED)).weights.items()}
     weights["convs.1.bias"][0] = 0.25
-    assert LINEAR in audit(Given(recipe.blueprint, weights), recipe).references._probes.queries(
+    assert LINEAR in audit(ExistingModel(recipe.blueprint, weights), recipe).references._probes.queries(
         dataset_for(NODE)
     )
 
@@ -176,13 +176,14 @@ def test_a_stranger_with_the_same_guessable_seed_is_not_accused():
     assert audit(target).judge(suspect(RECIPE.job(100))).verdict == "no-evidence"
 
 
+@pytest.mark.usefixtures("whole_seed_search")
 @pytest.mark.parametrize("declared", [True, False])
 @pytest.mark.parametrize(("seed", "draws"), [(42, 300), (2718, 0), (20230101, 50)])
 def test_a_guessable_start_never_accuses(seed, draws, declared):
     with seeded(seed):
         torch.rand(draws)
         train(model := build(), dataset_for(NODE).source)
-    target = Given(RECIPE.blueprint, weights_of(model))
+    target = ExistingModel(RECIPE.blueprint, weights_of(model))
     finding = audit(target, target={"seed": seed} if declared else {}).judge(suspect(target))
     assert (finding.verdict, finding.cause) == ("inconclusive", "secret-start")
 
@@ -201,7 +202,7 @@ def test_every_finding_names_the_assumption_that_no_test_can_show():
 def test_a_convex_recipe_has_no_power_and_clears_nobody():
     convex = Recipe(Architecture(kind="gcn", layers=1), Training(epochs=300, lr=0.05, weight_decay=1e-2))
     finding = audit(recipe=convex, alpha=0.02, pirates=16).judge(
-        suspect(maker(5).student(convex.job(SEED), "sage"))
+        suspect(builder(5).student(convex.job(SEED), "sage"))
     )
     power = Rate.of(*(sum(getattr(p.caught, part) for p in finding.power) for part in ("count", "total")))
     assert finding.verdict == "inconclusive"
@@ -227,13 +228,15 @@ def test_a_shared_ancestor_that_the_recipe_starts_from_accuses_no_sibling():
 
 def test_an_accuser_who_distilled_the_target_from_the_suspect_gets_no_accusation():
     victim = RECIPE.job(100)
-    forged = Fit(RECIPE.blueprint, RECIPE.train, SEED, teaching=Teaching(victim))
+    forged = Fit(RECIPE.blueprint, RECIPE.train, SEED, distillation=Distillation(victim))
     assert audit(forged, target={"seed": SEED}).judge(suspect(victim)).verdict == "inconclusive"
 
 
 def test_a_true_run_with_a_little_of_the_suspect_mixed_in_does_not_show_direction():
     victim = RECIPE.job(100)
-    forged = Fit(RECIPE.blueprint, Training(epochs=2, lr=1e-3), SEED, start=TARGET, teaching=Teaching(victim))
+    forged = Fit(
+        RECIPE.blueprint, Training(epochs=2, lr=1e-3), SEED, start=TARGET, distillation=Distillation(victim)
+    )
     finding = audit(forged, target={"seed": SEED}).judge(suspect(victim))
     assert finding.verdict != "derived" or any("Direction" in item for item in finding.not_checked)
 
@@ -257,3 +260,10 @@ def test_a_smaller_alpha_adds_twins_only_while_the_target_ranks_first():
     assert (honest.verdict, len(honest.lineup.twin_scores)) == ("no-evidence", 99)
     assert (copy.verdict, copy.p_value) == ("derived", 0.008)
     assert cost.models_trained - before >= 25
+
+
+def test_power_is_that_at_the_real_alpha_though_later_twins_are_not_trained():
+    usual, strict = (audit(alpha=alpha).judge(suspect(STRANGER)) for alpha in (0.01, 0.0005))
+    assert len(usual.lineup.twin_scores) == len(strict.lineup.twin_scores) == 99
+    caught = [sum(power.caught.count for power in finding.power) for finding in (usual, strict)]
+    assert caught[1] < caught[0]

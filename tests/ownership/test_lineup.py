@@ -7,52 +7,53 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gnnguard_audit.hashing import generator
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.heads import Binary, Classes
 from gnnguard_audit.ownership.budget import HEALTH, HEALTH_PROBES, allocate
-from gnnguard_audit.ownership.lineup import p_value, rank, stages
-from gnnguard_audit.ownership.probes import GRID, HIDDEN, LINEAR, MAIN, SYNTHETIC, TASK, THINNED, orthonormal
-from gnnguard_audit.ownership.scores import Scorer
-from gnnguard_audit.tasks.spaces import Binary, Classes
+from gnnguard_audit.ownership.lineup.members import HIDDEN, orthonormal
+from gnnguard_audit.ownership.lineup.ranks import p_value, rank, stages
+from gnnguard_audit.ownership.lineup.scores import Scorer
+from gnnguard_audit.tasks.probes import GRID, LINEAR, MAIN, SYNTHETIC, TASK, THINNED
 
 MEMBERS = 8
 seeded = settings(max_examples=20, derandomize=True, deadline=None, database=None)
-SPACES = {Classes(4): {MAIN: 250, LINEAR: 40}, Binary(): {MAIN: 60, GRID: 80, LINEAR: 80}}
+HEADS = {Classes(4): {MAIN: 250, LINEAR: 40}, Binary(): {MAIN: 60, GRID: 80, LINEAR: 80}}
 
 
 @functools.cache
-def answers(space, count, seed):
+def answers(head, count, seed):
     rng = generator(seed)
     made = {
-        name: torch.randn(items, space.width, generator=generator(name))
-        + torch.randn(count, items, space.width, generator=rng)
-        for name, items in SPACES[space].items()
+        name: torch.randn(items, head.width, generator=generator(name))
+        + torch.randn(count, items, head.width, generator=rng)
+        for name, items in HEADS[head].items()
     }
     return made | {
         HIDDEN: torch.stack([orthonormal(torch.randn(40, 6, generator=rng)) for _ in range(count)])
     }
 
 
-def scorer(members, space):
-    return Scorer(members, answers(space, 6, "background"), sorted(SPACES[space]), space)
+def scorer(members, head):
+    return Scorer(members, answers(head, 6, "background"), sorted(HEADS[head]), head)
 
 
 @seeded
-@given(st.permutations(range(MEMBERS)), st.sampled_from(list(SPACES)), st.integers(0, 5))
-def test_permuting_the_members_permutes_the_scores_exactly(order, space, seed):
-    members, suspects = answers(space, MEMBERS, seed), answers(space, 2, "suspects")
+@given(st.permutations(range(MEMBERS)), st.sampled_from(list(HEADS)), st.integers(0, 5))
+def test_permuting_the_members_permutes_the_scores_exactly(order, head, seed):
+    members, suspects = answers(head, MEMBERS, seed), answers(head, 2, "suspects")
     before, after = (
-        scorer(members, space),
-        scorer({name: value[order] for name, value in members.items()}, space),
+        scorer(members, head),
+        scorer({name: value[order] for name, value in members.items()}, head),
     )
     assert torch.equal(after.scores(suspects), before.scores(suspects)[:, order])
     embeddings = list(suspects[HIDDEN])
     assert torch.equal(after.embedding_scores(embeddings), before.embedding_scores(embeddings)[:, order])
 
 
-@pytest.mark.parametrize("space", SPACES)
-def test_each_member_is_picked_out_by_its_own_copy(space):
-    members = answers(space, MEMBERS, 0)
-    assert scorer(members, space).scores(members).argmax(1).tolist() == list(range(MEMBERS))
+@pytest.mark.parametrize("head", HEADS)
+def test_each_member_is_picked_out_by_its_own_copy(head):
+    members = answers(head, MEMBERS, 0)
+    assert scorer(members, head).scores(members).argmax(1).tolist() == list(range(MEMBERS))
 
 
 @pytest.mark.parametrize("asked", [MAIN, THINNED, SYNTHETIC])

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from gnnguard_audit.data.domains import Domain
-from gnnguard_audit.ownership.projection import flip_edges, project_attributes, step_attributes
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.ownership.fingerprint.projection import flip_edges, project_attributes, step_attributes
 
 seeded = settings(max_examples=80, derandomize=True, deadline=None, database=None)
 ANY_FLOAT = st.floats(width=32)

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch_geometric.nn import GCN
 
-from gnnguard_audit.case import Case, Target
-from gnnguard_audit.ownership.guessable import USUAL, is_guessable, searched_seeds
-from gnnguard_audit.ownership.origin import Origin
-from gnnguard_audit.pool.job import Given
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.ownership.lineup.guessable import USUAL, is_guessable, searched_seeds
+from gnnguard_audit.ownership.lineup.guesses import searches
+from gnnguard_audit.pool.job import ExistingModel
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.ownership.support import RECIPE, SEED, pool_for
 from tests.support import NODE, dataset_for
@@ -51,13 +51,14 @@ def normal_start():
     return model
 
 
+@pytest.mark.usefixtures("whole_seed_search")
 @pytest.mark.parametrize(
     "blueprint", [RECIPE.blueprint, MemoryCode.of(normal_start)], ids=["uniform", "normal"]
 )
 def test_the_seed_of_the_first_weights_is_found_and_no_other(blueprint):
     recipe, pool = Recipe(blueprint, RECIPE.train), pool_for(NODE)
-    given = Given(blueprint, pool.results([recipe.job(3407)])[0])
-    origin = Origin(Case(dataset_for(NODE), Target(model=None, digest="", given=given), pool), recipe)
-    search = origin.searches()[0]
+    existing = ExistingModel(blueprint, pool.results([recipe.job(3407)])[0])
+    target = Target(model=None, digest="", existing=existing, recipe=recipe)
+    search = searches(Case(dataset_for(NODE), target, pool).twins)[0]
     strengths = pool.results([search])[0]["strength"].tolist()
     assert [seed for seed, strength in zip(search.seeds, strengths, strict=True) if strength >= 1] == [3407]

@@ -5,25 +5,28 @@ from dataclasses import replace
 import pytest
 import torch
 
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.model import Suspect
 from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.findings.ownership import Power
-from gnnguard_audit.hashing import generator
-from gnnguard_audit.models.boundary import Suspect
-from gnnguard_audit.ownership.guard import Guard
+from gnnguard_audit.ownership.fingerprint.trained import TrainedFingerprint
 from gnnguard_audit.ownership.judge import Judge
-from gnnguard_audit.ownership.probes import HIDDEN, LINEAR_ROWS, Examine, Probes
+from gnnguard_audit.ownership.lineup.members import HIDDEN, ExamineMember
+from gnnguard_audit.ownership.record import Group
 from gnnguard_audit.ownership.verdict import decide
-from gnnguard_audit.ownership.weights import like_weights
-from gnnguard_audit.pool.kinds import KNOWN_THEFTS, UNSEEN_THEFTS
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.ownership.weights.likeness import like_weights
+from gnnguard_audit.recipes.recipe import Recipe
+from gnnguard_audit.surrogates.thefts import KNOWN_THEFTS, UNSEEN_THEFTS
+from gnnguard_audit.surrogates.usual import usual_models
+from gnnguard_audit.tasks.probes import LINEAR_ROWS, Probes
 from tests.ownership.support import (
     RECIPE,
     SEED,
     Behind,
     audit,
+    builder,
     check,
     disguised,
-    maker,
     pool_for,
     replayed_audit,
     suspect,
@@ -32,7 +35,7 @@ from tests.ownership.support import (
 from tests.support import GRAPH, LINK, MATCH, NODE, dataset_for
 
 TARGET = RECIPE.job(SEED)
-STUDENT = maker(5).student(TARGET, "sage")
+STUDENT = builder(5).student(TARGET, "sage")
 DISGUISES = {
     "labels": lambda logits: logits.argmax(1, keepdim=True),
     "probs": lambda logits: logits.softmax(1).round(decimals=2),
@@ -53,7 +56,7 @@ def test_a_copy_is_derived_and_its_identical_weights_are_reported():
 
 @pytest.mark.parametrize("kind", [*KNOWN_THEFTS, *UNSEEN_THEFTS])
 def test_every_kind_of_theft_makes_a_new_model_that_does_the_task(kind):
-    finding = replayed_audit().judge(suspect((KNOWN_THEFTS | UNSEEN_THEFTS)[kind](maker(3), TARGET)))
+    finding = replayed_audit().judge(suspect((KNOWN_THEFTS | UNSEEN_THEFTS)[kind](builder(3), TARGET)))
     assert finding.performance.suspect > finding.performance.chance + 0.15
     assert finding.identical_weights is False
     assert "student" in kind or finding.verdict == "derived"
@@ -61,18 +64,18 @@ def test_every_kind_of_theft_makes_a_new_model_that_does_the_task(kind):
 
 @pytest.mark.parametrize("kind", ["GCN student", "GAT student", "student on all the data"])
 def test_a_student_is_derived_with_a_replay_and_without(kind):
-    student = suspect(KNOWN_THEFTS[kind](maker(3), TARGET))
+    student = suspect(KNOWN_THEFTS[kind](builder(3), TARGET))
     assert [each.judge(student).verdict for each in (replayed_audit(), usual_audit())] == ["derived"] * 2
 
 
 def test_an_audit_that_catches_copies_and_no_student_clears_nobody():
     usual = usual_audit()
     usual.judge(suspect(RECIPE.job(100)))
-    judge, heard = Judge(usual.references.terms, usual.references), usual.interviews["suspect"]
+    judge, heard = Judge(usual.references.fixed, usual.references), usual.answers_by_suspect["suspect"]
     numbers = judge.numbers(heard)
-    assert decide(judge.terms, heard.statement, numbers).verdict == "no-evidence"
+    assert decide(judge.fixed, heard.facts, numbers).verdict == "no-evidence"
     numbers.power = (Power("pruned", Rate.of(30, 30)), Power("a student", Rate.of(0, 42), student=True))
-    assert decide(judge.terms, heard.statement, numbers).cause == "students-power"
+    assert decide(judge.fixed, heard.facts, numbers).cause == "students-power"
 
 
 def test_class_order_comes_from_the_real_data():
@@ -89,7 +92,7 @@ def test_class_order_comes_from_the_real_data():
 
 def test_honest_models_are_seldom_accused_and_their_p_values_are_spread_out():
     honest = [RECIPE.job(seed) for seed in range(100, 130)] + [
-        maker(seed).student(RECIPE.job(seed)) for seed in range(100, 110)
+        builder(seed).student(RECIPE.job(seed)) for seed in range(100, 110)
     ]
     findings = [usual_audit().judge(suspect(job)) for job in honest]
     # 2 of 40 are expected at this alpha; more than 6 has a chance of 0.3%.
@@ -107,7 +110,7 @@ def test_a_disguise_is_seen_through(output):
 @pytest.mark.parametrize("disguise", [torch.neg, lambda score: 1 - score, lambda score: 40 * score + 9])
 def test_a_matching_score_may_be_given_as_a_distance_or_on_another_scale(disguise):
     task = dataset_for(MATCH).task
-    recipe = Recipe(task.shapes[0], replace(task.training, epochs=30))
+    recipe = Recipe(usual_models(task).shapes[0], replace(usual_models(task).training, epochs=30))
     matching, theft = audit(recipe=recipe, task=MATCH), suspect(recipe.job(SEED), MATCH)
     plain, hidden = (matching.judge(Suspect("s", Behind(theft.model, f))) for f in (torch.clone, disguise))
     assert hidden.verdict == "derived"
@@ -116,8 +119,8 @@ def test_a_matching_score_may_be_given_as_a_distance_or_on_another_scale(disguis
 
 @pytest.mark.parametrize("task", [NODE, LINK, GRAPH, MATCH])
 def test_the_last_hidden_layer_of_a_built_in_model_is_found(task):
-    job = maker(1, task).scratch("gcn", maker(1, task).training(0.05))
-    assert pool_for(task).results([Examine(job, Probes(0))])[0][HIDDEN].shape[0] == LINEAR_ROWS
+    job = builder(1, task).scratch("gcn", builder(1, task).training(0.05))
+    assert pool_for(task).results([ExamineMember(job, Probes(0))])[0][HIDDEN].shape[0] == LINEAR_ROWS
 
 
 @pytest.mark.parametrize("factor", [1e20, 1e-25])
@@ -140,7 +143,7 @@ def test_a_suspect_that_does_not_work_is_never_cleared(disguise, cause):
     assert cause in finding.reason
 
 
-@pytest.mark.parametrize("theft", [TARGET, KNOWN_THEFTS["pruned 80% and tuned"](maker(3), TARGET)])
+@pytest.mark.parametrize("theft", [TARGET, KNOWN_THEFTS["pruned 80% and tuned"](builder(3), TARGET)])
 def test_a_suspect_that_holds_the_targets_weights_is_never_cleared(theft):
     renamed = {f"onnx::{place}": w.t() for place, w in enumerate(suspect(theft).weights.values())}
     finding = usual_audit().judge(replace(suspect(RECIPE.job(100)), weights=renamed))
@@ -168,8 +171,10 @@ def test_a_budget_is_kept_and_reported(budget):
 
 
 def test_the_univerifier_needs_more_beside_a_line_up():
-    tensors, space = usual_audit().references("guard"), dataset_for(NODE).space
-    alone, beside = (Guard(tensors, space, lineup).threshold("logits") for lineup in (False, True))
+    tensors, head = usual_audit().references(Group.UNIVERIFIER), dataset_for(NODE).head
+    alone, beside = (
+        TrainedFingerprint(tensors, head, lineup).threshold("logits") for lineup in (False, True)
+    )
     assert beside > alone > 0
     reported = usual_audit().judge(suspect(STUDENT)).univerifier.threshold
     assert reported == pytest.approx(float(torch.tensor(beside).double().sigmoid()), abs=1e-7)
@@ -178,8 +183,8 @@ def test_the_univerifier_needs_more_beside_a_line_up():
 def test_synthetic_probes_hold_no_node_of_the_data():
     service = Behind(suspect(TARGET).model)
     assert audit(probe_data="synthetic").judge(Suspect("service", service)).verdict == "derived"
-    real = dataset_for(NODE).graph.x
-    assert all(torch.cdist(query.x, real[real.sum(1) > 3]).min() > 0.5 for query in service.asked)
+    real = dataset_for(NODE).graph.features
+    assert all(torch.cdist(query.features, real[real.sum(1) > 3]).min() > 0.5 for query in service.asked)
 
 
 def test_power_is_measured_for_the_output_that_the_suspect_gave():
@@ -194,7 +199,7 @@ def test_power_is_measured_for_the_output_that_the_suspect_gave():
 
 @pytest.mark.parametrize("weights", [True, False], ids=["weights", "answers only"])
 def test_without_a_recipe_the_strongest_verdict_is_suspected(weights):
-    target = {"recipe": None} | ({} if weights else {"given": None})
+    target = {"recipe": None} | ({} if weights else {"existing": None})
     sizes = (None, None, None) if weights else (32, 48, 10)
     limited = audit(target=target, **dict(zip(("pirates", "independents", "steps"), sizes, strict=True)))
     copy, twin = limited.judge(suspect(TARGET)), limited.judge(suspect(RECIPE.job(100)))

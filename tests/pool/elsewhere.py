@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, manual_seed
 from torch_geometric.nn import GCNConv, MessagePassing, Sequential
 
-from gnnguard_audit.models.files.copies import untrained
-from gnnguard_audit.pool.fit import Fit, Teaching
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.models.pytorch.copies import untrained
+from gnnguard_audit.recipes.recipe import Recipe
+from gnnguard_audit.surrogates.fit import Distillation, Fit
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.pool.support import BUILT_IN, owner, twins
 from tests.pool.test_owner_code import LIKE_PLAIN, OTHER_MODELS, SEEDING
@@ -78,4 +78,4 @@ def varied_jobs(folder):
         replace(BUILT_IN, blueprint=owner(folder / "seeded", SEEDING["at import"]).blueprint),
     ]
     jobs = [job for recipe in recipes for job in twins(recipe, 2)]
-    return [*jobs, Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, teaching=Teaching(jobs[0]))]
+    return [*jobs, Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, distillation=Distillation(jobs[0]))]

@@ -3,9 +3,9 @@
 import textwrap
 from dataclasses import replace
 
-from gnnguard_audit.hashing import digest
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.usercode.files import FileCode

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from gnnguard_audit.errors import AuditError
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.pool import cluster
 from tests.pool.elsewhere import DIES_ONCE, one_death
 from tests.pool.support import BUILT_IN, owner, pool_in, run, twins

@@ -13,10 +13,10 @@ import pytest
 import safetensors.torch
 import torch
 
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import file_digest
 from gnnguard_audit.data.loading import load_dataset
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import file_digest
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.sources import DataSource
 from gnnguard_audit.usercode import landlock
 from gnnguard_audit.usercode.files import FileCode

@@ -7,13 +7,13 @@ import signal
 
 import pytest
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.pool.fit import Fit, Teaching
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.surrogates.fit import Distillation, Fit
 from tests.pool.support import BUILT_IN, After, run, twins, write
 from tests.repository import staged
 
 JOBS = twins(BUILT_IN, 4)
-STUDENT = Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, teaching=Teaching(JOBS[0]))
+STUDENT = Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, distillation=Distillation(JOBS[0]))
 DAMAGE = {
     "empty": lambda entry, other: b"",
     "cut short": lambda entry, other: entry[:-10],

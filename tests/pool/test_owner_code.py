@@ -12,12 +12,12 @@ import torch
 from torch import backends
 from torch_geometric.nn import GCN
 
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.files import read_inert
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.data.loading import load_dataset
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.blueprint import Weighted, untrained_module
-from gnnguard_audit.pool.recipe import Recipe
-from gnnguard_audit.reading import read_inert
+from gnnguard_audit.models.blueprint import Checkpoint, untrained_module
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.settings.sources import DataSource
 from gnnguard_audit.usercode.files import FileCode
@@ -206,7 +206,7 @@ def test_other_models_and_loaders_train_and_answer(kind, tmp_path):
     recipe, dataset = owner(tmp_path, OTHER_MODELS[kind]), dataset_for(NODE)
     with pool_in(tmp_path / "cache") as pool:
         first, second = (
-            Weighted(recipe.blueprint, weights).load(dataset).ask(dataset.graph)
+            Checkpoint(recipe.blueprint, weights).load(dataset).ask(dataset.graph)
             for weights in pool.results(twins(recipe, 2))
         )
     assert first.shape == (300, 5)

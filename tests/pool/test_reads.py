@@ -2,7 +2,9 @@
 
 import functools
 import os
+import py_compile
 import shutil
+import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,9 +13,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.pool.fit import Fit, Teaching
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.recipes.recipe import Recipe
+from gnnguard_audit.surrogates.fit import Distillation, Fit
+from gnnguard_audit.usercode import sources
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.pool.support import BUILT_IN, After, loaded, owner, run, twins, write
 
@@ -78,7 +81,7 @@ VARIABLES = {
 def family(recipe):
     """A twin, its built-in student, a thief who builds its model, and a model that owes it nothing."""
     twin = recipe.job(0)
-    student = Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, teaching=Teaching(twin))
+    student = Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, distillation=Distillation(twin))
     return [twin, student, Fit(recipe.blueprint, BUILT_IN.train, 1, start=twin), BUILT_IN.job(2)]
 
 
@@ -128,6 +131,39 @@ def test_a_variable_that_train_reads_is_followed(how, tmp_path, variable):
 @pytest.mark.parametrize("when", WHEN)
 def test_what_is_read_before_train_is_followed(when, tmp_path):
     check_followed(tmp_path, WHEN[when].format(FILES["JSON"][0]), FILES["JSON"][1])
+
+
+@pytest.mark.parametrize("confinement", ["with_landlock", "without_landlock"])
+def test_a_module_that_train_imports_from_its_compiled_file_is_followed(confinement, tmp_path, request):
+    def change(folder, number):
+        write(folder, {"stages/long.py": f"EPOCHS = {number}{' ' * number}"})
+        py_compile.compile(folder / "stages/long.py")
+
+    request.getfixturevalue(confinement)
+    check_followed(
+        tmp_path, IN_TRAIN.format("__import__('.'.join(['stages', 'lo' + 'ng'])).long.EPOCHS"), change
+    )
+
+
+def test_an_installed_library_and_those_that_it_imports_are_followed(tmp_path, monkeypatch):
+    site = tmp_path / "site-packages"
+    monkeypatch.setattr(sources, "_PREFIXES", (*sources._PREFIXES, f"{site}/"))
+
+    def change(_, number):
+        write(
+            site,
+            {
+                "acme/__init__.py": "from acme_base import EPOCHS",
+                "acme_base.py": f"EPOCHS = {number}{' ' * number}",
+            },
+        )
+        monkeypatch.syspath_prepend(site)
+        for name in ("acme", "acme_base"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+
+    check_followed(
+        tmp_path, "def train(model, data):\n import acme\n fit(model, data, epochs=acme.EPOCHS)", change
+    )
 
 
 def test_a_variable_that_the_import_reads_is_followed(tmp_path, variable):

@@ -9,10 +9,10 @@ import pytest
 import torch
 from torch_geometric.nn import GCN, MessagePassing
 
-from gnnguard_audit.models.files.copies import copy_of, untrained
-from gnnguard_audit.pool.fit import Fit, Teaching
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.models.pytorch.copies import copy_of, untrained
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Training
+from gnnguard_audit.surrogates.fit import Distillation, Fit
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.pool.support import BUILT_IN, loaded, owner, run, twins, write
 from tests.support import NODE, dataset_for
@@ -48,7 +48,11 @@ RATE = 0.01
 def family(recipe):
     """A twin, its student, and a model that owes it nothing."""
     twin = recipe.job(0)
-    return [twin, Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, teaching=Teaching(twin)), BUILT_IN.job(2)]
+    return [
+        twin,
+        Fit(BUILT_IN.blueprint, BUILT_IN.train, 1, distillation=Distillation(twin)),
+        BUILT_IN.job(2),
+    ]
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -74,7 +78,7 @@ def test_a_project_that_is_moved_keeps_its_models(tmp_path):
 def test_a_setting_retrains_what_depends_on_it(tmp_path):
     run(tmp_path, family(BUILT_IN))
     assert run(tmp_path, family(replace(BUILT_IN, train=Training(epochs=4))))[1] == 2
-    assert run(tmp_path, family(BUILT_IN), stack=2)[1] == 0
+    assert run(tmp_path, family(BUILT_IN))[1] == 0
 
 
 @pytest.mark.parametrize("name", ["x", "y", "edge_index", "train_mask"])

@@ -8,7 +8,7 @@ from tests.pool.support import BUILT_IN, run, twins, write
 
 LOADED = """
 import sys
-import gnnguard_audit.ownership.audit, gnnguard_audit.privacy.audit, gnnguard_audit.pool.cluster
+import gnnguard_audit.ownership.suspects, gnnguard_audit.privacy.checks, gnnguard_audit.pool.cluster
 print(*{name.split(".")[1] for name in sys.modules if name.startswith("gnnguard_audit.")})
 """
 

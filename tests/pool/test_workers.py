@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from gnnguard_audit.case import Case, Target
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.hashing import digest
-from gnnguard_audit.models.blueprint import Weighted
-from gnnguard_audit.models.boundary import Suspect
-from gnnguard_audit.ownership.audit import OwnershipAudit
+from gnnguard_audit.case.case import Case, Target
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.model import Suspect
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.suspects import OwnershipAudit
 from gnnguard_audit.pool import pool as pool_module
 from gnnguard_audit.pool import workers
-from gnnguard_audit.pool.job import Given
-from gnnguard_audit.pool.recipe import Recipe
+from gnnguard_audit.pool.job import ExistingModel
+from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.usercode.memory import MemoryCode
 from tests.pool.elsewhere import DIES_ONCE, one_death, varied_jobs
@@ -40,8 +40,8 @@ run(folder / "cache", jobs, progress=After(len(jobs) - 1, lambda: os.kill(os.get
 def finding(cache, **runtime):
     with pool_in(cache, **runtime) as pool:
         target, other = pool.results([BUILT_IN.job(seed) for seed in (918273645, 192837465)])
-        model, suspect = (Weighted(BUILT_IN.blueprint, w).load(pool.dataset) for w in (target, other))
-        given = Given(BUILT_IN.blueprint, target)
+        model, suspect = (Checkpoint(BUILT_IN.blueprint, w).load(pool.dataset) for w in (target, other))
+        given = ExistingModel(BUILT_IN.blueprint, target)
         case = Case(pool.dataset, Target(model=model, digest="t", given=given, recipe=BUILT_IN), pool)
         settings = OwnershipSettings(alpha=0.25, pirates=8, independents=8, steps=2)
         return digest(asdict(OwnershipAudit(case, settings).judge(Suspect("twin", suspect))))

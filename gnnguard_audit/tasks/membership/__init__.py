@@ -1,15 +1,24 @@
-"""One file a task: what can be a member of its training set, and how to train without some of them."""
+"""For each level: what can be a member of a training set, and how to train without some members."""
 
-import importlib
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.task import Task
+from gnnguard_audit.tasks.membership.base import MembershipKind
+from gnnguard_audit.tasks.membership.graph_pairs import PairMembership
+from gnnguard_audit.tasks.membership.graphs import GraphMembership
+from gnnguard_audit.tasks.membership.links import EdgeMembership
+from gnnguard_audit.tasks.membership.nodes import LabelMembership, NodeMembership
 
-from gnnguard_audit.errors import AuditError
-from gnnguard_audit.tasks.base import Task
-from gnnguard_audit.tasks.membership.base import Membership
+# By `Level.item`. The first of each is its default.
+MEMBERSHIPS: dict[str, tuple[MembershipKind, ...]] = {
+    "node": (LabelMembership(), NodeMembership()),
+    "node pair": (EdgeMembership(),),
+    "graph": (GraphMembership(),),
+    "graph pair": (PairMembership(),),
+}
 
 
-def get_membership(task: Task, kind: str | None = None) -> Membership:
-    """The task `a-b` has the `MEMBERSHIPS` of the file `a_b.py`, of which the first is its default."""
-    offered = importlib.import_module(f"{__name__}.{task.name.replace('-', '_')}").MEMBERSHIPS
+def get_membership(task: Task, kind: str | None = None) -> MembershipKind:
+    offered = MEMBERSHIPS[task.level.item]
     for membership in offered:
         if kind in (None, membership.kind):
             return membership

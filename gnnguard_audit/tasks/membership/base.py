@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnguard_audit.query import Query
-from gnnguard_audit.tasks.base import Dataset, Labels
+from gnnguard_audit.core.dataset import Dataset, Labels
+from gnnguard_audit.core.query import Query
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,15 +29,16 @@ class Selection:
         return Labels(self.candidates.items, self.decoys)[~self.chosen]
 
 
-class Membership(ABC):
+class MembershipKind(ABC):
     """One meaning of "was in the training set"."""
 
     kind: ClassVar[str]
     item: ClassVar[str]  # what reports call a member
     meaning: ClassVar[str]
     columns: ClassVar[tuple[str, ...]]  # the names of an item's units, in the table of scores
-    has_probability: ClassVar[bool] = True  # whether `confidence` is the log-odds of the true label
-    on_nodes: ClassVar[bool] = False  # whether the items are the nodes of one graph, with classes
+    on_nodes: ClassVar[bool] = (
+        False  # whether members are nodes, so that a model can be queried on other edges
+    )
 
     def members(self, dataset: Dataset) -> Labels:
         return self._distinct(dataset, dataset.train)
@@ -60,17 +61,12 @@ class Membership(ABC):
         """What an attacker queries. It must not itself show which candidates are members."""
         return dataset.graph
 
-    def confidence(self, dataset: Dataset, logits: Tensor, y: Tensor) -> Tensor:
-        """[items]: the log-odds of the true label, exact even where its probability rounds to 1."""
-        rivals = logits.scatter(1, y[:, None], -torch.inf).logsumexp(1)
-        return logits.gather(1, y[:, None])[:, 0] - rivals
-
     @abstractmethod
     def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
         """[candidates] values that need no model; NaN where one is undefined. `class` is a category."""
 
     def points(self, dataset: Dataset) -> Tensor | None:
-        """[units, features], where each item is one unit with a class."""
+        """[units, features], where each item is one unit."""
         return None
 
     def homophily(self, dataset: Dataset) -> float | None:
@@ -86,7 +82,7 @@ class Membership(ABC):
         return labels[torch.from_numpy(first)]
 
 
-class Listed(Membership):
+class Listed(MembershipKind):
     """Splits that are lists. What is withheld moves to the test split, where `train` should not look."""
 
     @abstractmethod
@@ -109,6 +105,10 @@ class Listed(Membership):
         if not parts["test"]:
             del parts["test"]
         return replace(dataset, source={**dataset.source, **parts}, train=labels[kept], test=None)
+
+
+def label_trait(dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
+    return {"class" if dataset.head.has_classes else "score": candidates.y}
 
 
 def degrees(graph: Query) -> Tensor:

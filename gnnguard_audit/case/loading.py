@@ -1,0 +1,220 @@
+"""From what the user names or hands over to a target and suspects."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from gnnguard_audit.case.case import Target
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import digest, file_digest
+from gnnguard_audit.core.model import Model, Suspect
+from gnnguard_audit.core.outputs import Output
+from gnnguard_audit.models.binding.uncarried import check_stock_weights
+from gnnguard_audit.models.blueprint import Blueprint, Checkpoint, untrained_module
+from gnnguard_audit.models.formats import format_of
+from gnnguard_audit.models.module import ModuleModel, weights_of
+from gnnguard_audit.models.onnx.recovery import recovered
+from gnnguard_audit.models.preprocess import Preprocessed, preprocess
+from gnnguard_audit.models.pytorch.checkpoints import weights_for
+from gnnguard_audit.models.pytorch.copies import copy_of, untrained
+from gnnguard_audit.models.pytorch.file import read_pytorch
+from gnnguard_audit.networks.network import Network
+from gnnguard_audit.pool.job import ExistingModel
+from gnnguard_audit.recipes.recipe import Recipe
+from gnnguard_audit.services.live import Service
+from gnnguard_audit.services.offline import Offline
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.settings.runtime import Runtime
+from gnnguard_audit.settings.sources import ModelSource, SuspectSource, TargetSource
+from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.files import FileCode
+from gnnguard_audit.usercode.memory import MemoryCode
+
+# Beside the spec and not in the cache, which users are told that they may delete.
+ANSWERS = "gnnguard-answers"
+ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest answer
+
+
+def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
+    path = folder / source.file
+    blueprint = _blueprint(source, folder)
+    claims: dict[str, Any] = {name: getattr(source, name) for name in ("seed", "selected_from", "output")}
+    # The model's process, if it has one, ends when the target is collected.
+    opened = _open_file(source, blueprint, dataset, folder, runtime, None, ExitStack())
+    assert opened.digest is not None
+    if opened.defects:
+        raise AuditError(path, "the target's file is not sound", " ".join(opened.defects))
+    model = opened.model
+    if blueprint and not isinstance(model, ModuleModel):
+        model = _in_pytorch(opened, blueprint, dataset, str(path), runtime) or model
+    if blueprint is None or not isinstance(model, ModuleModel):
+        return Target(model=model, digest=opened.digest, existing=None, **claims)
+    train = _code(source.train, source, folder) or source.training
+    return Target(
+        model=model,
+        digest=opened.digest,
+        existing=ExistingModel(blueprint, weights_of(model.module)),
+        recipe=Recipe(blueprint, train) if train else None,
+        **claims,
+    )
+
+
+@contextmanager
+def open_suspect(
+    source: SuspectSource, dataset: Dataset, folder: Path, runtime: Runtime
+) -> Iterator[Suspect]:
+    with ExitStack() as stack:
+        transform = _code(source.preprocess, source, folder)
+        if source.file:
+            blueprint = _blueprint(source, folder)
+            suspect = _open_file(source, blueprint, dataset, folder, runtime, transform, stack)
+        elif client := _code(source.service, source, folder):
+            kept = folder / (source.answers or ANSWERS)
+            suspect = Suspect(source.name, Service(source.name, client, dataset, kept))
+        else:
+            offline = Offline(folder / str(source.queries), folder / str(source.answers), dataset)
+            stack.callback(offline.close)
+            suspect = Suspect(source.name, offline, offline.digest)
+        yield _finished(suspect, transform, source.output)
+
+
+def target_from_memory(
+    module: nn.Module | Mapping[str, Any],
+    dataset: Dataset,
+    runtime: Runtime,
+    *,
+    build: Callable[[], nn.Module] | Architecture | None = None,
+    train: Callable[..., Any] | Training | None = None,
+    depends: Sequence[Path] = (),
+    seed: int | None = None,
+    selected_from: int = 1,
+) -> Target:
+    """A trained module, which is not changed, or a state dict with its `build`."""
+    blueprint: Blueprint
+    if build is not None:
+        blueprint = build if isinstance(build, Architecture) else MemoryCode.of(build, depends)
+    elif isinstance(module, Network):
+        blueprint = module.architecture
+    elif train is not None or not isinstance(module, nn.Module):
+        remedy = "Give `build` too: a function that returns a new, untrained model."
+        raise AuditError("the target", "there is no way to build it anew", remedy)
+    else:
+        module = copy_of(module)
+        blueprint = replace(MemoryCode.of(functools.partial(untrained, module)), label=type(module).__name__)
+    model = _fitted(module, blueprint, dataset, "the target", runtime)
+    weights = weights_of(model.module)
+    steps = MemoryCode.of(train, depends) if callable(train) else train
+    return Target(
+        model=model,
+        digest=digest(weights),
+        existing=ExistingModel(blueprint, weights),
+        recipe=Recipe(blueprint, steps) if steps else None,
+        seed=seed,
+        selected_from=selected_from,
+    )
+
+
+@contextmanager
+def suspect_from_memory(
+    name: str,
+    model: nn.Module | Callable[..., Any] | str | os.PathLike[str],
+    dataset: Dataset,
+    folder: Path,
+    runtime: Runtime,
+    *,
+    preprocess: Callable[..., Any] | None = None,
+    output: Output | None = None,
+) -> Iterator[Suspect]:
+    """A module, which is not changed; the path of an ONNX file; or a function that asks a service."""
+    with ExitStack() as stack:
+        transform = MemoryCode.of(preprocess) if preprocess else None
+        if isinstance(model, nn.Module):
+            module = copy_of(model)
+            weights = weights_of(module)
+            suspect = Suspect(
+                name, ModuleModel(module, dataset, name, runtime.device), digest(weights), weights
+            )
+        elif isinstance(model, str | os.PathLike):
+            source = SuspectSource(name=name, file=os.fspath(model), output=output)
+            suspect = _open_file(source, None, dataset, folder, runtime, transform, stack)
+        elif callable(model):
+            suspect = Suspect(name, Service(name, MemoryCode.of(model), dataset, folder / ANSWERS))
+        else:
+            remedy = "Give a torch module, the path of an ONNX file, or a function."
+            raise AuditError(name, f"a {type(model).__name__} is no model", remedy)
+        yield _finished(suspect, transform, output)
+
+
+def _open_file(
+    source: TargetSource | SuspectSource,
+    blueprint: Blueprint | None,
+    dataset: Dataset,
+    folder: Path,
+    runtime: Runtime,
+    transform: Code | None,
+    stack: ExitStack,
+) -> Suspect:
+    name, path = getattr(source, "name", "the target"), folder / str(source.file)
+    if (kind := format_of(path)) == "ONNX":
+        from gnnguard_audit.models.onnx.file import OnnxFile
+        from gnnguard_audit.models.onnx.model import OnnxModel
+
+        file = OnnxFile(path)
+        example = preprocess(dataset.graph, transform) if transform else dataset.graph
+        runner = OnnxModel(file, source, dataset.level, dataset.head, example)
+        stack.callback(runner.close)
+        return Suspect(name, runner, file.digest, file.weights(), defects=runner.defects())
+    script = blueprint.path if isinstance(blueprint, FileCode) else None
+    saved = read_pytorch(path, kind, source.trust, folder, script)
+    if isinstance(saved, nn.Module) and not (blueprint and isinstance(source, TargetSource)):
+        model = ModuleModel(saved, dataset, str(path), runtime.device)
+    elif blueprint is None:
+        remedy = 'Add `build = "file.py:function"`, or `architecture` for one of PyG\'s stock models.'
+        raise AuditError(path, "it holds weights, and nothing says what model they belong to", remedy)
+    else:
+        if transform and isinstance(blueprint, Architecture):  # its first layer takes the new features
+            dataset = replace(dataset, graph=preprocess(dataset.graph, transform))
+        model = _fitted(saved, blueprint, dataset, str(path), runtime)
+    return Suspect(name, model, file_digest(path), weights_of(model.module))
+
+
+def _fitted(saved: Any, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime) -> ModuleModel:
+    check_stock_weights(blueprint, dataset, where)
+    names = untrained_module(blueprint, dataset).state_dict().keys()
+    return Checkpoint(blueprint, weights_for(saved, names, where), where).load(dataset, runtime.device)
+
+
+def _in_pytorch(
+    exported: Suspect, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime
+) -> ModuleModel | None:
+    """The model that an ONNX file was exported from. A line-up needs it: the target must run as twins do."""
+    state = untrained_module(blueprint, dataset).state_dict(keep_vars=True)
+    weights = recovered(exported.weights or {}, state)
+    if weights is None:
+        return None
+    with suppress(AuditError):
+        model = Checkpoint(blueprint, weights, where).load(dataset, runtime.device)
+        own, theirs = (each.ask(dataset.graph) for each in (model, exported.model))
+        if own.shape == theirs.shape and (own - theirs).abs().max() <= ROUNDING * theirs.abs().max():
+            return model
+    return None
+
+
+def _finished(suspect: Suspect, transform: Code | None, output: Output | None) -> Suspect:
+    model: Model = Preprocessed(suspect.model, transform) if transform else suspect.model
+    return replace(suspect, model=model, output=output)
+
+
+def _blueprint(source: ModelSource, folder: Path) -> Blueprint | None:
+    return source.architecture or _code(source.build, source, folder)
+
+
+def _code(reference: str | None, source: ModelSource, folder: Path) -> Code | None:
+    return FileCode.load(reference, folder, [Path(file) for file in source.depends]) if reference else None

@@ -1,0 +1,1 @@
+"""Graphs from CSV and Parquet tables."""

@@ -1,0 +1,1 @@
+"""Which tensor each input of a model gets, and which of its outputs is the answer."""

@@ -1,0 +1,1 @@
+"""PyTorch files: weights, checkpoints and whole modules."""

@@ -1,0 +1,1 @@
+"""GNNGuard's learned fingerprint and its Univerifier."""

@@ -1,0 +1,1 @@
+"""Comparing a suspect's weights with the target's."""

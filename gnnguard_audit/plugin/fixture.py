@@ -1,0 +1,178 @@
+"""The `gnnguard` fixture: a spec's audits and reports, over models and data in memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gnnguard_audit.audit import Request
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.outputs import Output
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
+from gnnguard_audit.findings.report import Report
+from gnnguard_audit.plugin.outcomes import Outcomes
+from gnnguard_audit.plugin.run import Run
+from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.settings.secrets_file import SecretsFile
+from gnnguard_audit.settings.spec import Asked, sending_problems
+from gnnguard_audit.settings.validation import validated
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from torch import nn
+
+Table = Mapping[str, Any]  # with the keys of the spec's table of that name
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AuditArguments(Asked):
+    name: str = field(metadata={"min_length": 1, "max_length": 100})
+    architecture: Architecture | None = None
+    training: Training | None = None
+    target_seed: int | None = field(default=None, metadata={"ge": 0, "lt": 2**64})
+    selected_from: int = field(default=1, metadata={"ge": 1})
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SuspectArguments:
+    name: str = field(metadata={"min_length": 1, "max_length": 200})
+    expect: Verdict | None = None
+    output: Output | None = None
+
+
+class ModelAudit:
+    """The audit of one target. The `assert_` methods end a test as a spec's tests end."""
+
+    def __init__(self, outcomes: Outcomes, sending: Sequence[AuditError]) -> None:
+        self._outcomes, self._audit = outcomes, outcomes.audit
+        self._sending = sending  # why no function may be asked
+
+    @property
+    def report(self) -> Report:
+        """All that has been found so far."""
+        return self._audit.report
+
+    def judge(
+        self,
+        name: str,
+        suspect: "nn.Module | Path | str | Callable[..., Any]",
+        *,
+        expect: Verdict | None = None,
+        output: Output | None = None,
+        preprocess: Callable[[Any], Any] | None = None,
+    ) -> OwnershipFinding:
+        """The finding on a module, a model file, or a function that is called as a model is."""
+        from torch import nn
+
+        from gnnguard_audit.case.loading import suspect_from_memory
+
+        is_service = callable(suspect) and not isinstance(suspect, nn.Module)
+        asked = validated(
+            _SuspectArguments,
+            {"name": name, "expect": expect, "output": output},
+            "the suspect",
+            self._sending if is_service else (),
+        )
+        model = Path(suspect) if isinstance(suspect, str) else suspect
+        folder = self._audit.request.folder
+        opened = partial(suspect_from_memory, name, model, preprocess=preprocess, output=asked.output)
+        return self._audit.judge(
+            name, lambda dataset, runtime: opened(dataset, folder, runtime), asked.expect
+        )
+
+    def assert_verdict(
+        self, name: str, suspect: Any, *, expect: Verdict = "no-evidence", **options: Any
+    ) -> OwnershipFinding:
+        """`judge`, and fail the test on any other verdict than `expect`."""
+        return self._outcomes.ownership(partial(self.judge, name, suspect, expect=expect, **options))
+
+    def assert_private(self, *checks: str) -> tuple[Check, ...]:
+        """Run these privacy checks, or all of them, and fail the test if any fails."""
+        known = self.report.asked_checks
+        if not known:
+            raise AuditError(self.report.name, "it has no privacy settings", "Give `privacy={}`, or limits.")
+        if unknown := [check for check in checks if check not in known]:
+            raise AuditError(unknown[0], "the audit has no such check", f"Use one of: {', '.join(known)}.")
+        return self._outcomes.privacy(*(checks or known))
+
+    def scores(self) -> "DataFrame":
+        """Privacy scores item by item. They say who is exposed, so no report holds them."""
+        return self._audit.scores()
+
+
+class Auditor:
+    """Begins the audits of one test file. Their paths are relative to that file, as a spec's are to it."""
+
+    def __init__(self, run: Run, source: Path) -> None:
+        self._run, self._source = run, source
+        self._begun: list[Outcomes] = []
+
+    def audit(
+        self,
+        name: str,
+        *,
+        task: str,
+        data: Any,
+        target: "nn.Module",
+        build: "Callable[[], nn.Module] | None" = None,
+        train: Callable[[Any, Any], Any] | None = None,
+        architecture: Table | None = None,
+        training: Table | None = None,
+        depends: Sequence[Path | str] = (),
+        target_seed: int | None = None,
+        selected_from: int = 1,
+        seed: int | None = None,
+        ownership: Table | None = None,
+        privacy: Table | None = None,
+    ) -> ModelAudit:
+        """`data` is what a spec's `load` returns. The reports go to a folder called `name`."""
+        from gnnguard_audit.case.loading import target_from_memory
+        from gnnguard_audit.tasks import get_task
+
+        clashes = [
+            AuditError(own, f"`{built_in}` is given too", "Give one of them.")
+            for own, built_in, both in (
+                ("build", "architecture", build and architecture),
+                ("train", "training", train and training is not None),
+            )
+            if both
+        ]
+        table = {
+            **{"name": name, "task": task, "seed": seed, "ownership": ownership or {}, "privacy": privacy},
+            **{"architecture": architecture, "training": training, "target_seed": target_seed},
+            "selected_from": selected_from,
+        }
+        asked = validated(_AuditArguments, table, f"the audit {name!r}", clashes)
+        folder = self._source.parent
+        if (target_seed := asked.target_seed) is None:
+            target_seed = SecretsFile(folder).target_seed(name)
+        open_target = partial(
+            target_from_memory,
+            target,
+            build=build or asked.architecture,
+            train=train or asked.training,
+            depends=[folder / path for path in depends],
+            seed=target_seed,
+            selected_from=asked.selected_from,
+        )
+        load = partial(get_task(asked.task).prepare, data)
+        request = Request(
+            name=name,
+            settings=asked,
+            folder=folder,
+            load=load,
+            open_target=open_target,
+            suspects={},
+            target_seed=target_seed,
+        )
+        audit = self._run.begin(self._source, request)
+        self._begun.append(Outcomes(self._run, self._source, audit))
+        # Now, so that the audit is of the target as it is now, whatever a test does to it later.
+        audit.open(guarded=True)
+        return ModelAudit(self._begun[-1], sending_problems(ownership))
+
+    def close(self) -> None:
+        for outcomes in self._begun:
+            outcomes.audit.close()

@@ -1,0 +1,1 @@
+"""Running the owner's training again, and observing what it does."""

@@ -1,0 +1,98 @@
+"""What the owner's `train` calls its modules with."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch_geometric.data import Data
+
+from gnnguard_audit.core.graph import EDGE_VALUES
+from gnnguard_audit.pool.job import JobContext
+from gnnguard_audit.recipes.owner_run import OwnerRun, StopRun
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of the model's `forward` or `encode`."""
+
+    tensors: list[Tensor]  # its arguments, the features first
+    inner: list[Tensor]  # the arguments of the modules that it called in turn
+
+
+def find_call(
+    run: OwnerRun, context: JobContext, wanted: Callable[[Call], bool], trained: bool = True
+) -> Call | None:
+    """The first wanted call, which ends the run. A call before the first optimizer step may only initialise
+    the model, so where it must be `trained`, such a call counts only in a run that takes no step.
+
+    Torch's hooks miss `encode`, a direct `forward` and a model that `train` makes for itself. The
+    interpreter's own hook sees them all.
+    """
+    found: Call | None = None
+    current: tuple[FrameType, Call] | None = None
+    kinds: set[type] = set()
+
+    def watch(module: nn.Module, optimizer: Optimizer, step: int) -> None:
+        nonlocal found
+        if found and (step or not trained):
+            raise StopRun
+        if not step:
+            found = None
+            kinds.update(type(part) for part in module.modules() if _has_weights(part))
+
+    def profile(frame: FrameType, event: str, _: Any) -> None:
+        nonlocal found, current
+        if event == "return" and current and frame is current[0]:
+            found, current = current[1] if wanted(current[1]) else None, None
+        elif event == "call" and not found and frame.f_code.co_name in ("forward", "encode"):
+            caller, *values = _arguments(frame) or [None]
+            if current and isinstance(caller, nn.Module):
+                current[1].inner.extend(_tensors(values))
+            elif not current and (type(caller) in kinds if kinds else _has_weights(caller)):
+                current = frame, Call([tensor.cpu() for tensor in _tensors(values)], [])
+
+    before = threading.getprofile()
+    with suppress(StopRun), torch.compiler.set_stance("force_eager"):
+        threading.setprofile(profile)  # the owner's code runs in a new thread
+        try:
+            run.run(context, watch)
+        finally:
+            threading.setprofile(before)
+    return found
+
+
+def is_edge_index(tensor: Tensor) -> bool:
+    return not tensor.is_floating_point() and tensor.shape[:-1] == (2,)
+
+
+def _has_weights(value: Any) -> bool:
+    return isinstance(value, nn.Module) and next(value.parameters(), None) is not None
+
+
+def _arguments(frame: FrameType) -> list[Any]:
+    names, more, named, values = inspect.getargvalues(frame)
+    rest = [*(values[more] if more else ()), *(values[named].values() if named else ())]
+    return [*(values[name] for name in names), *rest]
+
+
+def _tensors(values: Any) -> Iterator[Tensor]:
+    """Dense ones, the features first. A sparse adjacency gives its edges, and its weights if it has any."""
+    for place, value in enumerate(values):
+        if isinstance(value, Data):
+            yield from _tensors([value.get(name) for name in ("x", "edge_index", "adj_t", *EDGE_VALUES)])
+        elif isinstance(value, tuple | list):
+            yield from _tensors(value)
+        elif isinstance(value, Tensor) and (value.layout == torch.strided or not place):
+            yield value.to_dense()
+        elif isinstance(value, Tensor):
+            transposed = value.to_sparse_coo().coalesce()
+            yield transposed.indices().flip(0)
+            if (transposed.values() != 1).any():
+                yield transposed.values()

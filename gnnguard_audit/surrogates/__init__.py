@@ -1,0 +1,1 @@
+"""The students, altered copies and independent models that the audit trains itself."""

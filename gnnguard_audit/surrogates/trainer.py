@@ -1,0 +1,174 @@
+"""The audit's own training loop: full-batch Adam, on a stack of built-in models or on one module."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.task import Draw
+from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.networks.network import Network
+from gnnguard_audit.settings.recipe import Training
+
+Step = Callable[[], None]
+Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets, for each item
+RECORDED_EPOCHS = 20  # fewer do not repay the recording
+
+
+@dataclass(frozen=True)
+class TrainingBatch:
+    """What one model is trained on."""
+
+    query: Query
+    targets: Tensor  # [items, width]
+    loss: Loss  # the same throughout a stack
+    seed: int
+    draw: Draw | None = None
+
+
+class _Batches:
+    """The batches of a stack, padded to one size. A single batch has no axis of models."""
+
+    def __init__(self, batches: Sequence[TrainingBatch], device: torch.device) -> None:
+        self.device = device
+        self.draws = [(batch, generator("draw", batch.seed)) for batch in batches]
+        self.fresh = any(batch.draw for batch in batches)
+        self.given = self._padded(
+            [(batch.query.items, batch.targets, torch.ones(len(batch.targets))) for batch in batches]
+        )
+        self.axis = int(len(batches) > 1)
+        self.fixed = self._averaging(*self.given)
+
+    def epoch(self) -> tuple[Tensor, Tensor, Tensor]:
+        """[..., items, ...] items, targets and weights."""
+        if not self.fresh:
+            return self.fixed
+        drawn = self._padded(
+            [
+                batch.draw(rng) if batch.draw else (batch.query.items[:0], batch.targets[:0], torch.ones(0))
+                for batch, rng in self.draws
+            ]
+        )
+        return self._averaging(*(torch.cat(both, self.axis) for both in zip(self.given, drawn, strict=True)))
+
+    def _padded(self, rows: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+        columns = zip(*rows, strict=True)
+        return [
+            (c[0] if len(c) == 1 else pad_sequence(list(c), batch_first=True)).to(self.device)
+            for c in columns
+        ]
+
+    @staticmethod
+    def _averaging(items: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each model's loss is its own mean, so a stack's gradients are those of its models alone."""
+        return items, targets.mT.contiguous().mT, weights / weights.sum(-1, keepdim=True)
+
+
+def train_stack(
+    networks: Sequence[Network],
+    batches: Sequence[TrainingBatch],
+    training: Training,
+    dataset: Dataset,
+    device: torch.device,
+) -> list[Tensors]:
+    """Train networks of one architecture at once. It needs `fast.available()`."""
+    from gnnguard_audit.networks.fast.recording import recorded
+    from gnnguard_audit.networks.fast.stack import TrainedStack
+
+    padded = _Batches(batches, device)
+    stack = TrainedStack(
+        networks, [batch.query for batch in batches], [batch.seed for batch in batches], device, padded.fresh
+    )
+    validation = _validation(training, dataset, device, stack.evaluator)
+    worthwhile = device.type == "cpu" and len(networks) == 1 and training.epochs >= RECORDED_EPOCHS
+    record = recorded if worthwhile else None
+    _descend(
+        list(stack.leaves.values()), stack.forward, padded, batches[0].loss, training, validation, record
+    )
+    return stack.weights()
+
+
+def train_module(model: ModuleModel, batch: TrainingBatch, training: Training, dataset: Dataset) -> None:
+    """Train a module in place by its own `forward`, as a thief with its weights would."""
+    with torch.no_grad():
+        model.logits(batch.query)  # settles the kind of output, and any lazy layer, in evaluation mode
+
+    def run(query: Query, learning: bool = False) -> Tensor:
+        nn.Module.train(model.module, learning)
+        return model.logits(query)
+
+    def forward(items: Tensor) -> Tensor:
+        return run(batch.query.asking(items.cpu()) if batch.draw else batch.query, learning=True)
+
+    validation = _validation(training, dataset, model.device, lambda query: lambda: run(query))
+    padded = _Batches([batch], model.device)
+    _descend(list(model.module.parameters()), forward, padded, batch.loss, training, validation)
+
+
+def _validation(
+    training: Training,
+    dataset: Dataset,
+    device: torch.device,
+    on_query: Callable[[Query], Callable[[], Tensor]],
+) -> Callable[[], Tensor] | None:
+    """Each model's present validation loss, where the best epoch is to be kept."""
+    if training.keep == "last":
+        return None
+    if dataset.val is None:
+        cause = 'keep = "best" needs validation labels, and the data has none'
+        raise AuditError("training", cause, "Give a validation split, or keep the last epoch.")
+    val = dataset.level.scorable(dataset.val, dataset.graph)
+    logits, targets = on_query(dataset.graph.asking(val.items)), dataset.head.targets(val.y).to(device)
+    return lambda: dataset.head.loss(logits(), targets).mean(-1)
+
+
+def _descend(
+    tensors: list[Tensor],
+    forward: Callable[[Tensor], Tensor],
+    padded: _Batches,
+    loss: Loss,
+    training: Training,
+    validation: Callable[[], Tensor] | None,
+    record: Callable[[Step], Step] | None = None,
+) -> None:
+    trained = [tensor for tensor in tensors if tensor.requires_grad]
+    if not trained:
+        return
+    optimizer = torch.optim.Adam(trained, training.lr, weight_decay=training.weight_decay, fused=True)
+    best = [tensor.detach().clone() for tensor in trained] if validation else []
+    lowest = torch.tensor(torch.inf, device=padded.device)
+    current = padded.epoch()
+
+    def step() -> None:
+        items, targets, weights = current
+        losses = loss(forward(items), targets)
+        if losses.requires_grad:  # a module that returns labels cannot be tuned
+            losses.backward(weights)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    again: Step = step
+    for epoch in range(training.epochs):
+        if epoch and padded.fresh:
+            for tensor, drawn in zip(current, padded.epoch(), strict=True):
+                tensor.copy_(drawn)
+        # The first epoch also prepares the graph, so it is the second that the others repeat.
+        if epoch == 1 and record:
+            again = record(step)
+        else:
+            again()
+        if validation:
+            with torch.no_grad():
+                reached = validation()
+                better, lowest = reached < lowest, torch.fmin(reached, lowest)
+                for kept, tensor in zip(best, trained, strict=True):
+                    kept[better] = tensor[better]
+    for kept, tensor in zip(best, trained, strict=False):
+        tensor.data.copy_(kept)

@@ -1,0 +1,33 @@
+"""What an ordinary model of each level is like: the sizes and the training of independents and students."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gnnguard_audit.core.task import Task
+from gnnguard_audit.settings.recipe import Architecture, Training
+
+
+@dataclass(frozen=True)
+class UsualModels:
+    shapes: tuple[Architecture, ...]
+    training: Training
+
+
+def _gcn(hidden: int, layers: int, **more: Any) -> Architecture:
+    return Architecture(kind="gcn", hidden=hidden, layers=layers, **more)
+
+
+_POOLED = (_gcn(32, 3), _gcn(32, 2, pooling="diff"))
+# By `Level.item`.
+_USUAL = {
+    "node": UsualModels(
+        (_gcn(64, 2, dropout=0.5), _gcn(32, 3, dropout=0.2)), Training(epochs=80, weight_decay=5e-4)
+    ),
+    "node pair": UsualModels((_gcn(64, 2, embedding=32), _gcn(32, 3)), Training(epochs=80)),
+    "graph": UsualModels(_POOLED, Training(epochs=80)),
+    "graph pair": UsualModels((*_POOLED, _gcn(32, 2, pooling="simgnn")), Training(epochs=160)),
+}
+
+
+def usual_models(task: Task) -> UsualModels:
+    return _USUAL[task.level.item]

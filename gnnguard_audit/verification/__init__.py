@@ -1,0 +1,1 @@
+"""`gnnguard verify`: checking a report against its manifest, its bundle and retrained twins."""
