@@ -9,9 +9,9 @@ import zipfile
 from pathlib import Path
 
 from gnnguard_audit.cli import main
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.evidence import keys
 from gnnguard_audit.evidence.manifest import write_manifest
-from gnnguard_audit.evidence.parsing import sha256_of
 from gnnguard_audit.evidence.pieces import packed, unpacked
 from gnnguard_audit.findings.evidence import BundleFile, Seal
 from tests.projects import Ran
@@ -43,7 +43,7 @@ def lines(ran, word):
 def seal(report, bundle, key=None):
     """What a dishonest auditor could do after an edit or, with another key or none, anyone."""
     (report / "manifest.sig").unlink(missing_ok=True)
-    listed = bundle and BundleFile(bundle.name, sha256_of(bundle))
+    listed = bundle and BundleFile(bundle.name, file_digest(bundle))
     write_manifest(report, Seal(bundle=listed, public_key=key and keys.public_text(key)), key)
 
 

@@ -12,7 +12,7 @@ from tests.support import NODE, dataset_for
 
 DATASET, RUNTIME = dataset_for(NODE), Runtime(workers=1)
 QUERY, WEIGHTS = DATASET.graph, dict(untrained(NODE).state_dict())
-EXPECTED = untrained(NODE)(QUERY.x, QUERY.edge_index)
+EXPECTED = untrained(NODE)(QUERY.features, QUERY.edge_index)
 VENDOR = """
 import torch
 

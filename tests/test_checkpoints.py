@@ -91,7 +91,7 @@ def test_older_pyg_names(kind, old, tmp_path):
         saved.update({key: value.clone() for key in renamed or [name]})
     save_file(saved, tmp_path / "m.bin")
     found = answers(tmp_path / "m.bin", architecture=Architecture(kind=kind, hidden=16))
-    torch.testing.assert_close(found, model(QUERY.x, QUERY.edge_index).detach())
+    torch.testing.assert_close(found, model(QUERY.features, QUERY.edge_index).detach())
 
 
 @pytest.mark.parametrize(

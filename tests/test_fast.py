@@ -149,7 +149,7 @@ def test_recorded_epochs_end_exactly_as_the_others_do(task, architecture, monkey
     expected = job.run(context).tensors
     monkeypatch.setattr(trainer, "RECORDED_EPOCHS", 2)
     torch.testing.assert_close(job.run(context).tensors, expected, atol=0, rtol=0)
-    assert replays == [architecture.kind != "gat"]  # attention has a sparse gradient
+    assert replays == [True]
 
 
 def test_work_that_branches_on_a_value_is_not_replayed():

@@ -49,7 +49,7 @@ def test_an_untrusted_pickle_never_runs(form, name, tmp_path):
 @pytest.mark.parametrize("form", ["pickled", "TorchScript", "pt2"])
 def test_a_program_is_refused_until_it_is_trusted(form, tmp_path):
     (tmp_path / "vendor.py").write_text(VENDOR)
-    path, inputs = tmp_path / f"m.{'pt2' if form == 'pt2' else 'pt'}", (QUERY.x, QUERY.edge_index)
+    path, inputs = tmp_path / f"m.{'pt2' if form == 'pt2' else 'pt'}", (QUERY.features, QUERY.edge_index)
     with FileCode.load("vendor.py:Net", tmp_path).active() as net, warnings.catch_warnings(action="ignore"):
         model = net()
         if form == "pickled":
@@ -96,7 +96,7 @@ def test_external_data_beside_the_model_is_used_and_hashed(nested, tmp_path):
         (tmp_path / "w.bin").write_bytes(np.full(500, value, np.float32).tobytes())
         with opened(path) as suspect:
             digests.add(suspect.digest)
-            assert suspect.model.ask(QUERY)[:, 0].equal(value * QUERY.x.sum(1))
+            assert suspect.model.ask(QUERY)[:, 0].equal(value * QUERY.features.sum(1))
     assert len(digests) == 2
 
 

@@ -15,7 +15,7 @@ from tests.model_files import QUERY, WEIGHTS, linear
 
 @pytest.mark.parametrize("reduction", [b"add", b"none"])
 def test_the_answers_come_from_the_file_as_it_is(reduction, tmp_path, monkeypatch):
-    inputs = {"x": QUERY.x, "edge_index": QUERY.edge_index}
+    inputs = {"x": QUERY.features, "edge_index": QUERY.edge_index}
     path = export(tmp_path / "m.onnx", lambda *values: gcn(WEIGHTS, *values), inputs)
     model = onnx.load(path)
     for attribute in (a for node in model.graph.node for a in node.attribute if a.name == "reduction"):

@@ -203,8 +203,8 @@ def queries(task):
 
 
 def truth(task, query):
-    kind = dataset_for(task).task
-    return kind.rows(query, TRUTH[task](*kind.arguments(query).values()))
+    level = dataset_for(task).level
+    return level.rows(query, TRUTH[task](*level.arguments(query).values()))
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

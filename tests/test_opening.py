@@ -69,7 +69,7 @@ def test_a_module_in_memory_is_copied_and_can_be_built_anew(tmp_path):
     def made():
         with seeded(1):
             module = Keeps()
-        return module, module(QUERY.x, QUERY.edge_index).detach()
+        return module, module(QUERY.features, QUERY.edge_index).detach()
 
     module, expected = made()
     before = digest(module.state_dict())

@@ -183,7 +183,7 @@ def test_one_number_a_node_reaches_an_embedding_as_it_was_given():
     dataset = get_task(NODE).prepare(data)
     answers = ModuleModel(module_of(forward=lambda x, edge_index: table(x)), dataset).ask(dataset.graph)
     assert torch.equal(answers, table(data.x))
-    assert (dataset.graph.width, dataset.source.x.dim(), get_task(NODE).flat_x) == (1, 1, False)
+    assert (dataset.graph.width, dataset.source.x.dim()) == (1, 1)
 
 
 def test_train_receives_link_splits_as_load_returned_them():
@@ -233,8 +233,12 @@ def as_asked(dataset, build, train):
 @pytest.mark.parametrize(("shift", "rescaled"), [(0, False), (100, True)])
 def test_features_that_train_centres_are_taken_if_its_models_need_them(shift, rescaled):
     class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(torch.ones(1))
+
         def forward(self, x, edge_index):
-            return x
+            return self.scale * x
 
     def train(model, data):
         model(data.x - data.x.mean(0), data.edge_index)

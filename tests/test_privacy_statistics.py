@@ -8,10 +8,7 @@ import pytest
 import torch
 from scipy import stats
 from scipy.special import log_expit, logit, logsumexp
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.speed.membership import check as plain_membership
 from gnnguard_audit.privacy import attacks, membership, memorization, roc
@@ -95,20 +92,14 @@ def test_the_membership_check_gives_what_a_plain_script_gives(parts):
         assert true[1:] == pytest.approx(np.interp(false, *figures["roc"][:2])[1:], abs=1e-5)
 
 
-def test_the_control_takes_thousands_of_classes():
-    rng = np.random.default_rng(0)
-    classes, quartiles = rng.integers(3000, size=20_000), np.arange(20_000) // 5000
-    member = rng.random(20_000) < 0.1 + 0.5 * (classes % 2) + 0.1 * quartiles
-    traits = {"degree": torch.arange(20_000.0), "class": torch.tensor(classes)}
-    expected = cross_val_predict(
-        LogisticRegression(tol=1e-9, solver="newton-cg"),
-        OneHotEncoder().fit_transform(np.c_[classes, quartiles]),
-        member,
-        cv=StratifiedKFold(attacks.FOLDS, shuffle=True, random_state=0),
-        method="decision_function",
+@pytest.mark.parametrize(("leaks", "low", "high"), [(True, 0.7, 1), (False, 0.4, 0.56)])
+def test_the_control_finds_a_split_that_follows_a_trait(leaks, low, high):
+    degree, rng = torch.arange(2000.0), np.random.default_rng(0)
+    member = rng.random(2000) < (degree.numpy() / 2000 if leaks else 0.5)
+    cohort = SimpleNamespace(
+        member=torch.tensor(member), traits={"degree": degree, "class": degree.long() % 7}
     )
-    found = attacks.model_free(SimpleNamespace(member=torch.tensor(member), traits=traits))
-    assert found == pytest.approx(expected, abs=1e-3)
+    assert low < roc.auc(attacks.model_free(cohort), member).value < high
 
 
 def test_base_holds_for_a_candidate_that_every_model_finds_impossible():

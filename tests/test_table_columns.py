@@ -251,7 +251,7 @@ def test_compressed_tables(suffix, tmp_path, monkeypatch):
             path.write_bytes({"gz": gzip, "bz2": bz2, "xz": lzma}[suffix].compress(text.encode()))
     files = {name: f"{name}.csv.{suffix}" for name in ("nodes", "edges")}
     assert digest(load(tmp_path, **files).source) == digest(SMALL)
-    monkeypatch.setattr(files, "MAX_DATA_BYTES", 1000)
+    monkeypatch.setattr("gnnguard_audit.data.tables.files.MAX_DATA_BYTES", 1000)
     with pytest.raises(AuditError, match=r"edges.*limit"):
         load(tmp_path, **files)
 
@@ -275,7 +275,7 @@ def test_tables_of_graphs_follow_the_same_rules(tmp_path):
 
 def test_the_report_lists_the_columns_used_and_left_out(tmp_path):
     dataset = nodes_with(tmp_path, {"id": LETTERS, "<b>title": LETTERS[::-1]})
-    target = SimpleNamespace(given=None, recipe=None, seed=None, selected_from=1, output=None)
+    target = SimpleNamespace(existing=None, recipe=None, seed=None, selected_from=1, output=None)
     settings = provenance.settings(
         SimpleNamespace(dataset=dataset, target=target), Settings(task=NODE, seed=1)
     )

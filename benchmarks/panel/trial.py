@@ -21,6 +21,7 @@ from gnnguard_audit.ownership.answers import THEFT_SKILL, competent
 from gnnguard_audit.ownership.budget import fingerprint_share
 from gnnguard_audit.ownership.fingerprint.trained import AnswerFingerprint
 from gnnguard_audit.ownership.judge import Judge
+from gnnguard_audit.ownership.lineup.guesses import guessed_runs
 from gnnguard_audit.ownership.lineup.members import HIDDEN
 from gnnguard_audit.ownership.record import FINGERPRINT, Group, SuspectAnswers, SuspectFacts
 from gnnguard_audit.ownership.references import ReferenceAnswers
@@ -107,10 +108,11 @@ class Panel:
         """All the models in one go, which makes the largest stacks on a GPU."""
         jobs = [model.job for model in (*self.honest(0), *self.thefts(0))]
         for weights in self.pool.results([self.target(index) for index in range(TARGETS)]):
-            plan = self.references(weights).plan
+            references = self.references(weights)
+            plan = references.plan
             jobs += [
                 *plan.twins(1, 100),
-                *plan.origin.guesses(),
+                *guessed_runs(references.case.twins),
                 *(m.job for m in (*plan.background, *plan.trials)),
             ]
         self.pool.ensure(jobs)

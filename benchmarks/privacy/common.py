@@ -19,7 +19,7 @@ from benchmarks.datasets import NODE, RESULTS, citation, writable
 from gnnguard_audit.case.case import Case, Target
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.hashing import digest, generator
-from gnnguard_audit.core.writing import write_atomically
+from gnnguard_audit.core.storage import write_atomically
 from gnnguard_audit.findings.privacy import PrivacyFinding
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.pool.job import ExistingModel, ModelJob

@@ -22,7 +22,7 @@ class Variant:
     dropout: float = DROPOUT
     held_out: float = 0.0  # this share of the training labels is left out, the same for everyone
     fewer: int = 0  # and so many more
-    swapped: float = 0.0  # this share of them is replaced by other labels
+    swapped: float = 0.0  # this share of them is replaced by other labels, as far as there are any
     class_weight: float = 1.0  # of class 0
     edge_weights: bool = False
     scheduler: bool = False
@@ -75,7 +75,7 @@ def train(problem: str, variant: Variant, model: Any, data: Any) -> float:
 
 def _chosen(examples: Examples, variant: Variant) -> Tensor:
     order = torch.randperm(examples.train, generator=generator("hold-out"))
-    swapped = round(variant.swapped * examples.train)
+    swapped = min(round(variant.swapped * examples.train), len(examples.y) - examples.train)
     left_out = round(variant.held_out * examples.train) + variant.fewer + swapped
     return torch.cat([order[left_out:].sort().values, examples.train + torch.arange(swapped)])
 

@@ -6,7 +6,7 @@ import joblib
 
 from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
 from benchmarks.harness import parser, run_parts, table
-from benchmarks.speed import audits, compiling, fingerprint, training
+from benchmarks.speed import audits, compiling, fingerprint, hooks, training
 from benchmarks.speed.timing import Row
 from gnnguard_audit.settings.ownership import OwnershipSettings
 
@@ -38,6 +38,9 @@ def main() -> None:
     }
     parts["privacy"] = partial(audits.privacy, device, "Cora")
     if device == "cpu":
+        parts |= {
+            f"hooks {task}": partial(hooks.weighed, device, task, DATA[task]) for task in (NODE, GRAPH, MATCH)
+        }
         parts["compiling"] = partial(compiling.first_use, DATA)
         parts["workers"] = partial(training.owners_recipe, device, max(2, joblib.cpu_count()))
     parts |= {f"large {n} nodes": partial(audits.large, device, n) for n in (17_000, 170_000)}

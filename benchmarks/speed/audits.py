@@ -22,7 +22,7 @@ from gnnguard_audit.core.model import Suspect
 from gnnguard_audit.data.generated import node_graph
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, Variable
+from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
 from gnnguard_audit.ownership.suspects import OwnershipAudit
 from gnnguard_audit.pool import workers
 from gnnguard_audit.pool.job import ExistingModel, ModelJob
@@ -73,6 +73,13 @@ def _student(case: Case) -> Suspect:
     return Suspect("student", _trained(case.pool, job)[0])
 
 
+def audit_and_student(pool: Pool, seed: int) -> tuple[OwnershipAudit, Suspect]:
+    case = _case(pool, recipe_for(pool.dataset), seed)
+    return OwnershipAudit(case, OwnershipSettings() if pool.dataset.task.name == NODE else REDUCED), _student(
+        case
+    )
+
+
 def _ownership(device: str, task: str, name: str, seed: int) -> Row:
     dataset, jobs, spent, passes, steps = load(task, name), [], Counter[str](), Counter[Pass](), []
     work, answer = workers.work, Ensemble.__call__
@@ -86,7 +93,7 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
 
     def counted(ensemble: Ensemble, fingerprint: Fingerprint) -> Any:
         gradients = fingerprint.x.requires_grad, fingerprint.adjacency.requires_grad
-        steps.append(isinstance(fingerprint, Variable))
+        steps.append(any(gradients))
         for model in ensemble.models:
             passes[type(jobs[-1]).__name__, replace(model.blueprint, dropout=0.0), *gradients] += 1
         return answer(ensemble, fingerprint)
@@ -96,15 +103,15 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
         mock.patch.object(Ensemble, "__call__", counted),
         cold_pool(dataset, device) as pool,
     ):
-        case = _case(pool, recipe_for(dataset), seed)
-        settings = OwnershipSettings() if task == NODE else REDUCED
-        suspect, audit = _student(case), OwnershipAudit(case, settings)
+        audit, suspect = audit_and_student(pool, seed)
         jobs.clear()
         spent.clear()
         began, finding = now(device), audit.judge(suspect)
         found = {"seconds": now(device) - began, "verdict": finding.verdict, "steps": sum(steps)}
         found |= {"jobs": jobs.copy(), "spent": spent.copy(), "passes": passes.copy()}
-        found["warm"] = timed(lambda: OwnershipAudit(case, settings).judge(suspect), device)
+        found["warm"] = timed(
+            lambda: OwnershipAudit(audit.case, audit.references.settings).judge(suspect), device
+        )
         if task == NODE:
             found |= _onnx_suspects(audit)
     references = audit.references

@@ -11,11 +11,6 @@ import torch
 from benchmarks.datasets import load
 from benchmarks.speed.timing import Row, apart, compared, timed
 from gnnguard_audit.core.dataset import Dataset
-from gnnguard_audit.core.domains import Domain
-from gnnguard_audit.core.hashing import generator
-from gnnguard_audit.models.blueprint import Checkpoint
-from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
-from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint
 from gnnguard_audit.pool.job import JobContext
 from gnnguard_audit.settings.recipe import Training
 from gnnguard_audit.surrogates.fit import Fit
@@ -24,17 +19,11 @@ from gnnguard_audit.surrogates.usual import usual_models
 
 
 def warm_up(dataset: Dataset, device: str) -> None:
-    """One epoch and one step of a fingerprint for each of the task's usual models."""
-    context, models = JobContext(dataset, torch.device(device), {}), []
-    for shape, kind, dropout in product(usual_models(dataset.task).shapes, GRAPH_KINDS, (0.0, 0.5)):
+    """One epoch of each of the task's usual models."""
+    context = JobContext(dataset, torch.device(device), {})
+    for shape, kind in product(usual_models(dataset.task).shapes, GRAPH_KINDS):
         heads = JobBuilder(dataset.task, 0).architecture(kind).heads
-        architecture = replace(shape, kind=kind, heads=heads, dropout=dropout)
-        models.append(Checkpoint(architecture, Fit(architecture, Training(epochs=1), 0).run(context).tensors))
-    start = first_fingerprint(dataset, Domain.of(dataset.graph.features), Shape(graphs=4), generator()).to(
-        device
-    )
-    start.x.requires_grad_()
-    Ensemble(models, dataset, context.device)(start).sum().backward()
+        Fit(replace(shape, kind=kind, heads=heads), Training(epochs=1), 0).run(context)
 
 
 def _from_nothing(device: str, data: Mapping[str, str]) -> Row:

@@ -89,7 +89,7 @@ class Replay:
             query = query.take_graphs(query.items[:, 0])
         elif self.by_pair:
             graphs = query.take_graphs(query.items.flatten())
-            query = graphs.asking(graphs.items.queries(-1, 2))
+            query = graphs.asking(graphs.items.view(-1, 2))
         query, model = query.to(self.device), Stock(architecture, dataset).to(self.device)
         WeightEdit(tune=tune)(model)
         optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], weight_decay=5e-4)
@@ -112,7 +112,7 @@ class Replay:
     def _examination(self, architecture: Architecture, probes: Probes) -> float:
         """A script would run a model once for all the probes that differ only in their items."""
         queries = queries_of(probes, self.dataset).values()
-        return self._answers(architecture, {(id(q.x), id(q.edge_index)): q for q in queries}.values())
+        return self._answers(architecture, {(id(q.features), id(q.edge_index)): q for q in queries}.values())
 
     @torch.no_grad()
     def _answers(self, architecture: Architecture, queries: Iterable[Query]) -> float:

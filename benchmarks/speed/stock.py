@@ -1,14 +1,13 @@
 """A built-in model of any task, run by PyG's own layers.
 
-The heads are the product's, on edge lists: they are the gathers and scatters that a script would have.
+The readouts are the product's, on edge lists: they are the gathers and scatters that a script would have.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from gnnguard_audit.networks.fast.run import ForwardPass
 from torch import Tensor, nn
 from torch_geometric.nn import dense
 
@@ -16,7 +15,8 @@ from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.networks.fast.dense import DenseGraph
-from gnnguard_audit.networks.fast.graph import EdgeListGraph
+from gnnguard_audit.networks.network import ForwardPass, Network
+from gnnguard_audit.networks.operations import EdgeListGraph
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
 from gnnguard_audit.settings.recipe import Architecture
 
@@ -35,29 +35,25 @@ class Stock(nn.Module):
 
     def __init__(self, architecture: Architecture, dataset: Dataset, on_fingerprint: bool = False) -> None:
         super().__init__()
-        self.architecture = architecture
         self.network: Any = build(architecture, dataset)
         if on_fingerprint:
             self.network.convs = nn.ModuleList(map(DENSE[architecture.kind], self.network.convs))
 
     def forward(self, query: Query) -> Tensor:
         graph = EdgeListGraph(query.features, query.edge_index, query.batch, query.items)
-        return self._answer(self._encode(query.features, query.edge_index), graph)
-
-    def on_fingerprint(self, fingerprint: Fingerprint, graph: DenseGraph) -> Tensor:
-        x = fingerprint.x.unflatten(0, fingerprint.present.shape)
-        return self._answer(self._encode(x, fingerprint.adjacency).flatten(0, 1), graph)
-
-    def _encode(self, h: Tensor, edges: Tensor) -> Tensor:
-        for layer, conv in enumerate(self.network.convs):
-            if layer:
-                h = F.dropout(h.relu(), self.architecture.dropout, self.training)
-            h = conv(h) if self.architecture.kind == "mlp" else conv(h, edges)
-        return h
-
-    def _answer(self, nodes: Tensor, graph: Any) -> Tensor:
-        self.network.encode = lambda run, relu=False: nodes.relu() if relu else nodes
         return self.network.answer(ForwardPass(graph))
+
+
+@dataclass
+class _DensePass(ForwardPass):
+    fingerprint: Fingerprint
+
+    def encode(self, network: Network, relu: bool = False) -> Tensor:
+        h = self.fingerprint.x.unflatten(0, self.fingerprint.present.shape)
+        edges = () if network.architecture.kind == "mlp" else (self.fingerprint.adjacency,)
+        for layer, conv in enumerate(network.convs):
+            h = conv(h.relu() if layer else h, *edges)
+        return (h.relu() if relu else h).flatten(0, 1)
 
 
 def one_by_one(models: list[Stock]) -> Callable[[Fingerprint], Tensor]:
@@ -67,6 +63,6 @@ def one_by_one(models: list[Stock]) -> Callable[[Fingerprint], Tensor]:
 
     def answer(fingerprint: Fingerprint) -> Tensor:
         graph = DenseGraph(fingerprint.x, fingerprint.adjacency, fingerprint.present, fingerprint.items)
-        return torch.stack([model.on_fingerprint(fingerprint, graph) for model in models])
+        return torch.stack([model.network.answer(_DensePass(graph, fingerprint)) for model in models])
 
     return answer

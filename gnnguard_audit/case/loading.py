@@ -13,9 +13,10 @@ from torch import nn
 from gnnguard_audit.case.case import Target
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.hashing import digest, file_digest
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Model, Suspect
 from gnnguard_audit.core.outputs import Output
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.models.binding.uncarried import check_stock_weights
 from gnnguard_audit.models.blueprint import Blueprint, Checkpoint, untrained_module
 from gnnguard_audit.models.formats import format_of

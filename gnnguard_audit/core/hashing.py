@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,6 @@ def digest(*values: Any) -> str:
     An object that has a string `digest` attribute stands for itself by it.
     """
     return _hash(values, {}).hex()
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def derive_seed(*values: Any) -> int:

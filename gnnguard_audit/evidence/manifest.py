@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.evidence.keys import Key
-from gnnguard_audit.evidence.parsing import ASK_AGAIN, record_of, sha256_of, table_of
+from gnnguard_audit.evidence.parsing import ASK_AGAIN, record_of, table_of
 from gnnguard_audit.findings.evidence import BundleFile, Seal
 from gnnguard_audit.report.folders import FILES, MANIFEST, SIGNATURE, SOURCE, write_file
 
@@ -38,7 +39,7 @@ class Manifest:
 
 def write_manifest(folder: Path, seal: Seal, key: Key | None) -> None:
     names = [name for name in (*FILES, SOURCE) if name not in (MANIFEST, SIGNATURE)]
-    files = {name: sha256_of(folder / name) for name in names if (folder / name).is_file()}
+    files = {name: file_digest(folder / name) for name in names if (folder / name).is_file()}
     content = Manifest(files=files, bundle=seal.bundle, public_key=seal.public_key).content()
     if key:
         write_file(folder / SIGNATURE, key.sign(content))

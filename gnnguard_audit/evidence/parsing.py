@@ -1,6 +1,5 @@
 """Reading files that come from the other side of a dispute."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,11 +19,6 @@ def read_small(path: Path, largest: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise AuditError(path, f"it cannot be read ({error.strerror})", "Check the file.") from error
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def table_of(content: bytes, newest: int, where: object) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from typing import IO
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.gitignore import private_folder
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.evidence.bundle import write_bundle
-from gnnguard_audit.evidence.parsing import sha256_of
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import Report
 
@@ -40,7 +40,7 @@ class Store:
         """Named by its hash: no later run can take its place, and the same findings add no other."""
         with self._writing():
             draft = self._draft(lambda file: write_bundle(file, report, self.pieces))
-            sha256, label = sha256_of(draft), re.sub(r"[^A-Za-z0-9_-]", "_", report.name)[:60]
+            sha256, label = file_digest(draft), re.sub(r"[^A-Za-z0-9_-]", "_", report.name)[:60]
             name = f"{label}-{sha256[:32]}{SUFFIX}"
             with draft.open("r+b") as file:  # it may replace the only copy of itself
                 os.fsync(file.fileno())

@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.hashing import file_digest, generator
+from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.heads import Classes
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.core.task import Task
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.models.binding.onnx_inputs import BoundPort, bind_ports

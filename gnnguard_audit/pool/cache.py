@@ -7,7 +7,7 @@ from pathlib import Path
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.gitignore import CACHE_ENTRIES, private_folder
 from gnnguard_audit.core.hashing import digest
-from gnnguard_audit.core.writing import write_atomically
+from gnnguard_audit.core.storage import write_atomically
 
 SUFFIX, CHECK = ".result", 64
 

@@ -4,11 +4,13 @@ The confidences are [..., candidates], so that several models are attacked with 
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
-from scipy.special import expit, gammaln, log_expit
-from sklearn.model_selection import StratifiedKFold
+from scipy.special import gammaln, log_expit
+from scipy.stats import rankdata
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.preprocessing import OneHotEncoder
 
 from gnnguard_audit.privacy.design import Cohort
 from gnnguard_audit.privacy.references import Answers
@@ -16,7 +18,7 @@ from gnnguard_audit.privacy.references import Answers
 LOSS = "loss threshold"
 # The weight, in models, of the variance pooled over all candidates in each one's own.
 PRIOR = 6
-FOLDS, NEWTON_STEPS = 5, 50
+FOLDS = 5
 
 
 def lira(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:
@@ -26,7 +28,7 @@ def lira(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:
     gap = inside.mean.astype(float) - outside.mean
     middle = outside.mean + gap / 2
     # The usual gap depends on how easy a candidate is. The weight on its own gap is James and Stein's.
-    ease = 2 * _ranks(middle) / len(middle) - 1
+    ease = 2 * rankdata(middle) / len(middle) - 1
     powers = np.stack([np.ones_like(ease), ease, ease * ease, ease * ease * ease])
     usual = np.linalg.lstsq(powers @ powers.T, powers @ gap, rcond=1e-12)[0] @ powers
     noise = sum(side.variance.mean() / side.count for side in (inside, outside))
@@ -55,12 +57,6 @@ class _Sample:
         return scale - (freedom + 1) / 2 * np.log1p(np.square(apart) / squares)
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """From 1, and the mean for a tie."""
-    _, levels, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - (counts - 1) / 2)[levels]
-
-
 def base(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:
     """BASE (Lassila et al., 2025): log p under the target, less the log of its mean over the pool."""
     values = pool.confidence[view]
@@ -81,40 +77,13 @@ ATTACKS: dict[str, Callable[[np.ndarray, Answers, str], np.ndarray]] = {
 def model_free(cohort: Cohort) -> np.ndarray:
     """What the split itself gives away: a regression on the candidates' traits, scored out of fold."""
     columns = [
-        trait.numpy() if name == "class" else _ranks(trait.nan_to_num(-1).numpy()) * 4 // (len(trait) + 1)
+        trait.numpy() if name == "class" else rankdata(trait.nan_to_num(-1).numpy()) * 4 // (len(trait) + 1)
         for name, trait in cohort.traits.items()
     ]
-    # Candidates with the same traits are one weighted row, and there are few such cells.
-    levels = sorted((np.unique(column, return_inverse=True)[1] for column in columns), key=lambda c: -c.max())
-    keys = np.ravel_multi_index(levels, [level.max() + 1 for level in levels])
-    _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
-    rows = np.column_stack([*(np.eye(c.max() + 1)[c[first]] for c in levels[1:]), np.ones(len(first))])
-    member, scores = cohort.member.numpy(), np.empty(len(cells))
-    for train, test in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(cells, member):
-        counts = (np.bincount(cells[train], weights, len(rows)) for weights in (None, member[train]))
-        scores[test] = _log_odds(levels[0][first], rows, *counts)[cells[test]]
-    return scores
-
-
-def _log_odds(groups: np.ndarray, rows: np.ndarray, trials: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """Each row's, by scikit-learn's default logistic regression, whose checks take far longer than Newton's
-    method does on so few rows. The last column is the intercept's.
-
-    Each of the ascending `groups` has a weight too. There may be thousands, so they get no columns: their
-    block of the curvature is diagonal, and is eliminated.
-    """
-    sums = partial(np.add.reduceat, indices=np.flatnonzero(np.diff(groups, prepend=-1)))
-    penalty = np.diag([1.0] * (rows.shape[1] - 1) + [1e-9])
-    weights, offsets = np.zeros(len(penalty)), np.zeros(groups[-1] + 1)
-    for _ in range(NEWTON_STEPS):
-        chance = expit(rows @ weights + offsets[groups])
-        errors, weighted = hits - trials * chance, rows * (trials * chance * (1 - chance))[:, None]
-        mixed, pull = sums(weighted), sums(errors) - offsets
-        diagonal = mixed[:, -1] + 1
-        curvature = rows.T @ weighted + penalty - mixed.T / diagonal @ mixed
-        step = np.linalg.solve(curvature, errors @ rows - penalty @ weights - pull / diagonal @ mixed)
-        shift = (pull - mixed @ step) / diagonal
-        weights, offsets = weights + step, offsets + shift
-        if max(np.abs(step).max(), np.abs(shift).max()) < 1e-6:
-            break
-    return rows @ weights + offsets[groups]
+    table, folds = (
+        OneHotEncoder().fit_transform(np.column_stack(columns)),
+        StratifiedKFold(FOLDS, shuffle=True, random_state=0),
+    )
+    return cross_val_predict(
+        LogisticRegression(), table, cohort.member.numpy(), cv=folds, method="decision_function"
+    )

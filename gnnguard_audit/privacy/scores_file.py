@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.writing import write_atomically
+from gnnguard_audit.core.storage import write_atomically
 from gnnguard_audit.privacy.design import Cohort
 
 MARK = "attack_score"

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.storage import write_atomically
 
 REPORT, MANIFEST, SIGNATURE = "report.json", "manifest.json", "manifest.sig"
 # All that a run may write to a report's folder, and so all that the next may move.
@@ -158,12 +159,9 @@ def writing(folder: Path) -> Iterator[None]:
 
 def write_file(path: Path, content: str | bytes) -> None:
     """A reader never sees a part of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(
+        path, content.encode(errors="replace") if isinstance(content, str) else content, private=False
+    )
 
 
 def _relative(source: Path, folder: Path) -> str:

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.hashing import file_digest
 from gnnguard_audit.core.model import Replies
 from gnnguard_audit.core.query import Query
-from gnnguard_audit.core.writing import write_atomically
+from gnnguard_audit.core.storage import file_digest, write_atomically
 from gnnguard_audit.data.arrays import read_arrays
 from gnnguard_audit.services.remote import Answer, Remote, rows_of
 

@@ -101,7 +101,7 @@ class SecretsFile:
             raise AuditError(self.path, "it is not UTF-8 text", "Save it with the UTF-8 encoding.") from None
 
     def _write(self, text: str) -> None:
-        from gnnguard_audit.core.writing import write_atomically
+        from gnnguard_audit.core.storage import write_atomically
 
         write_atomically(self.path.resolve(), text.encode())
 

@@ -6,7 +6,8 @@ import re
 import sys
 from pathlib import Path
 
-from gnnguard_audit.core.hashing import digest, file_digest
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.usercode.sources import is_installed, text_of
 
 _IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))")

@@ -17,7 +17,8 @@ import torch
 import torch_geometric
 
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.hashing import digest, file_digest
+from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.storage import file_digest
 
 _LIBRARIES = tuple(
     Path(path).resolve()

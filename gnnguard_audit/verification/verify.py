@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.evidence.bundle import open_bundle
 from gnnguard_audit.evidence.keys import is_signed
 from gnnguard_audit.evidence.manifest import LARGEST, Manifest, parse_manifest
-from gnnguard_audit.evidence.parsing import ASK_AGAIN, read_small, record_of, sha256_of, table_of
+from gnnguard_audit.evidence.parsing import ASK_AGAIN, read_small, record_of, table_of
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import FORMAT, Claims
 from gnnguard_audit.report.folders import FILES, MANIFEST, REPORT, SIGNATURE, SOURCE
@@ -105,7 +106,7 @@ def _check_files(folder: Path, manifest: Manifest, results: Results) -> None:
         if name not in present:
             if name != SOURCE:  # many tools leave hidden files out of an archive
                 results.add(name, False, "It is missing.")
-        elif not _is_plain(folder / name) or sha256_of(folder / name) != sha256:
+        elif not _is_plain(folder / name) or file_digest(folder / name) != sha256:
             results.add(name, False, "It was altered: its hash is not the manifest's.")
         elif name != SOURCE:
             results.add(name, True, "It has the manifest's hash.")
@@ -133,7 +134,7 @@ def _checked_bundle(folder: Path, listed: BundleFile, asked: Verification, resul
             results.add(listed.name, False, "It is missing. Give it, or its folder, as --bundle.")
         else:
             results.add(listed.name, None, "The bundle is not at hand. If you have it, give it as --bundle.")
-    elif sha256_of(path) != listed.sha256:
+    elif file_digest(path) != listed.sha256:
         detail = f"It was altered or cut short, or is another report's bundle. This one's is {listed.name}."
         results.add(path.name, False, detail)
     else:

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.hashing import file_digest
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.data.loading import load_dataset
 from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.sources import DataSource

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.level import Level
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.task import Level
 from gnnguard_audit.models.binding.binder import Slot, bind
 from gnnguard_audit.models.binding.roles import ADJACENCIES, EDGE_LISTS, PAIRS, ROLES, is_named
 from gnnguard_audit.models.onnx.file import Port

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnguard_audit.core.level import Level, as_rows
+from gnnguard_audit.core.task import Level, as_rows
 from gnnguard_audit.models.binding.binder import value_of
 from gnnguard_audit.models.binding.onnx_inputs import BoundPort
 from gnnguard_audit.models.binding.roles import ADJACENCIES, EDGE_LISTS, PAIRS

@@ -14,8 +14,9 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.files import AGAIN, check_bytes, reading
-from gnnguard_audit.core.hashing import digest, file_digest
+from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.models.formats import MAX_MODEL_BYTES
 
 # onnxruntime's own operators, which its optimiser and quantiser write, are not custom code.

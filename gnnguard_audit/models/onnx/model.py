@@ -11,8 +11,8 @@ from torch import Tensor
 
 from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.heads import Head
-from gnnguard_audit.core.level import Level
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.task import Level
 from gnnguard_audit.models.binding.onnx_inputs import bind_ports
 from gnnguard_audit.models.binding.outputs import choose_output
 from gnnguard_audit.models.binding.roles import PAIRS

@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
+from gnnguard_audit.networks.fast.recording import afresh
+
 # Features with fewer non-zeros than this are multiplied faster as a sparse matrix.
 SPARSE_SHARE, SPARSE_WIDTH = 0.15, 64
 LANES = 8
@@ -99,6 +101,7 @@ class _Product(torch.autograd.Function):
         if not ctx.weighted:
             return bag(grad, offsets, columns, stored), None, None
         dense, values = ctx.saved_tensors
-        left, right = (_in_lanes(tensor.flatten(0, -2)) for tensor in (grad, dense))
-        sampled = torch.sparse.sampled_addmm(ctx.matrix.pattern, left, right.T, beta=0)
-        return bag(grad, offsets, columns, values.index_select(0, order)), sampled.values(), None
+        left, right = (_in_lanes(tensor.detach().flatten(0, -2)) for tensor in (grad, dense))
+        pattern = ctx.matrix.pattern
+        sampled = afresh(lambda: torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values())
+        return bag(grad, offsets, columns, values.index_select(0, order)), sampled, None

@@ -107,7 +107,7 @@ def repeated(step: Callable[[], Any]) -> None:
 
 
 def afresh(make: Callable[[], Tensor]) -> Tensor:
-    """A tensor that Python chooses, now and in each replay."""
+    """A tensor that Python chooses or that a recording cannot follow, made now and in each replay."""
     if (recording := _ACTIVE.get()) is None:
         return make()
     with _disable_current_modes():

@@ -1,7 +1,7 @@
 """Queries as sparse matrices, cut down to the nodes that their answers depend on."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from gnnguard_audit.networks.fast.graph import FastGraph, LoopedEdges, Norm
 from gnnguard_audit.networks.fast.matrix import SparseMatrix
 from gnnguard_audit.networks.fast.noise import WindowNoise
 from gnnguard_audit.networks.fast.receptive_field import ReceptiveField
+from gnnguard_audit.networks.fast.recording import afresh
 
 SAFE_SCORE = 20  # the exponentials of scores within this of zero have a sum that float32 holds well
 
@@ -168,13 +169,14 @@ class _SparseEdges(LoopedEdges):
         )
 
     def shifted(self, scores: Tensor) -> Tensor:
-        # Finding each row's peak is slow, so small scores get no shift. A GPU would have to wait for the
-        # test.
-        if not scores.is_cuda and scores.detach().abs().max() <= SAFE_SCORE:
-            return scores
-        peak = scores.new_zeros(self.matrix.size[0])
-        peak.scatter_reduce_(0, self.matrix.rows, scores.detach(), "amax", include_self=False)
-        return scores - peak.index_select(0, self.matrix.rows)
+        return scores - afresh(partial(self._peaks, scores.detach()))
+
+    def _peaks(self, scores: Tensor) -> Tensor:
+        # Finding them is slow, so small scores get no shift. A GPU would have to wait for the test.
+        if not scores.is_cuda and scores.abs().max() <= SAFE_SCORE:
+            return torch.zeros_like(scores)
+        rows, peaks = self.matrix.rows, scores.new_zeros(self.matrix.size[0])
+        return peaks.scatter_reduce_(0, rows, scores, "amax", include_self=False).index_select(0, rows)
 
     def total(self, values: Tensor) -> Tensor:
         return values.new_zeros(self.matrix.size[0]).scatter_add(0, self.matrix.rows, values).view(self.shape)
@@ -189,8 +191,11 @@ class _SparseEdges(LoopedEdges):
         mask = torch.cat([mask[:count] for mask, count in zip(masks, self.edges, strict=True)])
         if len(mask) == len(self.counts):
             return mask
-        entries = torch.repeat_interleave(self.counts.long())
-        return torch.zeros_like(self.counts).scatter_add(0, entries, mask) / self.counts
+        return torch.zeros_like(self.counts).scatter_add(0, self._entries, mask) / self.counts
+
+    @cached_property
+    def _entries(self) -> Tensor:
+        return torch.repeat_interleave(self.counts.long())
 
 
 def _take(values: Tensor, index: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import safetensors.torch
 from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Tensors
-from gnnguard_audit.core.writing import write_atomically
+from gnnguard_audit.core.storage import write_atomically
 
 KIND, FORMAT = "gnnguard-fingerprint", 1
 REBUILD = "Name another file in `fingerprint`, and a new one will be built there."
