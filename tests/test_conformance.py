@@ -19,7 +19,7 @@ from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, Sch
 from gnnguard_audit.ownership.fingerprint.projection import project_attributes
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.lineup.scores import Scorer
-from gnnguard_audit.ownership.record import Group
+from gnnguard_audit.ownership.record import Recorded
 from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.privacy.design import Choice, Design
 from gnnguard_audit.recipes.recipe import Recipe
@@ -77,17 +77,17 @@ def test_an_export_is_caught_as_a_copy(task, tmp_path):
     assert all(check.passed for check in finding.health)
 
 
-def test_a_student_is_caught_and_a_twin_is_cleared(task):
+def test_a_student_is_caught_and_twins_are_cleared(task):
     student = builder(5, task).student(target_of(task), "gcn", signal="logits")
-    verdicts = [
-        audit_of(task).judge(suspect(job, task)).verdict for job in (student, recipe_for(task).job(100))
-    ]
-    assert verdicts == ["derived", "no-evidence"]
+    jobs = [student, *map(recipe_for(task).job, range(100, 105))]
+    caught, *twins = (audit_of(task).judge(suspect(job, task)).verdict for job in jobs)
+    assert caught == "derived"
+    assert twins.count("no-evidence") >= 3  # at this alpha of 0.05, fewer has a chance of 1 in 300
 
 
 def test_the_line_up_does_not_know_which_member_is_the_target(task):
     references, head = audit_of(task).references, dataset_for(task).head
-    members, background = Judge(references.fixed, references).members(20), references(Group.BACKGROUND)
+    members, background = Judge(references.fixed, references).members(20), references(Recorded.BACKGROUND)
     order = torch.randperm(20, generator=generator(task))
     before, after = (
         Scorer(

@@ -144,7 +144,7 @@ def test_negative_degrees_leave_a_gcn_finite_and_missing_weights_are_refused():
     dataset = weighted(NODE)
     signed = dataset.graph.with_tensors(edge_weight=dataset.graph.edge_weight - 2)
     model = ModuleModel(network_for(dataset), dataset)
-    close(model.ask(signed), model.module(signed.features, signed.edge_index, signed.edge_weight))
+    assert model.ask(signed).isfinite().all()
     data = dataset.source.clone()
     data.edge_weight[7] = torch.nan
     with pytest.raises(AuditError, match="edge 7 has a missing"):

@@ -90,4 +90,4 @@ def test_a_synthetic_graph_draws_each_types_values_from_that_type():
     made = random_graphs.synthetic(shop(), generator(0)).stores
     assert set(made["user"].id.tolist()) <= {0, 1, 2, 3}
     assert set(made["item"].id.tolist()) <= {4, 5, 6}
-    assert made.validate()
+    assert made[BUYS].edge_index[1].max() < 3

@@ -23,7 +23,7 @@ from gnnguard_audit.ownership.fingerprint.trained import AnswerFingerprint
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.lineup.guesses import guessed_runs
 from gnnguard_audit.ownership.lineup.members import HIDDEN
-from gnnguard_audit.ownership.record import FINGERPRINT, Group, SuspectAnswers, SuspectFacts
+from gnnguard_audit.ownership.record import FINGERPRINT, Recorded, SuspectAnswers, SuspectFacts
 from gnnguard_audit.ownership.references import ReferenceAnswers
 from gnnguard_audit.ownership.verdict import decide
 from gnnguard_audit.pool.job import ExistingModel, ModelJob
@@ -125,7 +125,7 @@ class Panel:
         judge, head = Judge(references.fixed, references), self.pool.dataset.head
         thefts, honest = self.thefts(index), self.honest(index)
         stolen, clean = answers_of(thefts, references, inside=True), answers_of(honest, references)
-        labels = references(Group.LABELS)
+        labels = references(Recorded.LABELS)
         members = judge.members(judge.sizes[0])
         worked = competent(torch.cat([stolen[TASK], members[TASK]]), labels[TASK], head, THEFT_SKILL).tolist()
         rows = [
@@ -151,13 +151,13 @@ class Panel:
             whole = references.queries[FINGERPRINT]
             fitted = whole.asking(whole.items[: fingerprint_share(budget, True) if budget else None])
             limited.queries = references.queries | {FINGERPRINT: fitted}
-            asked = tuple(sorted(limited(Group.SENT).keys() & stolen.keys() - {TASK, FINGERPRINT}))
+            asked = tuple(sorted(limited(Recorded.SENT).keys() & stolen.keys() - {TASK, FINGERPRINT}))
             thrifty = Judge(limited.fixed, limited) if budget else judge
             for output in ("logits", "labels"):
                 for row, hit in zip(rows, thrifty.caught(stolen, asked, output, 100).tolist(), strict=True):
                     row[f"{budget} {output}"] = hit
         for size in BACKGROUNDS:
-            background = references(Group.BACKGROUND)
+            background = references(Recorded.BACKGROUND)
             part = torch.randperm(len(background[TASK]), generator=generator("background"))[:size]
             fewer = copy.copy(references)
             fewer.made = references.made | {"background": {name: a[part] for name, a in background.items()}}
@@ -174,15 +174,15 @@ class Panel:
         return {
             "thefts": rows,
             "honest": clean_rows,
-            "copy with no seed": outcome(twice, unseeded, references(Group.TARGET), 0)["verdict"],
+            "copy with no seed": outcome(twice, unseeded, references(Recorded.TARGET), 0)["verdict"],
             "outlier": twice.traits(100).deviation().outlier,
         }
 
 
 def answers_of(models: Sequence[Reference], references: ReferenceAnswers, inside: bool = False) -> Tensors:
     jobs = tuple(model.job for model in models)
-    recital = references.case.pool.results([AnswerFingerprint(jobs, references.fingerprint)])[0]
-    return references.answers(jobs, inside) | recital
+    job = references.case.pool.results([AnswerFingerprint(jobs, references.fingerprint)])[0]
+    return references.answers(jobs, inside) | job
 
 
 def outcome(

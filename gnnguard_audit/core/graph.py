@@ -208,7 +208,14 @@ class Graph:
         return local[:, fits], edge_index[:, ~fits]
 
     def _subgraph(self, nodes: Tensor) -> Self:
-        return replace(self, stores=self.stores.subgraph(_by_type(nodes, self._node_counts)))
+        # PyG infers a count from some names of attributes only.
+        stores = copy.copy(self.stores)
+        for kind, count in self._node_counts.items():
+            stores[kind].num_nodes = count
+        stores = stores.subgraph(_by_type(nodes, self._node_counts))
+        for store in stores.node_stores:
+            del store["num_nodes"]
+        return replace(self, stores=stores)
 
 
 def plain_stores(**tensors: Tensor | None) -> HeteroData:

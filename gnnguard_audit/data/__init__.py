@@ -1,1 +1,1 @@
-"""Data sets: their files, the generated graphs and the domains of attributes."""
+"""From a spec's `[data]` table to a data set, and generated graphs for examples."""

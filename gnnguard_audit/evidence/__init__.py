@@ -1,1 +1,1 @@
-"""Signed reports, the confidential bundle of recorded answers, and checking both."""
+"""What an audit leaves for others to check: manifests, signatures and the confidential bundle."""

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.storage import file_digest
+from gnnguard_audit.core.storage import file_digest, write_atomically
 from gnnguard_audit.evidence.keys import Key
 from gnnguard_audit.evidence.parsing import ASK_AGAIN, record_of, table_of
+from gnnguard_audit.evidence.report_files import FILES, MANIFEST, SIGNATURE, SOURCE
 from gnnguard_audit.findings.evidence import BundleFile, Seal
-from gnnguard_audit.report.folders import FILES, MANIFEST, SIGNATURE, SOURCE, write_file
 
 KIND, FORMAT = "gnnguard-manifest", 1
 LARGEST = 100_000
@@ -42,8 +42,8 @@ def write_manifest(folder: Path, seal: Seal, key: Key | None) -> None:
     files = {name: file_digest(folder / name) for name in names if (folder / name).is_file()}
     content = Manifest(files=files, bundle=seal.bundle, public_key=seal.public_key).content()
     if key:
-        write_file(folder / SIGNATURE, key.sign(content))
-    write_file(folder / MANIFEST, content)
+        write_atomically(folder / SIGNATURE, key.sign(content), private=False)
+    write_atomically(folder / MANIFEST, content, private=False)
 
 
 def parse_manifest(content: bytes) -> Manifest:

@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class StoredAnswers:
-    """One suspect's interview."""
+    """What is known of one suspect, and the name of the piece that holds its answers."""
 
     facts: Mapping[str, Any]
     answers: str

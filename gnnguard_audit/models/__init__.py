@@ -1,1 +1,1 @@
-"""The model boundary: queries in, answers out."""
+"""PyTorch modules and ONNX files behind one interface: queries in, answers out."""

@@ -1,4 +1,4 @@
-"""Putting the queries to a suspect. Every query is fixed before the first answer is seen."""
+"""Sending the queries to a suspect. Every query is fixed before the first answer is seen."""
 
 from collections.abc import Mapping
 from dataclasses import replace

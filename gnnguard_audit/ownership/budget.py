@@ -12,8 +12,8 @@ HEALTH, HEALTH_PROBES, HEALTH_ITEMS = "health", 4, 500
 def allocate(sizes: dict[str, int], budget: int | None, spread: dict[str, Tensor]) -> dict[str, Tensor]:
     """Which items of each probe to ask. HEALTH is how many of the first probe's are asked again, four ways.
 
-    `spread` is how much spare twins disagree on each item of the line-up's probes, for how much other
-    models do. They stand in no line-up, so the choice favours no member. It is empty where there is no
+    `spread` is how much spare twins disagree on each item of the line-up's probes, relative to the other
+    reference models. They stand in no line-up, so the choice favours no member. It is empty where there is no
     line-up.
     """
     first = next(iter(sizes))

@@ -29,8 +29,8 @@ from gnnguard_audit.ownership.lineup.start import Replay, replay_of, shares_star
 from gnnguard_audit.ownership.record import (
     FINGERPRINT,
     FixedSettings,
-    Group,
     Groups,
+    Recorded,
     SuspectAnswers,
     TwinRange,
     head_of,
@@ -127,14 +127,14 @@ class Judge:
             torch.cat([self._consensus(n) for n in names]),
         )
         logits = read_out(logits, consensus) if embeddings else logits
-        labels = self.groups(Group.LABELS)[TASK][self.groups(Group.SENT)[TASK]] if enough else None
+        labels = self.groups(Recorded.LABELS)[TASK][self.groups(Recorded.SENT)[TASK]] if enough else None
         found.competence = competence(logits, consensus, labels, self.head)
         if labels is not None:
             found.performance = Performance(
                 metric=self.head.metric,
                 items=len(labels),
                 suspect=self.head.score(logits, labels),
-                target=self.head.score(self._as_sent(self.groups(Group.TARGET))[TASK][0], labels),
+                target=self.head.score(self._as_sent(self.groups(Recorded.TARGET))[TASK][0], labels),
                 chance=self.head.chance(labels),
             )
 
@@ -175,11 +175,11 @@ class Judge:
         """Whether a copy is caught, and how many of each kind of theft, had they answered as the suspect
         did."""
         if output == "embeddings" and not all(
-            HIDDEN in self.groups(name) for name in (Group.TARGET, Group.TRIALS)
+            HIDDEN in self.groups(name) for name in (Recorded.TARGET, Recorded.TRIALS)
         ):
             return None, ()
-        trials = self.groups(Group.TRIALS)
-        counted = competent(trials[TASK], self.groups(Group.LABELS)[TASK], self.head, THEFT_SKILL)
+        trials = self.groups(Recorded.TRIALS)
+        counted = competent(trials[TASK], self.groups(Recorded.LABELS)[TASK], self.head, THEFT_SKILL)
         caught = self.caught(trials, probes, output, size) & counted
         hits, totals = (
             Counter(compress(self.fixed.trial_kinds, mask.tolist())) for mask in (caught, counted)
@@ -188,7 +188,7 @@ class Judge:
             Power(kind, Rate.of(hits[kind], total), kind in self.fixed.student_kinds)
             for kind, total in totals.items()
         )
-        return bool(self.caught(self.groups(Group.TARGET), probes, output, size)[0]), power
+        return bool(self.caught(self.groups(Recorded.TARGET), probes, output, size)[0]), power
 
     def caught(self, models: Tensors, probes: tuple[str, ...], output: Output, size: int) -> Tensor:
         """[models]: which would not be cleared. They rank member 0 first or, without a recipe, are flagged.
@@ -207,7 +207,7 @@ class Judge:
 
     @functools.cached_property
     def _univerifier(self) -> TrainedFingerprint:
-        return TrainedFingerprint(self.groups(Group.UNIVERIFIER), self.head, self.fixed.has_recipe)
+        return TrainedFingerprint(self.groups(Recorded.UNIVERIFIER), self.head, self.fixed.has_recipe)
 
     @functools.cached_property
     def _guessed(self) -> bool:
@@ -217,38 +217,40 @@ class Judge:
             return True
         if self.ranked == "replay":
             return False
-        if (self.groups(Group.SEARCH)["strength"] >= 1).any():
+        if (self.groups(Recorded.SEARCH)["strength"] >= 1).any():
             return True
-        guesses = self.groups(Group.GUESSES)
+        guesses = self.groups(Recorded.GUESSES)
         first = ranks.rank(self._whole_scorer(self.sizes[0]).scores(guesses)) == 1
         return bool((first & shares_start(guesses, self.members(self.sizes[0]))).any())
 
     def _whole_scorer(self, size: int) -> Scorer:
         """For the auditor's own models. They cost no queries, so they answer every probe in full."""
-        answers, sent = self.members(size), self.groups(Group.SENT)
+        answers, sent = self.members(size), self.groups(Recorded.SENT)
         probes = tuple(sorted(answers.keys() - {TASK, TRAINED, HIDDEN, NORMS, SKETCH}))
         whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
         return self.scorer(_Asking(probes, size, as_sent=whole))
 
     def _members_of(self, size: int, first: Ranked) -> Tensors:
         edges = [1, *(stage for stage in self.sizes if stage <= size)]
-        parts = [self.groups(Group(first)), *(self.groups(TwinRange(*ends)) for ends in pairwise(edges))]
+        parts = [self.groups(Recorded(first)), *(self.groups(TwinRange(*ends)) for ends in pairwise(edges))]
         return {
             name: torch.cat([p[name] for p in parts]) for name in parts[1] if all(name in p for p in parts)
         }
 
     def _traits_of(self, size: int) -> traits.MemberTraits:
         novelty = self._whole_scorer(size).novelty()
-        return traits.MemberTraits(self.members(size), self.groups(Group.LABELS)[TRAINED], self.head, novelty)
+        return traits.MemberTraits(
+            self.members(size), self.groups(Recorded.LABELS)[TRAINED], self.head, novelty
+        )
 
     def _scorer_of(self, asking: _Asking) -> Scorer:
-        members, background = self.members(asking.size), self.groups(Group.BACKGROUND)
+        members, background = self.members(asking.size), self.groups(Recorded.BACKGROUND)
         if asking.as_sent:
             members, background = self._as_sent(members), self._as_sent(background)
         return Scorer(members, background, asking.probes, self.head, asking.labels)
 
     def _as_sent(self, answers: Tensors) -> Tensors:
-        sent = self.groups(Group.SENT)
+        sent = self.groups(Recorded.SENT)
         return {
             name: value[:, sent[name]] if name in sent and len(sent[name]) < value.shape[1] else value
             for name, value in answers.items()
@@ -258,8 +260,10 @@ class Judge:
         """The usual answer. With stages it is the background's: the first stage's members include the
         target and not the later twins, and would break the symmetry between them."""
         if not self.fixed.has_recipe:
-            return self.groups(Group.TARGET)[name][0, self.groups(Group.SENT)[name]]
+            return self.groups(Recorded.TARGET)[name][0, self.groups(Recorded.SENT)[name]]
         twins = (
-            self.members(self.sizes[0])[name] if len(self.sizes) == 1 else self.groups(Group.BACKGROUND)[name]
+            self.members(self.sizes[0])[name]
+            if len(self.sizes) == 1
+            else self.groups(Recorded.BACKGROUND)[name]
         )
-        return twins[:, self.groups(Group.SENT)[name]].sort(0).values.nanmean(0)
+        return twins[:, self.groups(Recorded.SENT)[name]].sort(0).values.nanmean(0)

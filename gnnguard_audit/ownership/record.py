@@ -15,7 +15,7 @@ from gnnguard_audit.findings.ownership import Bound
 FINGERPRINT = "fingerprint"
 
 
-class Group(StrEnum):
+class Recorded(StrEnum):
     """A set of tensors that is made when it is first asked for. Answers are [models, items, width] by probe.
 
     The values are names in a bundle, so they never change.
@@ -43,7 +43,7 @@ class TwinRange(NamedTuple):
         return f"twins-{self.start}-{self.stop}"
 
 
-Groups = Callable[[Group | TwinRange], Tensors]
+Groups = Callable[[Recorded | TwinRange], Tensors]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from gnnguard_audit.ownership.lineup.guesses import declared_search, guessed_run
 from gnnguard_audit.ownership.lineup.members import ExamineMember
 from gnnguard_audit.ownership.lineup.ranks import stages
 from gnnguard_audit.ownership.plan import Plan
-from gnnguard_audit.ownership.record import FINGERPRINT, FixedSeed, FixedSettings, Group, TwinRange
+from gnnguard_audit.ownership.record import FINGERPRINT, FixedSeed, FixedSettings, Recorded, TwinRange
 from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.pool.job import Job, ModelJob
 from gnnguard_audit.recipes.twins import Twins
@@ -44,18 +44,18 @@ class ReferenceAnswers:
             )
         self.made: dict[str, Tensors] = {}
 
-    def __call__(self, group: Group | TwinRange) -> Tensors:
+    def __call__(self, group: Recorded | TwinRange) -> Tensors:
         makers = {
-            Group.TARGET: self._target,
-            Group.REPLAY: self._replay,
-            Group.BACKGROUND: self._background,
-            Group.TRIALS: self._trials,
-            Group.GUESSES: self._guesses,
-            Group.SEARCH: self._search,
-            Group.DECLARED: self._declared,
-            Group.LABELS: self._labels,
-            Group.SENT: self._sent,
-            Group.UNIVERIFIER: self._univerifier,
+            Recorded.TARGET: self._target,
+            Recorded.REPLAY: self._replay,
+            Recorded.BACKGROUND: self._background,
+            Recorded.TRIALS: self._trials,
+            Recorded.GUESSES: self._guesses,
+            Recorded.SEARCH: self._search,
+            Recorded.DECLARED: self._declared,
+            Recorded.LABELS: self._labels,
+            Recorded.SENT: self._sent,
+            Recorded.UNIVERIFIER: self._univerifier,
         }
         if str(group) not in self.made:
             made = self._twins(*group) if isinstance(group, TwinRange) else makers[group]()
@@ -138,8 +138,8 @@ class ReferenceAnswers:
         jobs = [model.job for model in self.plan.trials]
         answers = self.answers(jobs, inside=True)
         if self._takes_fingerprint and not self.plan.recipe:
-            recital = AnswerFingerprint(tuple(jobs), self.fingerprint)
-            answers |= self.case.pool.results([recital], "Measuring power")[0]
+            job = AnswerFingerprint(tuple(jobs), self.fingerprint)
+            answers |= self.case.pool.results([job], "Measuring power")[0]
         return answers
 
     def _guesses(self) -> Tensors:
@@ -173,7 +173,7 @@ class ReferenceAnswers:
         spread = {}
         if self.plan.recipe and self.settings.queries:
             spare = torch.tensor([model.kind == SPARE for model in self.plan.background])
-            head, answers = self.case.dataset.head, self(Group.BACKGROUND)
+            head, answers = self.case.dataset.head, self(Recorded.BACKGROUND)
             for name in (name for name in self.queries if name in answers):
                 values = head.stabilised(answers[name])
                 signal, noise = (values[group].var(0, correction=0).sum(1) for group in (spare, ~spare))

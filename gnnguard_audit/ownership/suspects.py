@@ -12,7 +12,7 @@ from gnnguard_audit.models.health import allowing_for
 from gnnguard_audit.ownership.asking import ask_suspect
 from gnnguard_audit.ownership.budget import HEALTH
 from gnnguard_audit.ownership.judge import Judge
-from gnnguard_audit.ownership.record import Group, SuspectAnswers
+from gnnguard_audit.ownership.record import Recorded, SuspectAnswers
 from gnnguard_audit.ownership.references import ReferenceAnswers
 from gnnguard_audit.ownership.verdict import decide
 from gnnguard_audit.ownership.weights.bounds import bound_for
@@ -29,15 +29,15 @@ class OwnershipAudit:
     def judge(self, suspect: Suspect) -> OwnershipFinding:
         """A suspect's own failure is an `inconclusive` finding. AuditError is for the target's side."""
         with reproducible():
-            judge, sent = self._judge, self.references(Group.SENT)
-            heard = ask_suspect(
+            judge, sent = self._judge, self.references(Recorded.SENT)
+            asked = ask_suspect(
                 suspect,
                 self._queries,
                 len(sent.get(HEALTH, ())),
                 generator("health", self.case.seed),
                 self.references.settings.queries,
             )
-            existing, facts = self.case.target.existing, heard.facts
+            existing, facts = self.case.target.existing, asked.facts
             if existing:
                 rng, graph = generator("health", self.case.seed), self.case.dataset.graph
                 health = allowing_for(self.case.target.model, graph, facts.health, rng)
@@ -49,8 +49,8 @@ class OwnershipAudit:
                     like_weights=like_weights(suspect.weights, existing.weights, self._twin),
                     bound=bound_for(existing, suspect.weights, self.case.dataset),
                 )
-            self.answers_by_suspect[suspect.name] = heard = replace(heard, facts=facts)
-            return decide(judge.fixed, facts, judge.numbers(heard))
+            self.answers_by_suspect[suspect.name] = asked = replace(asked, facts=facts)
+            return decide(judge.fixed, facts, judge.numbers(asked))
 
     @cached_property
     def _judge(self) -> Judge:
@@ -64,7 +64,7 @@ class OwnershipAudit:
 
     @cached_property
     def _queries(self) -> dict[str, Query]:
-        sent = self.references(Group.SENT)
+        sent = self.references(Recorded.SENT)
         return {
             name: q.asking(q.items[sent[name]]) for name, q in self.references.queries.items() if name in sent
         }

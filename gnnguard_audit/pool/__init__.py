@@ -1,1 +1,1 @@
-"""Reference models: the jobs that make them, the cache that keeps them and the workers that run them."""
+"""Jobs, the cache that keeps their results, and the workers that run them."""

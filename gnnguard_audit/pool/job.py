@@ -97,6 +97,6 @@ class QueryOnlyModel(ExistingModel):
 
 
 class Edit(Hashable, Protocol):
-    """A change to the data for one job, as a frozen dataclass. It keeps the task and the `space`."""
+    """A change to the data for one job, as a frozen dataclass. It keeps the task and the head."""
 
     def __call__(self, dataset: Dataset) -> Dataset: ...

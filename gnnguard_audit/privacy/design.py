@@ -85,7 +85,7 @@ class Design:
 class Choice:
     """One reference model's training set, as an edit of the data.
 
-    `pool`: each round deals the candidates into `parts`, one for each model. `twin`: the members.
+    `pool`: each round splits the candidates at random into `parts`, one for each model. `twin`: the members.
     `f` and `g`: half of the members, which they share, and one of the other two quarters each.
     """
 

@@ -12,7 +12,6 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.networks.network import Network
 
 MOST_JACOBIAN_VALUES = 500_000_000
-BLOCK = 64
 SQUASHES = ("log_softmax", "softmax", "sigmoid")
 
 
@@ -30,16 +29,8 @@ def tangent_kernel(model: ModuleModel, query: Query) -> Tensor:
     jacobian = outputs.new_empty(len(outputs), sum(sizes))
     for row, pick in zip(jacobian, torch.eye(len(outputs), device=outputs.device), strict=True):
         gradients = torch.autograd.grad(outputs, parameters, pick, retain_graph=True, materialize_grads=True)
-        dense = [gradient.to_dense() for gradient in gradients]
-        # The order of a weight's entries does not matter to the product, so each is read as it is stored.
-        torch.cat([(g.T if g.dim() == 2 and g.T.is_contiguous() else g).flatten() for g in dense], out=row)
-    # It is symmetric, so little more than its lower half is multiplied out.
-    kernel = jacobian.new_zeros(len(outputs), len(outputs))
-    for start in range(0, len(outputs), BLOCK):
-        kernel[start : start + BLOCK, : start + BLOCK] = (
-            jacobian[start : start + BLOCK] @ jacobian[: start + BLOCK].T
-        )
-    return kernel.tril() + kernel.tril(-1).T
+        torch.cat([gradient.to_dense().flatten() for gradient in gradients], out=row)
+    return jacobian @ jacobian.T
 
 
 def _logits(model: ModuleModel, query: Query) -> Tensor:

@@ -29,7 +29,8 @@ class Recipe:
         return OwnerRun(self.blueprint, self.train, seed, edit, seeding)
 
     def replays(self, seed: int, seeding: Seeding) -> list[ModelJob]:
-        """A built-in recipe may have been run by the harness, or by a plain loop with other dropout masks."""
+        """A built-in recipe may have been run by the audit's loop, or by a plain loop with other dropout
+        masks."""
         job = self.job(seed, seeding=seeding)
         if isinstance(job, Fit) and isinstance(job.blueprint, Architecture):
             return [job, replace(job, plain=True)]

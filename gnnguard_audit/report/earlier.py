@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from gnnguard_audit.report.folders import MANIFEST, REPORT, SIGNATURE, earlier
+from gnnguard_audit.evidence.report_files import MANIFEST, REPORT, SIGNATURE
+from gnnguard_audit.report.folders import earlier
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,8 @@ from pathlib import Path
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.storage import write_atomically
+from gnnguard_audit.evidence.report_files import FILES, SOURCE
 
-REPORT, MANIFEST, SIGNATURE = "report.json", "manifest.json", "manifest.sig"
-# All that a run may write to a report's folder, and so all that the next may move.
-FILES = (REPORT, "ownership.html", "privacy.html", MANIFEST, SIGNATURE)
-SOURCE = ".source"  # the file that asked for a folder's audit, relative to that folder
 EARLIER = "earlier-runs"
 SIGN = '<meta name="generator" content="gnnguard-audit">'
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from gnnguard_audit.evidence.keys import Key, public_text
 from gnnguard_audit.evidence.manifest import write_manifest
+from gnnguard_audit.evidence.report_files import REPORT
 from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.evidence import Seal
 from gnnguard_audit.findings.report import Report
 from gnnguard_audit.report.earlier import last_whole
 from gnnguard_audit.report.environment import TEMPLATES
-from gnnguard_audit.report.folders import REPORT, Folders, write_file, writing
+from gnnguard_audit.report.folders import Folders, write_file, writing
 from gnnguard_audit.report.paths import without_paths
 
 NOT_RUN = "It was not run this time."

@@ -1,4 +1,4 @@
-"""Other data that an honest trainer or a thief might have, for the harness's own loop."""
+"""Other data that an honest trainer or a thief might have, for the audit's own loop."""
 
 from dataclasses import dataclass, replace
 

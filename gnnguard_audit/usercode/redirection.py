@@ -3,6 +3,7 @@
 This is what lets an ordinary save succeed at any path. It guards nothing: the operating system does that.
 """
 
+import _io
 import builtins
 import errno
 import functools
@@ -39,6 +40,7 @@ _MOVE = ((0, "src", Act.MOVE_AWAY), (1, "dst", Act.REPLACE))
 _FUNCTIONS: tuple[tuple[tuple[Any, ...], str, tuple[Parameter, ...]], ...] = (
     ((builtins, io), "open", _first("file", Act.OPEN)),
     ((os,), "open", _first("path", Act.OPEN)),
+    ((_io,), "open_code", _first("path", Act.READ)),  # by which Python imports a module
     ((os,), "stat lstat access chdir listxattr getxattr", _first("path", Act.LOOK)),
     ((os,), "listdir scandir", _first("path", Act.LIST)),
     ((os,), "mkdir", _first("path", Act.MAKE_FOLDER)),

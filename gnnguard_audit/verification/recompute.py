@@ -79,7 +79,7 @@ def _compare(entry: dict[str, Any], finding: dict[str, Any], results: Results) -
 
 
 def _unheard(entry: dict[str, Any], nothing: dict[str, Any], results: Results) -> None:
-    """Only a suspect that could not be asked has no interview, and nothing can be found about it."""
+    """Only a suspect that could not be asked has no answers, and nothing can be found about it."""
     name = f"suspect {entry['suspect']}"
     if any(_differences(entry, {key: nothing[key] for key in nothing.keys() - {"suspect", "cause"}})):
         results.add(name, False, "report.json has a finding on it, and the bundle has none of its answers.")

@@ -11,9 +11,9 @@ from gnnguard_audit.evidence.bundle import open_bundle
 from gnnguard_audit.evidence.keys import is_signed
 from gnnguard_audit.evidence.manifest import LARGEST, Manifest, parse_manifest
 from gnnguard_audit.evidence.parsing import ASK_AGAIN, read_small, record_of, table_of
+from gnnguard_audit.evidence.report_files import FILES, MANIFEST, REPORT, SIGNATURE, SOURCE
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import FORMAT, Claims
-from gnnguard_audit.report.folders import FILES, MANIFEST, REPORT, SIGNATURE, SOURCE
 from gnnguard_audit.settings.evidence import FOLDER, Verification
 from gnnguard_audit.verification.results import Results
 from gnnguard_audit.verification.tightened import tightened_rules

@@ -77,7 +77,7 @@ def test_a_large_fingerprint_has_the_same_gradients_with_its_activations_recompu
 def test_a_fingerprint_whose_items_are_not_in_it_is_refused():
     dataset = dataset_for(LINK)
     start = start_of(dataset)[0]
-    with pytest.raises(IndexError):
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
         Ensemble(untrained(dataset), dataset, CPU)(replace(start, items=start.items + 10**6))
 
 

@@ -12,7 +12,7 @@ from gnnguard_audit.findings.ownership import Power
 from gnnguard_audit.ownership.fingerprint.trained import TrainedFingerprint
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.lineup.members import HIDDEN, ExamineMember
-from gnnguard_audit.ownership.record import Group
+from gnnguard_audit.ownership.record import Recorded
 from gnnguard_audit.ownership.verdict import decide
 from gnnguard_audit.ownership.weights.likeness import like_weights
 from gnnguard_audit.recipes.recipe import Recipe
@@ -171,7 +171,7 @@ def test_a_budget_is_kept_and_reported(budget):
 
 
 def test_the_univerifier_needs_more_beside_a_line_up():
-    tensors, head = usual_audit().references(Group.UNIVERIFIER), dataset_for(NODE).head
+    tensors, head = usual_audit().references(Recorded.UNIVERIFIER), dataset_for(NODE).head
     alone, beside = (
         TrainedFingerprint(tensors, head, lineup).threshold("logits") for lineup in (False, True)
     )

@@ -97,14 +97,14 @@ class RefitUniverifier(Job):
     """For a target that can only be queried, whose pirates are all students: the Univerifier again, now
     that the target's own answers are known. Those, a little changed, stand for copies of its weights."""
 
-    guard: "CalibrateFingerprint"
+    calibrated: "CalibrateFingerprint"
     target: Tensor  # [items, width] logits on the fingerprint
 
     def needs(self) -> Sequence[Job]:
-        return [self.guard]
+        return [self.calibrated]
 
     def run(self, context: JobContext) -> Result:
-        tensors, learned = dict(context.result(self.guard)), self.guard.learned
+        tensors, learned = dict(context.result(self.calibrated)), self.calibrated.learned
         students, independents = tensors["learned_pirates"], tensors["learned_independents"]
         others = independents[torch.arange(len(students)) % len(independents)]
         copies = self.target.lerp(others, torch.linspace(0, 0.4, len(others))[:, None, None])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.ownership.lineup.members import SKETCH
-from gnnguard_audit.ownership.record import Group, Groups
+from gnnguard_audit.ownership.record import Groups, Recorded
 from gnnguard_audit.tasks.probes import MAIN
 
 # In standard deviations of the likeness between runs from different seeds.
@@ -29,10 +29,10 @@ class Replay:
 
 def replay_of(groups: Groups, members: Tensors) -> Replay:
     """`members` has the target first."""
-    replay = groups(Group.REPLAY)
+    replay = groups(Recorded.REPLAY)
     likeness = min(float(_likeness(replay[name], members[name])[0, 0]) for name in (MAIN, SKETCH))
     same_start = likeness >= SAME_RUN or bool(
-        shares_start(replay, members)[0] or groups(Group.DECLARED)["strength"][0] >= 1
+        shares_start(replay, members)[0] or groups(Recorded.DECLARED)["strength"][0] >= 1
     )
     return Replay(likeness, same_start)
 
