@@ -18,7 +18,19 @@ NODE, LINK, GRAPH, MATCH = TASKS = (
     "graph-classification",
     "graph-matching",
 )
+
+
+def node_values():
+    """A number for each node that follows from its class and its words. Some test nodes have none."""
+    data = generated.node_graph(300, features=100)
+    data.y = (data.y - 2 + 0.3 * data.x[:, :50].sum(1)).masked_fill(
+        data.test_mask & (data.x[:, 0] > 0), torch.nan
+    )
+    return data
+
+
 SOURCES = {
+    "node-regression": node_values,
     NODE: lambda: generated.node_graph(300, features=100),
     LINK: lambda: generated.link_graph(200),
     GRAPH: lambda: generated.small_graphs(120),

@@ -45,7 +45,7 @@ def target_of(task):
 
 @functools.cache
 def audit_of(task):
-    return audit(recipe=recipe_for(task), task=task, target={"seed": SEED})
+    return audit(recipe=recipe_for(task), task=task, target={"seed": SEED}, pirates=24)
 
 
 def test_its_data_loads_the_same_each_time_and_is_not_changed(task):

@@ -261,7 +261,7 @@ def changed(**values):
     [
         (HeteroData(paper={"x": SMALL.x}), NODE, "heterogeneous graphs are not supported"),
         ([HeteroData(paper={"x": SMALL.x})] * 9, GRAPH, "heterogeneous graphs are not supported"),
-        (changed(y=torch.rand(5)), NODE, "regression is not supported"),
+        (changed(y=torch.rand(5)), NODE, "only `node-regression` is supported"),
         (changed(y=torch.eye(5)), NODE, "multi-label"),
         (changed(train_mask=torch.ones(5, 10).bool()), NODE, "10 stored splits.*from 0 to 9"),
         (SMALL, GRAPH, "one graph, and graph-classification needs many"),

@@ -101,8 +101,10 @@ class Classes(Head):
         if len(y) != count:
             raise AuditError(where, f"`y` has {len(y)} labels for {count} items", "Give one label for each.")
         if (y != y.round()).any() or y.max() >= MAX_CLASSES:
-            cause = f"`y` does not hold class numbers below {MAX_CLASSES:,}, and regression is not supported"
-            raise AuditError(where, cause, "Give classes, numbered from 0.")
+            cause = f"`y` does not hold class numbers below {MAX_CLASSES:,}"
+            raise AuditError(
+                where, cause, "Number the classes from 0. Of regression, only `node-regression` is supported."
+            )
         if y.max() < 1:
             raise AuditError(where, "`y` has no class above 0", "Number two or more classes from 0.")
         return cls(int(y.max()) + 1), y.long(), y >= 0
@@ -218,7 +220,7 @@ class Similarity(Head):
 
     def logits(self, raw: Tensor, output: Output) -> Tensor:
         if raw.shape[-1] != 1:
-            raise ValueError(f"it gives {raw.shape[-1]} values a pair, not one score")
+            raise ValueError(f"it gives {raw.shape[-1]} values an item, not one number")
         return raw
 
     def soft(self, logits: Tensor) -> Tensor:
@@ -252,7 +254,30 @@ class Similarity(Head):
         return 0.0
 
 
-HEADS: dict[str, Callable[[int], Head]] = {kind.id: kind for kind in (Classes, Binary, Similarity)}
+@dataclass(frozen=True)
+class Regression(Similarity):
+    """One number an item. NaN marks an item that has none."""
+
+    id, metric = "regression", "correlation"
+
+    @classmethod
+    def of_labels(cls, y: Any, count: int, where: str) -> tuple[Self, Tensor, Tensor]:
+        if not isinstance(y, Tensor) or y.numel() != count:
+            cause = f"`y` does not hold one number for each of the {count} items"
+            raise AuditError(where, cause, "Give one, or NaN. Several targets are not supported.")
+        y = y.flatten().float()
+        if y.isinf().any() or len(y[~y.isnan()].unique()) < 2:
+            raise AuditError(where, "`y` is constant, or has an infinite value", "Give each item its value.")
+        return cls(), y, ~y.isnan()
+
+    def score(self, logits: Tensor, labels: Tensor) -> float:
+        """No change of scale or offset moves it."""
+        return float(torch.stack([logits[:, 0], labels]).double().corrcoef()[0, 1].nan_to_num())
+
+
+HEADS: dict[str, Callable[[int], Head]] = {
+    kind.id: kind for kind in (Classes, Binary, Similarity, Regression)
+}
 
 
 def ranks(values: Tensor) -> Tensor:

@@ -39,11 +39,11 @@ def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, 
         return {key.lower(): archive[key] for key in archive if wanted is None or key.lower() in wanted}
 
 
-def graph_from_arrays(path: Path, undirected: bool | None) -> Data:
+def graph_from_arrays(path: Path, undirected: bool | None, classes: bool = True) -> Data:
     arrays = read_arrays(path, {*SPARSE, *(key for keys in KEYS.values() for key in keys)})
     found = {name: arrays[key] for name, keys in KEYS.items() for key in keys[::-1] if key in arrays}
     with reading(path, "a graph", "Check the shapes and types of its arrays."):
-        values = {name: _tensor(name, array) for name, array in found.items()}
+        values = {name: _tensor(name, array, classes) for name, array in found.items()}
         if "adj_data" in arrays:  # sparse matrices, which PyG's `read_npz` reads
             nodes, features = arrays["attr_shape"].tolist()
             check_size(str(path), nodes, len(arrays["adj_data"]), features)
@@ -67,7 +67,9 @@ def graph_from_arrays(path: Path, undirected: bool | None) -> Data:
         return Data(**values)
 
 
-def _tensor(name: str, array: np.ndarray) -> Tensor:
+def _tensor(name: str, array: np.ndarray, classes: bool) -> Tensor:
+    if name == "y" and not classes:
+        return torch.from_numpy(array.astype(np.float32))
     if name == "y" and array.dtype.kind in "US":
         labelled = ~np.isin(np.char.lower(array.astype(str)), ["", *UNLABELLED])
         array = np.where(labelled, np.unique(array[labelled]).searchsorted(array), -1)

@@ -73,7 +73,10 @@ def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
     elif source.file:
         path = folder / source.file
         numpy = path.suffix.lower() == ".npz"
-        where, loaded = str(path), graph_from_arrays(path, source.undirected) if numpy else read_saved(path)
+        where, loaded = (
+            str(path),
+            graph_from_arrays(path, source.undirected, task.head.has_classes) if numpy else read_saved(path),
+        )
     else:
         from gnnguard_audit.data.tables.graphs import Tables
 

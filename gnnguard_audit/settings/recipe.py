@@ -5,7 +5,9 @@ from typing import Literal
 
 Kind = Literal["gcn", "sage", "gat", "gin", "mlp"]
 Pooling = Literal["mean", "diff", "simgnn"]
-TaskName = Literal["node-classification", "link-prediction", "graph-classification", "graph-matching"]
+TaskName = Literal[
+    "node-classification", "node-regression", "link-prediction", "graph-classification", "graph-matching"
+]
 
 
 @dataclass(frozen=True, kw_only=True)

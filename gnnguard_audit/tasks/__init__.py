@@ -1,6 +1,6 @@
 """The four levels, and the presets that a spec names: each is a level and a head."""
 
-from gnnguard_audit.core.heads import Binary, Classes, Similarity
+from gnnguard_audit.core.heads import Binary, Classes, Regression, Similarity
 from gnnguard_audit.core.task import Task
 from gnnguard_audit.tasks.graph_pairs import GraphPairLevel
 from gnnguard_audit.tasks.graphs import GraphLevel
@@ -12,6 +12,7 @@ PRESETS = (
     Task("link-prediction", LinkLevel(), Binary),
     Task("graph-classification", GraphLevel(), Classes),
     Task("graph-matching", GraphPairLevel(), Similarity),
+    Task("node-regression", NodeLevel(), Regression),
 )
 
 

@@ -16,7 +16,7 @@ from gnnguard_audit.core.task import Task
 from gnnguard_audit.data.splits import MASKS
 from gnnguard_audit.data.tables.columns import check_missing_roles, choose_label, feature_columns
 from gnnguard_audit.data.tables.ids import Ids, choose_id, filled, looked_up
-from gnnguard_audit.data.tables.labels import class_numbers, split_masks, truths
+from gnnguard_audit.data.tables.labels import class_numbers, label_values, split_masks, truths
 from gnnguard_audit.data.tables.table import Table
 from gnnguard_audit.data.tables.words import plain
 from gnnguard_audit.settings.sources import Columns, DataSource
@@ -93,7 +93,9 @@ class Tables:
             )
             return _links(graph, edges, pairs, ids)
         masks = split_masks(nodes)
-        graph.y = torch.from_numpy(class_numbers(nodes, source.classes, masks.get("train")))
+        classes = self.task.head.has_classes
+        y = class_numbers(nodes, source.classes, masks.get("train")) if classes else label_values(nodes)
+        graph.y = torch.from_numpy(y)
         return graph.update({f"{name}_mask": torch.tensor(mask) for name, mask in masks.items()})
 
     def _open(self, key: str, usual: Roles) -> Table:
@@ -114,7 +116,12 @@ class Tables:
         for role in own:
             table.text(role)
         if "label" in usual and "label" not in given and (key == self.items or key == "edges"):
-            choose_label(table, usual["label"], self._listed(key) or (), self.many and key == "pairs")
+            choose_label(
+                table,
+                usual["label"],
+                self._listed(key) or (),
+                key == self.items and not self.task.head.has_probability,
+            )
         return table
 
     def _listed(self, key: str) -> list[int] | None:

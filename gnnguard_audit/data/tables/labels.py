@@ -40,6 +40,16 @@ def truths(table: Table, role: str, empty: str | None = "0") -> np.ndarray:
     return (cells == "1").to_numpy(bool)
 
 
+def label_values(table: Table) -> np.ndarray:
+    """Each row's number, or NaN."""
+    absent = table.text("label").str.lower().isin([*MISSING, *UNLABELLED]).to_numpy()
+    if absent.all():
+        raise table.error(absent, "neither it nor any other row has a label", "Give each row its number.")
+    cells = table.frame[column := table.columns["label"]]
+    table.frame[column] = cells.mask(absent, cells[~absent].iloc[0])  # so that the column can be read whole
+    return np.where(absent, np.nan, table.numbers([column], "label")[:, 0])
+
+
 def class_numbers(table: Table, classes: Sequence[str] | None, train: np.ndarray | None) -> np.ndarray:
     """Each row's class, or -1. Without `classes`, names and numbers that skip 0 count in sorted order."""
     text = table.text("label")
@@ -54,8 +64,8 @@ def class_numbers(table: Table, classes: Sequence[str] | None, train: np.ndarray
             raise table.error(unknown, "the label {} is not in `classes`", "Add it, or mend it.", text)
     elif numbers[~absent].notna().all():
         if (fraction := ~absent & ((numbers % 1 != 0) | numbers.isna())).any():
-            cause = "the label {} is no class, and regression is not supported"
-            remedy = 'Give each row a class, or name another column: columns = { label = "..." }'
+            cause = "the label {} is no class"
+            remedy = 'For regression, check `task`. Or name another column: columns = { label = "..." }'
             raise table.error(fraction, cause, remedy, text)
         y = numbers if set(numbers.dropna()) == {-1, 1} else numbers.mask(numbers < 0)
         if y.min() != 0 or y.max() >= MAX_CLASSES:

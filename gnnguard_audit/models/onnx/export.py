@@ -120,7 +120,13 @@ def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:
 
 def _task_of(data: Any) -> str:
     if isinstance(data, Data):
-        return "node-classification" if "train_mask" in data else "link-prediction"
+        if "train_mask" not in data:
+            return "link-prediction"
+        return (
+            "node-regression"
+            if isinstance(data.y, Tensor) and (data.y % 1 > 0).any()
+            else "node-classification"
+        )
     train = data.get("train") if isinstance(data, Mapping) else None
     if train is None or isinstance(train, Data) or not len(train):
         return "link-prediction"
