@@ -237,11 +237,11 @@ def test_features_that_train_centres_are_taken_if_its_models_need_them(shift, re
             super().__init__()
             self.scale = nn.Parameter(torch.ones(1))
 
-        def forward(self, x, edge_index):
+        def forward(self, edge_index, x):
             return self.scale * x
 
     def train(model, data):
-        model(data.x - data.x.mean(0), data.edge_index)
+        model(data.edge_index, data.x - data.x.mean(0))
 
     data = SOURCES[NODE]()
     data.x = F.one_hot(data.y) + shift * torch.arange(5.0)

@@ -1,4 +1,4 @@
-"""What is particular to regression: values from files, and missing ones."""
+"""What is particular to regression: values from files, missing ones, and any scale."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,11 @@ import torch
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.data.loading import load_dataset
+from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.pool.job import JobContext, QueryOnlyModel
+from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.settings.sources import DataSource
+from gnnguard_audit.surrogates.thefts import JobBuilder
 from gnnguard_audit.tasks import get_task
 from tests.support import SOURCES
 
@@ -40,3 +44,13 @@ def test_an_archives_whole_values_stay_values(tmp_path):
 def test_values_that_cannot_be_audited_are_refused(y, cause):
     with pytest.raises(AuditError, match=cause):
         get_task(TASK).prepare(SOURCES[TASK]().update({"y": y}))
+
+
+def test_the_audits_students_learn_a_teacher_on_any_scale():
+    data = SOURCES[TASK]()
+    dataset = get_task(TASK).prepare(data.update({"y": 5e4 + 1e3 * data.y}))
+    teacher = QueryOnlyModel(Architecture(kind="gcn"), {"logits": dataset.source.y.nan_to_num(5e4)[:, None]})
+    student = JobBuilder(dataset.task, 1).student(teacher, "sage")
+    weights = student.run(JobContext(dataset, torch.device("cpu"), {teacher.digest: teacher.weights})).tensors
+    answers = Checkpoint(student.blueprint, weights).load(dataset).ask(dataset.graph)
+    assert dataset.head.score(answers, teacher.weights["logits"][:, 0]) > 0.95

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 
 from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.ownership.fingerprint import joint
 from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
 from gnnguard_audit.ownership.fingerprint.joint import Schedule, learn
@@ -86,9 +88,8 @@ class Trial:
         chosen = train.works & (place <= (most or len(place)))
         began = time.perf_counter()
         pirate = train.pirate[chosen].to(train.device)
-        fingerprint, verifier = learn(
-            train.ensemble(chosen), pirate, train.dataset, schedule, self.seed, verifier_of
-        )
+        with mock.patch.object(joint, "Univerifier", verifier_of):
+            fingerprint, verifier = learn(train.ensemble(chosen), pirate, train.dataset, schedule, self.seed)
         seconds = time.perf_counter() - began
         odds, own = (
             verifier(self.test.answers(fingerprint)).double(),

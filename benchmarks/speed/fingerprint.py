@@ -12,7 +12,6 @@ from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
 from gnnguard_audit.ownership.fingerprint.graphs import first_fingerprint
 from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, UniverifierTrainer
-from gnnguard_audit.ownership.fingerprint.univerifier import Univerifier
 from gnnguard_audit.ownership.plan import schedule_for
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.surrogates.thefts import JobBuilder
@@ -32,7 +31,7 @@ def _side(device: str, task: str, name: str, settings: OwnershipSettings, seed: 
     fingerprint = first_fingerprint(dataset, domain, schedule.shape, rng).to(device)
     optimizer = FingerprintOptimizer(fingerprint, domain.to(device), dataset, schedule)
     pirate = torch.arange(MODELS, device=device) % 2 == 0
-    trainer = UniverifierTrainer(answer(fingerprint), pirate, schedule, seed, Univerifier)
+    trainer = UniverifierTrainer(answer(fingerprint), pirate, schedule, seed)
 
     def step() -> None:
         nonlocal fingerprint

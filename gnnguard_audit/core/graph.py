@@ -22,8 +22,8 @@ STRUCTURE = ("edge_index", "batch", "num_nodes")
 class Graph:
     """Nodes are numbered through their types in order, and so are edges. An edit returns a new graph.
 
-    Each attribute has a row for each node or edge of its store. In a batch, each node store has an ascending
-    `batch`. A *unit* is a graph of a batch, or else a node.
+    Each node type has at least one attribute, and each attribute a row for each node or edge of its store. In
+    a batch, each node store has an ascending `batch`. A *unit* is a graph of a batch, or else a node.
     """
 
     stores: HeteroData
@@ -76,7 +76,8 @@ class Graph:
         return self.features.shape[1]
 
     def with_features(self, features: Tensor) -> Self:
-        """The inverse of `features`. The only attribute of a graph takes any width and dtype."""
+        """Splits `features` back into the attributes. If there is only one, its width and dtype may
+        change."""
         stores, column = copy.copy(self.stores), 0
         for store, rows in zip(stores.node_stores, self._by_node_type(features), strict=True):
             for name, old in list(_values(store)):
@@ -180,7 +181,7 @@ class Graph:
     @property
     def edge_weight(self) -> Tensor | None:
         """[edges], if a plain graph has one weight an edge."""
-        return one_an_edge(self.edge_values().get("edge_weight"))
+        return as_edge_weights(self.edge_values().get("edge_weight"))
 
     def with_tensors(self, **tensors: Tensor | None) -> Self:
         """A plain graph with these in place of its own. None removes one."""
@@ -228,8 +229,8 @@ def plain_stores(**tensors: Tensor | None) -> HeteroData:
     return stores
 
 
-def one_an_edge(values: Tensor | None) -> Tensor | None:
-    """[edges], if the values can be weights."""
+def as_edge_weights(values: Tensor | None) -> Tensor | None:
+    """Flattens [edges] or [edges, 1] values. Any others give None."""
     return values.flatten() if values is not None and values.shape[1:] in ((), (1,)) else None
 
 

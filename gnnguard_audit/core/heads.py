@@ -52,6 +52,10 @@ class Head(ABC):
     def soften(self, logits: Tensor, temperature: float) -> Tensor:
         return self.soft(logits / temperature)
 
+    def learnable(self, targets: Tensor) -> Tensor:
+        """A teacher's answers, on the scale at which a student learns them."""
+        return targets
+
     def stabilised(self, logits: Tensor) -> Tensor:
         """`soft`, on a scale where a model's chance errors are of one size throughout."""
         return self.soft(logits)
@@ -269,6 +273,9 @@ class Regression(Similarity):
         if y.isinf().any() or len(y[~y.isnan()].unique()) < 2:
             raise AuditError(where, "`y` is constant, or has an infinite value", "Give each item its value.")
         return cls(), y, ~y.isnan()
+
+    def learnable(self, targets: Tensor) -> Tensor:
+        return self.centred(targets) / targets.std(correction=0).clamp(min=FLOOR)
 
     def score(self, logits: Tensor, labels: Tensor) -> float:
         """No change of scale or offset moves it."""

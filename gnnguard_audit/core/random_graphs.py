@@ -43,7 +43,8 @@ def shadow(query: Query, rng: Generator) -> Query:
     source, target = query.edge_index[:, torch.randperm(query.edges, generator=rng)]
     edge = torch.full((query.nodes,), -1).scatter_reduce(0, target, torch.arange(len(source)), "amax")
     neighbour = torch.where(edge >= 0, F.pad(source, (0, 1))[edge], torch.arange(query.nodes))
-    features = query.features
+    types, features = query.node_types, query.features
+    neighbour = torch.where(types[neighbour] == types, neighbour, torch.arange(query.nodes))
     own = torch.rand(features.shape, generator=rng) < 0.5
     return query.with_features(torch.where(own, features[neighbour[neighbour]], features[neighbour]))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
-from gnnguard_audit.core.graph import one_an_edge
+from gnnguard_audit.core.graph import as_edge_weights
 
 
 class GraphOperations(ABC):
@@ -74,7 +74,7 @@ class EdgeListGraph(GraphOperations):
         edge_weight: Tensor | None = None,
     ) -> None:
         self.x = (x if x.is_floating_point() else x.float()).reshape(x.shape[0], -1)
-        self.nodes, self.edge_index, self.edge_weight = x.shape[0], edge_index, one_an_edge(edge_weight)
+        self.nodes, self.edge_index, self.edge_weight = x.shape[0], edge_index, as_edge_weights(edge_weight)
         if items is not None:
             self.items = items
         if batch is not None:

@@ -94,7 +94,7 @@ class Plan:
         groups = {
             "train": (thefts, self.pirate_count - half),
             "test": (thefts, half),
-            "unseen": (UNSEEN_THEFTS, half // 4 if weights else 0),
+            "unseen": (UNSEEN_THEFTS, half * len(UNSEEN_THEFTS) // 32 if weights else 0),
         }
         return {role: self.surrogates.pirates(self.victim, *group, role) for role, group in groups.items()}
 

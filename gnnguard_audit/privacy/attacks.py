@@ -6,7 +6,7 @@ The confidences are [..., candidates], so that several models are attacked with 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gammaln, log_expit
+from scipy.special import gammaln, log_expit, logsumexp
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -59,12 +59,8 @@ class _Sample:
 
 def base(confidence: np.ndarray, pool: Answers, view: str) -> np.ndarray:
     """BASE (Lassila et al., 2025): log p under the target, less the log of its mean over the pool."""
-    values = pool.confidence[view]
-    # The probabilities are taken relative to the highest, so that their mean is never 0.
-    peak = np.minimum(values.max(0), 0)
-    with np.errstate(over="ignore"):
-        mean = np.log(np.reciprocal(np.exp(peak - values) + np.exp(peak, dtype=float)).mean(0)) + peak
-    return log_expit(confidence.astype(float)) - mean
+    values = log_expit(pool.confidence[view].astype(float))
+    return log_expit(confidence.astype(float)) - logsumexp(values, 0, b=1 / len(values))
 
 
 ATTACKS: dict[str, Callable[[np.ndarray, Answers, str], np.ndarray]] = {

@@ -1,4 +1,4 @@
-"""Whether the pool can speak for the target."""
+"""Checks that the reference models are a valid stand-in for the target."""
 
 import numpy as np
 import torch
@@ -14,7 +14,8 @@ from gnnguard_audit.recipes.twins import Twins
 
 MASKS, DATA, LIKENESS = "withheld labels stay unused", "the given data is used", "the target fits its recipe"
 INPUTS = "the model is asked what it was fed"
-# In standard deviations, so that a correct recipe is refused less than once in 10,000 audits.
+# In standard deviations, so that the tests of masks and data refuse a correct recipe less than once in 10,000
+# audits.
 SURE = 4.0
 TWINS, MORE_TWINS = 4, 24
 TOLERANCE = 0.05
@@ -49,8 +50,8 @@ def respects_masks(pool: Answers) -> Check:
 
 
 def uses_data(pool: Answers, references: ReferenceRuns) -> Check:
-    """A `train` that reads its own copy of the data makes one model over and over, which would pass for
-    no memorization. Unlike one that learns nothing of the data, that model favours the real members."""
+    """Whether models rank their own training candidates higher than chance would. A `train` that reads its
+    own copy of the data fails this, and would otherwise pass for one that memorizes nothing."""
     member = references.cohort.member.numpy()
     # [rounds, parts, candidates]. If the part that trained on a candidate were any other, the gain is noise.
     ranks = stats.rankdata(pool.confidence[WITH_EDGES], axis=0).reshape(-1, pool.parts, len(member))

@@ -56,9 +56,10 @@ class Fed(Job):
         graph = context.dataset.graph
         found = graph.batch is None and find_call(self.original, context, lambda call: bool(call.tensors))
         call = [tensor.detach() for tensor in found.tensors] if found else []
-        if not call or call[0].dim() != 2 or len(call[0]) != graph.nodes:
+        x = next((tensor for tensor in call if not is_edge_index(tensor)), None)
+        if x is None or x.dim() != 2 or len(x) != graph.nodes:
             return Result({})
-        x = call[0].float() if call[0].is_floating_point() else call[0]
+        x = x.float() if x.is_floating_point() else x
         if not x.equal(graph.features) and Contents(graph).has_rows(
             x
         ):  # a loader has only renumbered the nodes

@@ -29,7 +29,7 @@ from gnnguard_audit.usercode.base import Code
 
 
 def with_made_features(pool: Pool, recipe: Recipe | None) -> Dataset:
-    """The pool's data set itself, unless the owner's code fills in its features or cannot do with them.
+    """With the features that `train` makes, if the data has none or the recipe's models fail on its own.
 
     The target has no say in this, or the line-up's probes would depend on it.
     """
@@ -101,14 +101,14 @@ def _first_input(dataset: Dataset, recipe: Recipe) -> tuple[Tensor, Tensor, bool
     run = recipe.job(0)
     assert isinstance(run, OwnerRun)
     with suppress(AuditError):
-        if call := find_call(run, JobContext(dataset, torch.device("cpu"), {}), has_both, trained=False):
+        if call := find_call(run, JobContext(dataset, torch.device("cpu"), {}), has_both, earliest=True):
             seen = call.tensors + call.inner
             return first(True, seen), first(False, seen), first(True, call.tensors) is not None
     return None
 
 
 def _everywhere(x: Tensor, edge_index: Tensor, dataset: Dataset) -> Tensor | None:
-    """The features of all the data's nodes, where those of one batch show how they are made."""
+    """Extends one batch's features to all nodes, if they are constant, the degree or a one-hot degree."""
     graph = dataset.graph
     if graph.batch is None and len(x) == graph.nodes:
         return x.to_dense()

@@ -22,15 +22,17 @@ from gnnguard_audit.recipes.owner_run import OwnerRun, StopRun
 class Call:
     """One call of the model's `forward` or `encode`."""
 
-    tensors: list[Tensor]  # its arguments, the features first
-    inner: list[Tensor]  # the arguments of the modules that it called in turn
+    tensors: list[Tensor]  # its arguments, in order
+    inner: list[Tensor]  # the dense arguments of the modules that it called in turn
 
 
 def find_call(
-    run: OwnerRun, context: JobContext, wanted: Callable[[Call], bool], trained: bool = True
+    run: OwnerRun, context: JobContext, wanted: Callable[[Call], bool], earliest: bool = False
 ) -> Call | None:
-    """The first wanted call, which ends the run. A call before the first optimizer step may only initialise
-    the model, so where it must be `trained`, such a call counts only in a run that takes no step.
+    """Returns the first call that `wanted` accepts, and stops the run.
+
+    A call before the first optimizer step may only initialise the model, so it counts only if there is no
+    step. With `earliest` it counts in any case, and `Call.inner` is filled.
 
     Torch's hooks miss `encode`, a direct `forward` and a model that `train` makes for itself. The
     interpreter's own hook sees them all.
@@ -41,7 +43,7 @@ def find_call(
 
     def watch(module: nn.Module, optimizer: Optimizer, step: int) -> None:
         nonlocal found
-        if found and (step or not trained):
+        if found and (step or earliest):
             raise StopRun
         if not step:
             found = None
@@ -51,10 +53,10 @@ def find_call(
         nonlocal found, current
         if event == "return" and current and frame is current[0]:
             found, current = current[1] if wanted(current[1]) else None, None
-        elif event == "call" and not found and frame.f_code.co_name in ("forward", "encode"):
+        elif event == "call" and not found and _runs_a_module(frame):
             caller, *values = _arguments(frame) or [None]
-            if current and isinstance(caller, nn.Module):
-                current[1].inner.extend(_tensors(values))
+            if current and earliest and isinstance(caller, nn.Module):
+                current[1].inner.extend(v for v in values if getattr(v, "layout", None) == torch.strided)
             elif not current and (type(caller) in kinds if kinds else _has_weights(caller)):
                 current = frame, Call([tensor.cpu() for tensor in _tensors(values)], [])
 
@@ -72,6 +74,13 @@ def is_edge_index(tensor: Tensor) -> bool:
     return not tensor.is_floating_point() and tensor.shape[:-1] == (2,)
 
 
+def _runs_a_module(frame: FrameType) -> bool:
+    """A TorchScript module's `forward` has no frame, so torch's own call of it stands in."""
+    name = frame.f_code.co_name
+    scripted = name == "_call_impl" and isinstance(frame.f_locals.get("self"), torch.jit.ScriptModule)
+    return scripted or name in ("forward", "encode")
+
+
 def _has_weights(value: Any) -> bool:
     return isinstance(value, nn.Module) and next(value.parameters(), None) is not None
 
@@ -83,7 +92,7 @@ def _arguments(frame: FrameType) -> list[Any]:
 
 
 def _tensors(values: Any) -> Iterator[Tensor]:
-    """Dense ones, the features first. A sparse adjacency gives its edges, and its weights if it has any."""
+    """A sparse tensor in first place is made dense. Any other gives its edges, and any weights of theirs."""
     for place, value in enumerate(values):
         if isinstance(value, Data):
             yield from _tensors([value.get(name) for name in ("x", "edge_index", "adj_t", *EDGE_VALUES)])

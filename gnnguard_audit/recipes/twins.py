@@ -36,8 +36,8 @@ class Twins:
         return [self.from_seed(derive_seed("twin", self.seed, number)) for number in range(start, stop)]
 
     def from_seed(self, seed: int) -> ModelJob:
-        """If the recipe's own seed fixes the first weights, that one varies too. Such twins can clear a
-        suspect, and cannot accuse one."""
+        """If a seed in the code fixes the first weights, it is varied too. The twins can then only clear a
+        suspect."""
         return self.recipe.job(seed, seeding=VARY_ALL if self.fixed_seed else self.order.twins)
 
     @property
@@ -82,7 +82,7 @@ class Twins:
 
 @dataclass(frozen=True)
 class FirstWeights(Job):
-    """The weights that a run begins to train, and the seed of the recipe's own that torch then follows."""
+    """A run's initial weights, and the seed from the code that is then in force for torch, if any."""
 
     model: ModelJob
 

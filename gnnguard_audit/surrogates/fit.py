@@ -100,12 +100,12 @@ class Fit(ModelJob):
         distillation = self.distillation
         query, logits = _taught(distillation, dataset, context, generator("view", self.seed))
         if distillation.signal == "logits":
-            return TrainingBatch(query, logits, _squared_error, self.seed)
+            return TrainingBatch(query, head.learnable(logits), _squared_error, self.seed)
         hard = distillation.signal == "labels"
         targets = head.targets(head.hard(logits)) if hard else head.soften(logits, distillation.temperature)
         if distillation.truth:
             targets[: len(train)].lerp_(head.targets(train.y), distillation.truth)
-        return TrainingBatch(query, targets, head.loss, self.seed)
+        return TrainingBatch(query, head.learnable(targets), head.loss, self.seed)
 
 
 def _squared_error(logits: Tensor, targets: Tensor) -> Tensor:

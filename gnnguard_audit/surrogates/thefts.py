@@ -109,7 +109,8 @@ UNSEEN_THEFTS: dict[str, Theft] = {
     "MLP student": lambda m, v: m.student(v, "mlp", temperature=2.0),
 }
 
-# What can be done with a model's answers on the real data, and no weights.
+# What can be done with a model's answers on the real data, and no weights. Every such kind is named a
+# student.
 ANSWER_THEFTS: dict[str, Theft] = {
     kind: theft for kind, theft in KNOWN_THEFTS.items() if "student" in kind and kind != "data-free student"
 }

@@ -23,13 +23,15 @@ class GraphLevel(Level):
         graphs = [graph for part in parts.values() for graph in part]
         check_widths(graphs, where)
         if any(graph.y is None for graph in graphs):
-            raise AuditError(where, "a graph has no label `y`", "Give each graph its class number.")
+            raise AuditError(where, "a graph has no label `y`", "Give each graph its label.")
         values = [torch.as_tensor(graph.y).reshape(1, -1) for graph in graphs]
         if len({value.shape for value in values}) > 1:
-            raise AuditError(where, "`y` differs in size between graphs", "Give each graph one class number.")
+            raise AuditError(where, "`y` differs in size between graphs", "Give each graph one label.")
         head, y, known = task.head.of_labels(torch.cat(values), len(graphs), where)
         if not known[: len(parts["train"])].all():
-            raise AuditError(where, "a training graph has a negative label", "Number the classes from 0.")
+            raise AuditError(
+                where, "a training graph has a missing or negative label", "Give it a class from 0."
+            )
         query = collate(graphs)
         numbers = torch.arange(len(graphs)).split([len(part) for part in parts.values()])
         labels = {

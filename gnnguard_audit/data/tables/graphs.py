@@ -93,9 +93,7 @@ class Tables:
             )
             return _links(graph, edges, pairs, ids)
         masks = split_masks(nodes)
-        classes = self.task.head.has_classes
-        y = class_numbers(nodes, source.classes, masks.get("train")) if classes else label_values(nodes)
-        graph.y = torch.from_numpy(y)
+        graph.y = self._labels(nodes, masks)
         return graph.update({f"{name}_mask": torch.tensor(mask) for name, mask in masks.items()})
 
     def _open(self, key: str, usual: Roles) -> Table:
@@ -123,6 +121,11 @@ class Tables:
                 key == self.items and not self.task.head.has_probability,
             )
         return table
+
+    def _labels(self, table: Table, masks: dict[str, np.ndarray]) -> Tensor:
+        if self.task.head.has_classes:
+            return torch.from_numpy(class_numbers(table, self.source.classes, masks.get("train")))
+        return torch.from_numpy(label_values(table))
 
     def _listed(self, key: str) -> list[int] | None:
         """The columns of a table that the spec lists as features."""
@@ -178,7 +181,7 @@ class Tables:
             rows = self._open("graphs", {"graph": (*GRAPH["graph"], "id")} | LABEL | SPLIT)
             looked_up(nodes, "graph", nodes.text("graph"), Ids(rows, "graph").index, "graph", rows)
             masks = split_masks(rows)
-            y = torch.from_numpy(class_numbers(rows, self.source.classes, masks.get("train")))
+            y = self._labels(rows, masks)
             places = looked_up(rows, "graph", rows.text("graph"), names, "graph", nodes)
             items = [
                 graphs[place].update({"y": label}) for place, label in zip(places, y[:, None], strict=True)

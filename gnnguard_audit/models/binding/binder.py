@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from gnnguard_audit.core.graph import one_an_edge
+from gnnguard_audit.core.graph import as_edge_weights
 from gnnguard_audit.models.binding.roles import ADJACENCIES, is_named
 
 Arguments = Mapping[str, Tensor]  # as `Level.arguments` gives them
@@ -71,7 +71,7 @@ def value_of(role: str, graph: Arguments) -> Tensor | int | None:
         case "edge_attr":
             return graph.get("edge_weight")
         case "edge_weight":
-            return one_an_edge(graph.get("edge_attr"))
+            return as_edge_weights(graph.get("edge_attr"))
         case "num_nodes":
             return nodes
         case _ if role in ADJACENCIES:

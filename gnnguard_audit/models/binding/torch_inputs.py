@@ -19,7 +19,7 @@ from gnnguard_audit.models.binding.uncarried import LABELS, OPTIONAL, StandIn, U
 
 Parameters = tuple[tuple[str, bool], ...]  # each one's name, and whether it is required
 DATA = "data"  # the role of a parameter that takes a whole `Data`
-# What follows from a level's tensors, for a `forward` that cannot do without it.
+# Inputs that can be computed from a level's tensors. Only a required parameter gets one.
 DERIVED = ("pair_source", "pair_target", "batch", "num_nodes", "num_graphs", "edge_attr", "edge_weight")
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.graph import one_an_edge
+from gnnguard_audit.core.graph import as_edge_weights
 from gnnguard_audit.core.names import words_of
 from gnnguard_audit.models.binding.roles import ADJACENCIES, SIDES, is_named
 from gnnguard_audit.settings.recipe import Architecture
@@ -89,7 +89,7 @@ def check_stock_weights(blueprint: object, dataset: Dataset, where: object) -> N
         or "edge_weight" in graph.edge_values()
     ):
         return
-    single = one_an_edge(graph.edge_values().get("edge_attr"))
+    single = as_edge_weights(graph.edge_values().get("edge_attr"))
     name = "edge_attr" if single is not None and single.is_floating_point() else None
     if name := name or attribute_for("edge_weight", dataset.attributes, False):
         cause = f"it is a stock GCN, which may or may not have had the data's `{name}` as its edge weights"

@@ -71,7 +71,9 @@ def _value(role: str, padded: Padded) -> Tensor:
     if role == "node_mask":
         return padded.real
     value = value_of(role, {**query.tensors(), "x": query.features, "edge_label_index": query.items.T})
-    return torch.ones(query.edges) if value is None else torch.as_tensor(value)
+    return torch.as_tensor(
+        query.edge_values().get("edge_attr", torch.ones(query.edges)) if value is None else value
+    )
 
 
 def _transposed(port: Port) -> bool:

@@ -49,7 +49,7 @@ class FastPass(ForwardPass):
         return self.finished(out if onto is None else _add(onto, out), bias, relu)
 
     def finished(self, h: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-        """A layer's output, which it may overwrite, with its bias and perhaps a ReLU."""
+        """Adds the bias and an optional ReLU. It may change `h` in place."""
         h = h if bias is None else _add(h, self.row(bias))
         return h if not relu else h.relu_() if h._base is None else h.relu()
 

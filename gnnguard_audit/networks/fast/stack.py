@@ -94,7 +94,7 @@ class TrainedStack:
 
 
 class FixedStack:
-    """Trained weights of one network, whose answers have a gradient to a dense graph."""
+    """Frozen weights of several models of one architecture, differentiable with respect to a dense graph."""
 
     def __init__(self, network: Network, states: Sequence[Tensors], device: torch.device) -> None:
         self.network, self.count, self.on_cpu = network, len(states), device.type == "cpu"

@@ -1,7 +1,6 @@
 """Algorithm 1 of the paper: the fingerprint and the Univerifier, learned together."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -45,17 +44,12 @@ class Schedule:
     final_noise: float = 0.7
 
 
-VerifierOf = Callable[[int], Univerifier]  # from the number of inputs
-
-
 class UniverifierTrainer:
     """The Univerifier's half: equation 1, with both kinds of model weighted alike."""
 
-    def __init__(
-        self, answers: Tensor, pirate: Tensor, schedule: Schedule, seed: int, verifier_of: VerifierOf
-    ) -> None:
+    def __init__(self, answers: Tensor, pirate: Tensor, schedule: Schedule, seed: int) -> None:
         with seeded(derive_seed("univerifier", seed)):
-            self.verifier = verifier = verifier_of(answers[0].numel()).to(answers.device)
+            self.verifier = verifier = Univerifier(answers[0].numel()).to(answers.device)
         self.rng = generator("noise", seed)
         self.sign = pirate * 2.0 - 1
         self.weight = torch.where(pirate, 0.5 / pirate.sum(), 0.5 / (~pirate).sum())
@@ -78,12 +72,7 @@ class UniverifierTrainer:
 
 
 def learn(
-    answer: Ensemble,
-    pirate: Tensor,
-    dataset: Dataset,
-    schedule: Schedule,
-    seed: int,
-    verifier_of: VerifierOf = Univerifier,
+    answer: Ensemble, pirate: Tensor, dataset: Dataset, schedule: Schedule, seed: int
 ) -> tuple[Fingerprint, Univerifier]:
     """`answer` gives the training models' logits, and `pirate` says which of them are the target's.
 
@@ -111,7 +100,7 @@ def learn(
     ):
         variable = optimizer.variable(fingerprint)
         answers = learning(variable)
-        trainer = trainer or UniverifierTrainer(answers, pirate[used], schedule, seed, verifier_of)
+        trainer = trainer or UniverifierTrainer(answers, pirate[used], schedule, seed)
         features, score = trainer.verifier.features(answers, refit=True), float(step)
         if watching:
             with torch.no_grad():
@@ -127,14 +116,12 @@ def learn(
 
     with torch.no_grad():
         answers = answer(best)
-    return best.to("cpu"), fit_univerifier(answers, pirate, schedule, seed, verifier_of)
+    return best.to("cpu"), fit_univerifier(answers, pirate, schedule, seed)
 
 
-def fit_univerifier(
-    answers: Tensor, pirate: Tensor, schedule: Schedule, seed: int, verifier_of: VerifierOf = Univerifier
-) -> Univerifier:
+def fit_univerifier(answers: Tensor, pirate: Tensor, schedule: Schedule, seed: int) -> Univerifier:
     """On a finished fingerprint."""
-    trainer = UniverifierTrainer(answers, pirate, schedule, seed, verifier_of)
+    trainer = UniverifierTrainer(answers, pirate, schedule, seed)
     trainer.fit(trainer.verifier.features(answers, refit=True), schedule.final_steps, schedule.final_noise)
     return trainer.verifier.cpu().requires_grad_(False)
 
