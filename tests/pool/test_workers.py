@@ -41,8 +41,8 @@ def finding(cache, **runtime):
     with pool_in(cache, **runtime) as pool:
         target, other = pool.results([BUILT_IN.job(seed) for seed in (918273645, 192837465)])
         model, suspect = (Checkpoint(BUILT_IN.blueprint, w).load(pool.dataset) for w in (target, other))
-        given = ExistingModel(BUILT_IN.blueprint, target)
-        case = Case(pool.dataset, Target(model=model, digest="t", given=given, recipe=BUILT_IN), pool)
+        existing = ExistingModel(BUILT_IN.blueprint, target)
+        case = Case(pool.dataset, Target(model=model, digest="t", existing=existing, recipe=BUILT_IN), pool)
         settings = OwnershipSettings(alpha=0.25, pirates=8, independents=8, steps=2)
         return digest(asdict(OwnershipAudit(case, settings).judge(Suspect("twin", suspect))))
 
