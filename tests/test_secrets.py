@@ -12,7 +12,6 @@ from gnnguard_audit.cli import main
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.evidence import keys
 from gnnguard_audit.evidence.provenance import seed_hash
-from gnnguard_audit.pool import cache
 from gnnguard_audit.settings import secrets_file
 from gnnguard_audit.settings.secrets_file import NAME, SecretsFile
 from gnnguard_audit.settings.spec import read_spec
@@ -178,7 +177,7 @@ def test_a_seed_that_cannot_be_kept_is_not_used(tmp_path, monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(cache, "write_atomically", refuse)
+    monkeypatch.setattr("gnnguard_audit.core.storage.write_atomically", refuse)
     with pytest.raises(AuditError, match=r"cannot be kept there \(Read-only file system\).*`seed`"):
         SecretsFile(tmp_path).audit_seed()
 
