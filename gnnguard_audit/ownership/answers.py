@@ -24,21 +24,21 @@ THEFT_SKILL = 0.5
 
 
 def read(
-    ask_suspect: SuspectAnswers, head: Head, consensus: Callable[[str], Tensor]
+    suspect: SuspectAnswers, head: Head, consensus: Callable[[str], Tensor]
 ) -> tuple[Output | None, Tensors, dict[str, str]]:
     """The kind of output; the usable answers, as logits unless they are embeddings; and why the rest are
     not."""
     # Minus infinity is the logarithm of a zero probability.
-    usable = {n: raw for n, raw in ask_suspect.answers.items() if raw.numel() and (raw < torch.inf).all()}
+    usable = {n: raw for n, raw in suspect.answers.items() if raw.numel() and (raw < torch.inf).all()}
     unreadable = dict.fromkeys(
-        ask_suspect.answers.keys() - usable.keys(), "Its answers are not all finite numbers."
+        suspect.answers.keys() - usable.keys(), "Its answers are not all finite numbers."
     )
     if not usable:
         return None, {}, unreadable
     # The fingerprint was learned from the target, so it has no say in how the line-up's answers are read.
     neutral = [raw for name, raw in usable.items() if name != FINGERPRINT] or list(usable.values())
     alike = torch.cat([raw for raw in neutral if raw.shape[1] == neutral[0].shape[1]])
-    output, answers = ask_suspect.facts.output or head.output_of(alike), {}
+    output, answers = suspect.facts.output or head.output_of(alike), {}
     for name, raw in usable.items():
         try:
             logits = raw if output == "embeddings" else head.logits(raw.double(), output)

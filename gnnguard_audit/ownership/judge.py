@@ -92,11 +92,11 @@ class Judge:
         """The group that stands as member 0. A replay is a twin however the target was really made."""
         return "replay" if self.replay and self.replay.same_run else "target"
 
-    def numbers(self, ask_suspect: SuspectAnswers) -> Numbers:
+    def numbers(self, suspect: SuspectAnswers) -> Numbers:
         found = Numbers(replay=self.replay)
         if self.fixed.has_recipe and self.ranked == "target":
             found.deviation = self.traits(self.sizes[0]).deviation()
-        found.output, answers, found.unreadable = read(ask_suspect, self.head, self._consensus)
+        found.output, answers, found.unreadable = read(suspect, self.head, self._consensus)
         if not answers or (output := found.output) is None:
             return found
         embeddings = output == "embeddings"
