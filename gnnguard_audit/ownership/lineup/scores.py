@@ -149,7 +149,8 @@ class Scorer:
         order = torch.tensor([keys.index(key) for key in distinct], dtype=torch.long)
         self.count = len(distinct)
         self.members = {name: members[name][order] for name in names}
-        self.background = {name: background[name][_finite(background, probes)] for name in probes}
+        usable = _finite(background, probes)
+        self.background = {name: background[name][usable] for name in probes}
         if labels:
             self.background = {name: as_output(a, "labels", head) for name, a in self.background.items()}
         floor = LABEL_FLOOR if labels else FLOOR
