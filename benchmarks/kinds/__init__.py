@@ -1,0 +1,1 @@
+"""A benchmark of ownership audits on real data of many kinds."""
