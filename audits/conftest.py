@@ -10,7 +10,10 @@ CORA = HERE / "cora.audit.toml"
 EXAMPLES = {
     CORA,
     HERE / "generated.audit.toml",
-    *(HERE / f"tasks/{name}.audit.toml" for name in ("links", "graphs", "matching")),
+    *(
+        HERE / f"tasks/{name}.audit.toml"
+        for name in ("links", "graphs", "matching", "molecules", "fraud", "recommender")
+    ),
 }
 
 # These run only when they are named: `pytest audits/tasks`.

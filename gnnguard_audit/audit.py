@@ -175,7 +175,7 @@ class Audit:
             try:
                 self._ownership = self._ownership or OwnershipAudit(case, self.request.settings.ownership)
                 finding = self._ownership.judge(suspect)
-                if self.store:
+                if self.store and name in self._ownership.answers_by_suspect:
                     self.add(recording=record(self._ownership, name, self.store, self.report.recording))
                 return finding
             except AuditError as error:
@@ -230,6 +230,7 @@ class Audit:
         from gnnguard_audit.case.own_output import with_own_output
         from gnnguard_audit.case.reproduce import reproduced
         from gnnguard_audit.evidence import provenance
+        from gnnguard_audit.models.attributes import with_what_is_read
         from gnnguard_audit.pool.pool import Pool
         from gnnguard_audit.pool.workers import check_device
         from gnnguard_audit.recipes.made_features import with_made_features
@@ -237,8 +238,10 @@ class Audit:
         request, asked = self.request, self._settings()
         if not self.runtime.scheduler:
             check_device(self.runtime.device)
-        dataset = first = request.load()
-        target = request.open_target(first, self.runtime)
+        first, target = with_what_is_read(
+            request.load(), lambda data: request.open_target(data, self.runtime), lambda opened: opened.model
+        )
+        dataset = first
         orders = target.orders
         if request.data and request.data.load:
             dataset, orders = reproduced(

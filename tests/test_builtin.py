@@ -31,7 +31,7 @@ EVERY = [
     (task, Architecture(kind=kind, hidden=16, layers=3, heads=heads, pooling=pooling, dropout=0.3))
     for task in (NODE, LINK, GRAPH, MATCH)
     for (kind, heads), pooling in itertools.product(
-        [*STOCK_KINDS, ("mlp", 1)], POOLINGS[get_task(task).level.item]
+        [*STOCK_KINDS, ("mlp", 1)], POOLINGS.get(get_task(task).level.item, ["mean"])
     )
     if pooling == "mean" or kind == "gcn"
 ]

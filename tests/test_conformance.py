@@ -8,7 +8,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gnnguard_audit.core.domains import Domain
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest, generator
 from gnnguard_audit.models.health import ask_all, health_queries, judge_health
@@ -128,9 +127,9 @@ def test_its_privacy_is_measured(task):
 @given(st.sampled_from(["uniform", "marginal", "data"]), st.integers(0, 1000))
 def test_a_fingerprint_stays_a_graph_of_the_datas_kind_under_any_gradient(task, start, seed):
     dataset, rng = dataset_for(task), generator(seed)
-    domain = Domain.of(dataset.graph.features)
-    fingerprint = first_fingerprint(dataset, domain, Shape(start=start, nodes=16, graphs=6, pairs=20), rng)
-    optimizer = FingerprintOptimizer(fingerprint, domain, dataset, Schedule(stride=0.5, turns=1, flips=3))
+    domain = dataset.domains[0]
+    fingerprint = first_fingerprint(dataset, Shape(start=start, nodes=16, graphs=6, pairs=20), rng)
+    optimizer = FingerprintOptimizer(fingerprint, dataset, Schedule(stride=0.5, turns=1, flips=3))
     for _ in range(4):
         variable = optimizer.variable(fingerprint)
         sum(

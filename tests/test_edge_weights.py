@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch_geometric.nn.models import GCN
 
-from gnnguard_audit.core.domains import Domain
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator, seeded
 from gnnguard_audit.core.query import Query
@@ -115,7 +114,7 @@ def test_training_alone_and_in_a_stack_takes_the_steps_that_plain_pyg_takes():
 def test_the_fingerprint_is_learnt_on_the_weights_that_a_suspect_is_sent(task):
     dataset = weighted(task)
     network, shape = network_for(dataset), Shape(nodes=12, graphs=4, pairs=8)
-    fingerprint = first_fingerprint(dataset, Domain.of(dataset.graph.features), shape, generator())
+    fingerprint = first_fingerprint(dataset, shape, generator())
     adjacency = fingerprint.adjacency.requires_grad_()
     found = Ensemble([Checkpoint(DESIGN, weights_of(network))], dataset, CPU)(fingerprint)[0]
     query = fingerprint.query(dataset)

@@ -40,7 +40,7 @@ def test_nodes_and_edges_are_numbered_through_their_types():
 
 def test_features_go_back_to_their_attributes_in_their_own_dtypes():
     graph = shop()
-    assert graph.features[[1, 5]].tolist() == [[1, 2, 3, 0], [0, 0, 0, 5]]
+    assert graph.features[[1, 5]].tolist() == [[1, 2, 3], [5, 0, 0]]
     moved = graph.with_features(graph.features + 1.2).stores
     assert (moved["item"].id.tolist(), moved["item"].id.dtype) == ([5, 6, 7], torch.long)
     torch.testing.assert_close(moved["user"].pos, graph.stores["user"].pos + 1.2)

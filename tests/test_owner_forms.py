@@ -89,7 +89,7 @@ def test_a_plain_network_gets_the_features_and_a_single_logit_is_found_beside_em
 
 @pytest.mark.parametrize(
     ("forward", "cause"),
-    [(lambda: X, "its graph is built in"), (lambda x, edge_index, edge_type: x, "heterogeneous")],
+    [(lambda: X, "its graph is built in"), (lambda x, edge_index, edge_type: x, "forward needs `edge_type`")],
 )
 def test_a_model_that_cannot_be_asked_is_refused_by_name(forward, cause):
     with pytest.raises(AuditError, match=cause):
@@ -137,7 +137,7 @@ class Typed(nn.Module):
     ],
 )
 def test_an_attribute_that_a_model_uses_and_no_query_carries_is_refused_by_name(task, name, forward):
-    with pytest.raises(AuditError, match=f"it reads `{name}`, which an audit does not carry"):
+    with pytest.raises(AuditError, match=f"it reads `{name}`, which this audit does not carry"):
         asked(forward, task, **{name: X})
 
 

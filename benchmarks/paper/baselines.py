@@ -15,7 +15,6 @@ from torch_geometric.data import Data
 from benchmarks.paper.rows import Row
 from benchmarks.paper.trial import Half, Trial, jobs_of
 from gnnguard_audit.core.dataset import Dataset
-from gnnguard_audit.core.domains import Domain
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.heads import Similarity
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, first_fingerprint
@@ -54,17 +53,15 @@ def _ipguard(logits: Tensor, first: Tensor, last: Tensor) -> Tensor:
 LOSSES = {"DeepFool": _deepfool, "IPGuard": _ipguard}
 
 
-def _random(dataset: Dataset, seed: int) -> tuple[Fingerprint, Domain]:
-    domain = Domain.of(dataset.graph.features)
-    return first_fingerprint(dataset, domain, SCHEDULE.shape, generator("baseline", seed)), domain
+def _random(dataset: Dataset, seed: int) -> Fingerprint:
+    return first_fingerprint(dataset, SCHEDULE.shape, generator("baseline", seed))
 
 
 def boundary_fingerprint(trial: Trial, method: str) -> dict[str, Any]:
     dataset, device, began = trial.train.dataset, trial.train.device, time.perf_counter()
     target = trial.train.ensemble(torch.arange(len(trial.train.works)) == 0)
-    fingerprint, domain = _random(dataset, trial.seed)
-    fingerprint = fingerprint.to(device)
-    optimizer = FingerprintOptimizer(fingerprint, domain.to(device), dataset, SCHEDULE)
+    fingerprint = _random(dataset, trial.seed).to(device)
+    optimizer = FingerprintOptimizer(fingerprint, dataset, SCHEDULE)
     start = _classes(target(fingerprint)[0], dataset).detach()
     first, last = start.argmax(1, keepdim=True), start.argmin(1, keepdim=True)
     for _ in range(SCHEDULE.steps):
@@ -84,7 +81,7 @@ class Watermarked:
     seed: int
 
     def marks(self, dataset: Dataset) -> tuple[Fingerprint, Tensor]:
-        graphs = _random(dataset, self.seed)[0]
+        graphs = _random(dataset, self.seed)
         return graphs, torch.randint(
             dataset.head.width, (len(graphs.items),), generator=generator("marks", self.seed)
         )

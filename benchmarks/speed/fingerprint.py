@@ -5,7 +5,6 @@ import torch
 from benchmarks.datasets import load
 from benchmarks.speed.stock import Stock, one_by_one
 from benchmarks.speed.timing import Row, apart, compared, timed
-from gnnguard_audit.core.domains import Domain
 from gnnguard_audit.core.hashing import derive_seed, generator
 from gnnguard_audit.models.blueprint import Checkpoint, build
 from gnnguard_audit.models.module import weights_of
@@ -27,9 +26,9 @@ def _side(device: str, task: str, name: str, settings: OwnershipSettings, seed: 
     else:
         models = [Checkpoint(a, weights_of(build(a, dataset))) for a in architectures]
         answer = Ensemble(models, dataset, torch.device(device))
-    schedule, domain = schedule_for(dataset.task, settings), Domain.of(dataset.graph.features)
-    fingerprint = first_fingerprint(dataset, domain, schedule.shape, rng).to(device)
-    optimizer = FingerprintOptimizer(fingerprint, domain.to(device), dataset, schedule)
+    schedule = schedule_for(dataset.task, settings)
+    fingerprint = first_fingerprint(dataset, schedule.shape, rng).to(device)
+    optimizer = FingerprintOptimizer(fingerprint, dataset, schedule)
     pirate = torch.arange(MODELS, device=device) % 2 == 0
     trainer = UniverifierTrainer(answer(fingerprint), pirate, schedule, seed)
 

@@ -55,7 +55,7 @@ class Case:
         target = self.target
         if target.existing and isinstance(target.model, ModuleModel):
             return target.model.output
-        return target.output or self.dataset.head.output_of(target.model.ask(self.dataset.graph))
+        return target.output or self.dataset.head.output_of(target.model.ask(self.dataset.sample))
 
     @torch.no_grad()
     def target_logits(self, query: Query) -> Tensor:

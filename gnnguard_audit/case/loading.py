@@ -34,6 +34,7 @@ from gnnguard_audit.services.offline import Offline
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import ModelSource, SuspectSource, TargetSource
+from gnnguard_audit.tasks.ranking import RankingLevel, can_rank
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.files import FileCode
 from gnnguard_audit.usercode.memory import MemoryCode
@@ -46,7 +47,10 @@ ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest an
 def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
     path = folder / source.file
     blueprint = _blueprint(source, folder)
-    claims: dict[str, Any] = {name: getattr(source, name) for name in ("seed", "selected_from", "output")}
+    claims: dict[str, Any] = {name: getattr(source, name) for name in ("seed", "selected_from")}
+    claims["output"] = _declared(source.output, dataset)
+    if source.output == "top_k":
+        raise AuditError(path, "a target has to give scores, not a list", "Remove `output`.")
     # The model's process, if it has one, ends when the target is collected.
     opened = _open_file(source, blueprint, dataset, folder, runtime, None, ExitStack())
     assert opened.digest is not None
@@ -71,6 +75,7 @@ def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: R
 def open_suspect(
     source: SuspectSource, dataset: Dataset, folder: Path, runtime: Runtime
 ) -> Iterator[Suspect]:
+    dataset = _for_output(dataset, source.output, source.name)
     with ExitStack() as stack:
         transform = _code(source.preprocess, source, folder)
         if source.file:
@@ -83,7 +88,7 @@ def open_suspect(
             offline = Offline(folder / str(source.queries), folder / str(source.answers), dataset)
             stack.callback(offline.close)
             suspect = Suspect(source.name, offline, offline.digest)
-        yield _finished(suspect, transform, source.output)
+        yield _finished(suspect, transform, _declared(source.output, dataset))
 
 
 def target_from_memory(
@@ -134,6 +139,7 @@ def suspect_from_memory(
     output: Output | None = None,
 ) -> Iterator[Suspect]:
     """A module, which is not changed; the path of an ONNX file; or a function that asks a service."""
+    dataset = _for_output(dataset, output, name)
     with ExitStack() as stack:
         transform = MemoryCode.of(preprocess) if preprocess else None
         if isinstance(model, nn.Module):
@@ -150,7 +156,7 @@ def suspect_from_memory(
         else:
             remedy = "Give a torch module, the path of an ONNX file, or a function."
             raise AuditError(name, f"a {type(model).__name__} is no model", remedy)
-        yield _finished(suspect, transform, output)
+        yield _finished(suspect, transform, _declared(output, dataset))
 
 
 def _open_file(
@@ -168,7 +174,7 @@ def _open_file(
         from gnnguard_audit.models.onnx.model import OnnxModel
 
         file = OnnxFile(path)
-        example = preprocess(dataset.graph, transform) if transform else dataset.graph
+        example = preprocess(dataset.sample, transform) if transform else dataset.sample
         runner = OnnxModel(file, source, dataset.level, dataset.head, example)
         stack.callback(runner.close)
         return Suspect(name, runner, file.digest, file.weights(), defects=runner.defects())
@@ -202,10 +208,31 @@ def _in_pytorch(
         return None
     with suppress(AuditError):
         model = Checkpoint(blueprint, weights, where).load(dataset, runtime.device)
-        own, theirs = (each.ask(dataset.graph) for each in (model, exported.model))
+        own, theirs = (each.ask(dataset.sample) for each in (model, exported.model))
         if own.shape == theirs.shape and (own - theirs).abs().max() <= ROUNDING * theirs.abs().max():
             return model
     return None
+
+
+def _for_output(dataset: Dataset, output: Output | None, name: str) -> Dataset:
+    """A suspect that only ranks is called in another way."""
+    if output != "top_k":
+        return dataset
+    if not can_rank(dataset):
+        remedy = "Check `output`. The links must join two kinds of node, or have relations."
+        raise AuditError(
+            name, "only a recommender or a knowledge graph can be asked for a top-k list", remedy
+        )
+    return replace(dataset, task=replace(dataset.task, level=RankingLevel()))
+
+
+def _declared(output: Output | None, dataset: Dataset) -> Output | None:
+    """Where pairs of nodes are asked, the level has turned embeddings into scores already."""
+    return (
+        None
+        if output == "embeddings" and (dataset.level.unit, dataset.level.arity) == ("node", 2)
+        else output
+    )
 
 
 def _finished(suspect: Suspect, transform: Code | None, output: Output | None) -> Suspect:

@@ -29,10 +29,10 @@ def with_own_output(pool: Pool, target: Target) -> Dataset:
     dataset = pool.dataset
     if target.existing is None or not isinstance(target.existing.blueprint, Code):
         return dataset
-    if target.output not in (None, "embeddings"):  # a link encoder's embeddings are decoded to logits
+    if target.output not in (None, "embeddings"):
         return replace(dataset, own_output=target.output)
     if target.recipe is None:
-        return replace(dataset, own_output=_kind(target.model.ask(dataset.graph), dataset.head))
+        return replace(dataset, own_output=_kind(target.model.ask(dataset.sample), dataset.head))
     (found,) = pool.results([SpareOutput(target.recipe)], "The kind of output")
     return replace(dataset, own_output=OUTPUTS[int(found["kind"])])
 
@@ -44,7 +44,7 @@ class SpareOutput(Job):
     def run(self, context: JobContext) -> Result:
         spare, dataset = self.recipe.job(derive_seed("output")).run(context), context.dataset
         raw = (
-            Checkpoint(self.recipe.blueprint, spare.tensors).load(dataset, context.device).ask(dataset.graph)
+            Checkpoint(self.recipe.blueprint, spare.tensors).load(dataset, context.device).ask(dataset.sample)
         )
         return Result({"kind": torch.tensor(OUTPUTS.index(_kind(raw, dataset.head)))}, spare.epochs)
 
@@ -53,5 +53,5 @@ def _kind(raw: Tensor, head: Head) -> Output:
     """A suspect may add noise to its probabilities. The owner's model does not, so they have to be exact."""
     kind = head.output_of(raw)
     in_range = raw.min() >= 0 and raw.max() <= 1
-    summing = raw.shape[1] == 1 or (raw.sum(1) - 1).abs().max() < ROUNDING
+    summing = raw.shape[1] == 1 or not head.exclusive or (raw.sum(1) - 1).abs().max() < ROUNDING
     return "logits" if kind == "probs" and not (in_range and summing) else kind

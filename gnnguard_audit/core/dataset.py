@@ -1,27 +1,27 @@
 """A data set as the rest of the package sees it."""
 
 import copy
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
 import torch
-from torch import Tensor
-from torch_geometric.data import Data
+from torch import Generator, Tensor
+from torch.overrides import TorchFunctionMode
 
-from gnnguard_audit.core.graph import EDGE_VALUES
-from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.domains import Domain
+from gnnguard_audit.core.hashing import digest, generator
 from gnnguard_audit.core.heads import Head
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.sampling import LARGE_GRAPH_ITEMS, MOST_ITEMS, is_large, within_reach
 from gnnguard_audit.core.task import Level, Task
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
     items: Tensor  # [items, arity], into `Dataset.graph`
-    y: Tensor  # [items]
+    y: Tensor  # [items], or [items, width] where an item has several
 
     def __len__(self) -> int:
         return len(self.y)
@@ -52,16 +52,42 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.task.name, self.source, *[self.graph.features] * self.made_x)
+        task = self.task
+        chosen = [part for part in (task.node_type, task.edge_type, task.carried) if part]
+        return digest(task.name, self.source, *[self.graph.features] * self.made_x, *chosen)
 
     @cached_property
-    def attributes(self) -> tuple[str, ...]:
-        """What the source's graphs hold beside a query's nodes and edges, such as `y` and `pos`."""
-        first = self.source["train"] if isinstance(self.source, Mapping) else self.source
-        while not isinstance(first, Data):  # a list of graphs, or of (graph, graph, score)
-            first = next(iter(first))
-        carried = {"x", "edge_index", *EDGE_VALUES, "num_nodes", "ptr", "random_x"}
-        return tuple(sorted(set(first.keys()) - carried))
+    def domains(self) -> tuple[Domain, ...]:
+        """Of each node type's features."""
+        graph = self.graph
+        spans = (graph.nodes_of(kind) for kind in graph.stores.node_types)
+        return tuple(Domain.of(graph.features[span.start : span.stop]) for span in spans)
+
+    def query(self, items: Tensor) -> Query:
+        """On the whole graph or, where that is too large for one forward pass, on sampled neighbourhoods."""
+        return within_reach(self.graph.asking(items))
+
+    @cached_property
+    def sampled_items(self) -> Tensor:
+        """As many of `graph`'s items as one forward pass takes."""
+        items = self.graph.items
+        chosen = self.affordable(len(items), generator("sample"))
+        return items if len(chosen) == len(items) else items[chosen]
+
+    @cached_property
+    def sample(self) -> Query:
+        """The query for those: on all but very large data, `graph` itself."""
+        whole = self.sampled_items is self.graph.items and not is_large(self.graph)
+        return self.graph if whole else self.query(self.sampled_items)
+
+    def affordable(self, count: int, rng: Generator) -> Tensor:
+        """The places of as many of so many items as one query may ask for."""
+        most = LARGE_GRAPH_ITEMS if is_large(self.graph) else MOST_ITEMS
+        return (
+            torch.arange(count)
+            if count <= most
+            else torch.randperm(count, generator=rng)[:most].sort().values
+        )
 
     @property
     def level(self) -> Level:
@@ -78,8 +104,18 @@ class Dataset:
 
     def source_on(self, device: torch.device | str) -> Any:
         """A copy for the owner's code, which is free to change it."""
-        source = copy.deepcopy(tuple(self.source.values()) if self.in_order else self.source)
+        with _CloningSparse():
+            source = copy.deepcopy(tuple(self.source.values()) if self.in_order else self.source)
         return source if torch.device(device).type == "cpu" else _moved(source, device)
+
+
+class _CloningSparse(TorchFunctionMode):
+    """Torch cannot deep-copy a CSR tensor, such as `adj_t`. A clone is also quicker for all the others."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and type(args[0]) is Tensor and not args[0].requires_grad:
+            return args[0].clone()
+        return func(*args, **(kwargs or {}))
 
 
 def _moved(source: Any, device: torch.device | str) -> Any:

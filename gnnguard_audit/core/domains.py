@@ -23,7 +23,7 @@ class Domain:
     @staticmethod
     def of(x: Tensor) -> "Domain":
         """A column is discrete if it holds only whole numbers, and few of them, or only two values."""
-        x = x.float()
+        x = x.float() if len(x) else torch.zeros(1, x.shape[1])
         low, high = x.amin(0), x.amax(0)
         two_valued = ((x == low) | (x == high)).all(0)
         labels = {int(c): torch.stack([low[c], high[c]]) for c in two_valued.nonzero()[:, 0]}

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
+DENSE_VALUES = 1_000_000  # a larger sparse tensor is hashed by its entries
+
 
 def digest(*values: Any) -> str:
     """SHA-256 of values by their content: the same in every process and on every machine.
@@ -55,10 +57,15 @@ def _hash(value: Any, seen: dict[int, tuple[Any, bytes]]) -> bytes:
     hasher = hashlib.sha256()
     if torch.nn.parameter.is_lazy(value):
         hasher.update(b"lazy")
+    elif isinstance(value, torch.Tensor) and value.layout != torch.strided and value.numel() > DENSE_VALUES:
+        entries = value.detach().cpu().to_sparse_coo().coalesce()
+        hasher.update(_hash((tuple(value.shape), entries.indices(), entries.values()), seen))
     elif isinstance(value, torch.Tensor):
         tensor = value.detach().cpu().to_dense().contiguous()
         hasher.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
-        hasher.update(tensor.flatten().view(torch.uint8).numpy().data if tensor.numel() else b"")
+        # A single value counts as contiguous whatever its stride.
+        flat = tensor.as_strided((tensor.numel(),), (1,))
+        hasher.update(flat.view(torch.uint8).numpy().data if tensor.numel() else b"")
     elif isinstance(value, np.ndarray) and value.dtype != object:
         hasher.update(f"{value.dtype}{value.shape}".encode() + value.tobytes())
     else:

@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-Output = Literal["logits", "probs", "log_probs", "labels", "embeddings"]
+Output = Literal["logits", "probs", "log_probs", "labels", "embeddings", "top_k"]

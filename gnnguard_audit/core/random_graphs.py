@@ -73,8 +73,10 @@ def thinned(query: Query, rng: Generator) -> Query:
 
 
 def mixed_lone_nodes(query: Query, count: int, rng: Generator) -> Query:
-    """Nodes with no edges, each with most of one random node's features and the rest of another's."""
-    own = torch.randint(query.nodes, (count,), generator=rng)
+    """Nodes that can be asked, with no edges. Each has most of one random node's features, and the rest of
+    another's."""
+    nodes = query.ends[0] if query.batch is None else range(query.nodes)
+    own = torch.randint(nodes.start, nodes.stop, (count,), generator=rng)
     own = own[query.node_types[own].argsort(stable=True)]
     others = random_peers(query.node_types, own, rng)
     borrowed = torch.rand(1, query.width, generator=rng) < 0.3

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from gnnguard_audit.core.heads import Head
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.schema import EdgeType
 
 if TYPE_CHECKING:
     from gnnguard_audit.core.dataset import Dataset, Labels
@@ -21,7 +22,7 @@ Draw = Callable[[Generator], tuple[Tensor, Tensor, Tensor]]
 class Level(ABC):
     """How the items of one kind are loaded, passed to a model and sampled."""
 
-    item: ClassVar[str]  # "node", "node pair", "graph" or "graph pair"; reports use it too
+    item: ClassVar[str]  # such as "node" or "graph pair"; messages use it too
     unit: ClassVar[str]  # what an item is made of: "node" or "graph"
     arity: ClassVar[int]  # the units in an item
     # Whether a student copies its teacher on random graphs too. If not, a fingerprint starts from the data.
@@ -39,25 +40,51 @@ class Level(ABC):
         """[items, columns] from what a model returned for `arguments`. Raises ValueError for a wrong size."""
         return as_rows(output, len(query.items), self.item)
 
+    def lists_pairs(self, query: Query) -> bool:
+        """Whether a model is given the pairs of nodes that are asked, and answers for just those."""
+        return False
+
+    def whole_rows(self, query: Query) -> int | None:
+        """The rows of an answer for the whole graph, where a model may give that in place of its items'."""
+        return None
+
     def sample_items(self, query: Query, count: int, rng: Generator) -> Tensor:
         """At most `count` items worth asking on these graphs."""
+        first, second = query.ends
         if self.arity == 1:
-            return torch.randperm(query.units, generator=rng)[:count].sort().values[:, None]
-        return torch.randint(query.units, (count, self.arity), generator=rng)
+            return torch.randperm(len(first), generator=rng)[:count].sort().values[:, None] + first.start
+        if first == second:
+            return torch.randint(first.start, first.stop, (count, 2), generator=rng)
+        return torch.stack([torch.randint(e.start, e.stop, (count,), generator=rng) for e in query.ends], 1)
 
-    def covering_items(self, units: int, pairs: int) -> Tensor:
-        """Items that use all the units equally often: each alone, or so many `pairs` of them."""
+    def covering_items(self, query: Query, pairs: int) -> Tensor:
+        """Items that use all the units that can be asked equally often: each alone, or so many `pairs`."""
+        units, others = (torch.arange(end.start, end.stop) for end in query.ends)
         if self.arity == 1:
-            return torch.arange(units)[:, None]
+            return units[:, None]
+        index, count = torch.arange(pairs), len(units)
+        if query.ends[0] != query.ends[1]:
+            return torch.stack(
+                [units[index % count], others[(index % count + index // count) % len(others)]], 1
+            )
         # Each unit is paired with its next one, then with its next but one, and so on.
-        index = torch.arange(pairs)
-        first = torch.cat([torch.arange(0, units, 2), torch.arange(1, units, 2)])[index % units]
-        return torch.stack([first, (first + 1 + index // units % (units - 1)) % units], 1)
+        first = torch.cat([torch.arange(0, count, 2), torch.arange(1, count, 2)])[index % count]
+        return units[torch.stack([first, (first + 1 + index // count % max(1, count - 1)) % count], 1)]
 
-    def linear_probe(self, query: Query, rng: Generator) -> Query:
+    def linear_probe(self, query: Query, rng: Generator) -> Query | None:
         """Items of an edgeless query whose answers, folded to one row a unit, are linear in the last
         hidden layer."""
         return query.asking(self.sample_items(query, query.units, rng))
+
+    def grid(self, query: Query, rows: int, anchors: int, rng: Generator) -> Tensor | None:
+        """Pairs of up to so many units, each with the same few others."""
+        if self.arity == 1:
+            return None
+        first, second = query.ends
+        units = others = torch.randperm(len(first), generator=rng) + first.start
+        if first != second:
+            others = torch.randperm(len(second), generator=rng) + second.start
+        return torch.cartesian_prod(units[:rows], others[torch.arange(-anchors, 0) % len(others)])
 
     def scorable(self, labels: "Labels", graph: Query) -> "Labels":
         """The labels, with any that the level leaves implicit."""
@@ -73,6 +100,12 @@ class Task:
     name: str
     level: Level
     head: type[Head]  # the data's labels give its width
+    node_type: str | None = None  # what is predicted, where several types have labels
+    edge_type: EdgeType | str | None = None  # whole, or its relation
+    carried: tuple[str, ...] = ()  # what models are asked with, beside `x`, `edge_attr` and `edge_weight`
+
+    def carrying(self, *attributes: str) -> "Task":
+        return replace(self, carried=tuple(sorted({*self.carried, *attributes})))
 
     def prepare(self, source: Any, where: str = "data") -> "Dataset":
         return self.level.dataset(self, source, where)

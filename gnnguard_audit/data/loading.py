@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.transforms import ToUndirected
 from torch_geometric.utils import to_undirected
 
 from gnnguard_audit.core.dataset import Dataset
@@ -64,7 +65,7 @@ def run_load(
 
 
 def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
-    task = get_task(task_name)
+    task = get_task(task_name, source.node_type, source.edge_type, source.attributes)
     if source.load:
         return run_load(task, source, folder, derive_seed("load")).dataset
     tables = None
@@ -94,6 +95,8 @@ def _undirected(loaded: Any, where: str, done: dict[int, Data]) -> Any:
         return {name: _undirected(part, where, done) for name, part in loaded.items()}
     if isinstance(loaded, list | tuple):
         return type(loaded)(_undirected(part, where, done) for part in loaded)
+    if isinstance(loaded, HeteroData):
+        return ToUndirected()(loaded)
     if not isinstance(loaded, Data):
         return loaded
     if id(loaded) not in done:

@@ -11,7 +11,7 @@ from torch_geometric.data.graph_store import EdgeAttr
 
 from gnnguard_audit.core.files import MAX_DATA_BYTES, first_bytes, read_inert, reading, zip_names
 
-# The unsupported kinds are read too, so that they can be refused by name.
+# Temporal data is read too, so that it can be refused by name.
 RECORDS = (
     *(Data, HeteroData, TemporalData, DataEdgeAttr, DataTensorAttr, EdgeAttr, TensorAttr),
     *(storage.BaseStorage, storage.GlobalStorage, storage.NodeStorage, storage.EdgeStorage),

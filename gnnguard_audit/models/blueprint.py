@@ -14,7 +14,7 @@ from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.hashing import seeded
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.networks.readouts import new_network
+from gnnguard_audit.networks.readouts import check_applies, new_network, sizes_of
 from gnnguard_audit.settings.recipe import Architecture
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.generators import generators_at
@@ -27,7 +27,7 @@ _TEMPLATES: dict[Hashable, nn.Module] = {}
 def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
     """A new module, drawn from torch's global generator."""
     if isinstance(blueprint, Architecture):
-        return new_network(blueprint, dataset.task, dataset.graph.width, dataset.head.width)
+        return new_network(blueprint, dataset)
     module = blueprint()
     if not isinstance(module, nn.Module):
         cause = f"it returned {type(module).__name__}"
@@ -82,7 +82,8 @@ class Checkpoint:
 
 
 def _template(architecture: Architecture, dataset: Dataset) -> nn.Module:
-    key = (architecture, dataset.task.name, dataset.graph.width, dataset.head.width)
+    check_applies(architecture, dataset)
+    key = (architecture, dataset.task.name, *sizes_of(architecture, dataset))
     if key not in _TEMPLATES:
         with seeded(0):
             _TEMPLATES[key] = build(architecture, dataset)

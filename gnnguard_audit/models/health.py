@@ -44,9 +44,12 @@ PROBES = (*INVARIANCES, REWIRED)
 
 def health_queries(query: Query, rng: Generator) -> dict[str, Query]:
     """Each has the sizes of `query`, so a model that can answer that can answer these."""
-    order = shuffled_peers(query, rng)
-    probes = (replace(query), query.keep_edges(torch.arange(query.edges).flip(0)), query.renumbered(order))
-    rewired = probes[-1].with_features(query.features).asking(query.items)
+    same = (replace(query), query.keep_edges(torch.arange(query.edges).flip(0)))
+    if query.schema.indexed:  # a node is known by its number alone
+        return dict(zip(INVARIANCES, same, strict=False))
+    probes = (*same, query.renumbered(shuffled_peers(query, rng)))
+    rewired = probes[-1].with_features(query.features)
+    rewired = rewired if query.schema.on_edges else rewired.asking(query.items)
     return {**dict(zip(INVARIANCES, probes, strict=True)), REWIRED: rewired}
 
 
@@ -58,6 +61,14 @@ def ask_all(model: Model, queries: Mapping[str, Query]) -> dict[str, Tensor | Au
         except AuditError as error:
             answers[name] = error
     return answers
+
+
+def answers_on(model: Model, query: Query) -> bool:
+    """A model that divides by a node's degree, or by the sum of its features, may give NaN."""
+    try:
+        return bool(len(query.items)) and not model.ask(query).isnan().any()
+    except AuditError:
+        return False
 
 
 def judge_health(

@@ -19,6 +19,8 @@ class Network(nn.Module):
     As in PyG, only a GCN reads `edge_weight`, and `edge_attr` is taken and not read.
     """
 
+    needs_all_nodes = False  # an answer depends on nodes beyond the item's neighbourhood
+
     def __init__(self, architecture: Architecture, features: int, width: int | None) -> None:
         super().__init__()
         self.architecture = a = architecture

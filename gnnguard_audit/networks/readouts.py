@@ -3,36 +3,57 @@
 import torch
 from torch import Tensor, nn
 
+from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.task import Task
+from gnnguard_audit.core.schema import NODE
+from gnnguard_audit.networks.encoding import SurrogateArchitecture, encoding_for
 from gnnguard_audit.networks.network import ForwardPass, Network
 from gnnguard_audit.networks.operations import EdgeListGraph
 from gnnguard_audit.networks.pooling import PooledNetwork
 from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.tasks.encoders import directions
 
 SLICES, BINS = 8, 16
-# By `Level.item`.
-POOLINGS = {
-    "node": ("mean",),
-    "node pair": ("mean",),
-    "graph": ("mean", "diff"),
-    "graph pair": ("mean", "diff", "simgnn"),
-}
+# By `Level.item`. The other levels have no pooling.
+POOLINGS = {"graph": ("mean", "diff"), "graph pair": ("mean", "diff", "simgnn")}
 
 
-def new_network(architecture: Architecture, task: Task, features: int, width: int) -> Network:
-    """An untrained one, drawn from torch's global generator."""
-    if architecture.pooling not in POOLINGS[task.level.item]:
-        cause = f"pooling '{architecture.pooling}' does not apply to {task.name}"
+def check_applies(architecture: Architecture, dataset: Dataset) -> None:
+    item, graph = dataset.level.item, dataset.graph
+    if architecture.pooling not in POOLINGS.get(item, ("mean",)):
+        cause = f"pooling '{architecture.pooling}' does not apply to {dataset.task.name}"
         raise AuditError("architecture", cause, "Remove that key, or choose another pooling.")
-    match task.level.item:
+    if isinstance(architecture, SurrogateArchitecture):
+        return
+    if item == "edge" or graph.schema.typed or "x" not in graph.attributes(NODE):
+        cause = "PyG's stock models take one type of node with features `x`, and do not label edges"
+        raise AuditError("architecture", cause, "Declare this model by `build`.")
+
+
+def new_network(architecture: Architecture, dataset: Dataset) -> Network:
+    """An untrained one, drawn from torch's global generator."""
+    check_applies(architecture, dataset)
+    embedding = architecture.embedding or architecture.hidden
+    features, width, triples = sizes_of(architecture, dataset)
+    match dataset.level.item:
         case "node":
             return NodeNetwork(architecture, features, width)
-        case "node pair":
-            return LinkNetwork(architecture, features, architecture.embedding or architecture.hidden)
+        case "embedding pair":
+            return EncoderNetwork(architecture, features, embedding)
+        case "node pair" if not (triples and isinstance(architecture, SurrogateArchitecture)):
+            return LinkNetwork(architecture, features, embedding)
+        case "node pair" | "edge":
+            return EdgeNetwork(architecture, features, embedding, width)
         case "graph":
             return GraphNetwork(architecture, features, width)
     return GraphPairNetwork(architecture, features)
+
+
+def sizes_of(architecture: Architecture, dataset: Dataset) -> tuple[int, int, bool]:
+    """The widths of a network's inputs and answers, and whether its items have a third number."""
+    graph, encoding = dataset.graph, encoding_for(architecture, dataset)
+    features = encoding.width if encoding else graph.width
+    return features, dataset.head.width, graph.items.shape[1] == 3
 
 
 class NodeNetwork(Network):
@@ -66,6 +87,36 @@ class LinkNetwork(Network):
     ) -> Tensor:
         graph = EdgeListGraph(x, edge_index, items=edge_label_index.T, edge_weight=edge_weight)
         return self.answer(ForwardPass(graph))[:, 0]
+
+
+class EncoderNetwork(NodeNetwork):
+    """Its `forward` gives the embeddings."""
+
+    needs_all_nodes = True
+
+    def answer(self, run: ForwardPass) -> Tensor:
+        nodes = directions(run.encode(self))
+        return run.graph.dots(nodes.unsqueeze(-2), nodes)
+
+
+class EdgeNetwork(Network):
+    """A surrogate for directed pairs: a product of the two ends' embeddings, beside a small MLP of them.
+
+    An item's third unit is a lone node that stands for its relation, or for its edge's attributes.
+    """
+
+    def __init__(self, architecture: Architecture, features: int, embedding: int, width: int) -> None:
+        super().__init__(architecture, features, embedding)
+        self.roles = nn.ModuleList(nn.Linear(embedding, 2 * embedding) for _ in range(3))
+        self.head = nn.Linear(2 * embedding, width)
+
+    def answer(self, run: ForwardPass) -> Tensor:
+        nodes, units = run.encode(self), range(run.graph.items.shape[-1])
+        parts = [run.graph.pick(run.linear(self.roles[u], nodes), u).chunk(2, -1) for u in units]
+        product, total = parts[0][0] * parts[1][0], parts[0][1] + parts[1][1]
+        for factor, term in parts[2:]:
+            product, total = product * (1 + factor), total + term
+        return run.linear(self.head, torch.cat([product, total.relu()], -1))
 
 
 class GraphNetwork(PooledNetwork):

@@ -16,11 +16,13 @@ from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.ownership.record import FINGERPRINT, SuspectAnswers
 from gnnguard_audit.tasks.probes import MAIN, TASK
+from gnnguard_audit.tasks.ranking import as_places
 
 # To do the task is to cover this share of the way from chance to the members' score, and significantly.
 LEAST_SKILL, LEAST_AGREEMENT = 0.2, 0.2
 # A theft that keeps less than this share has failed: it is a poor model, and no longer the target's.
 THEFT_SKILL = 0.5
+USUAL_K = 10
 
 
 def read(
@@ -41,12 +43,15 @@ def read(
     output, answers = suspect.facts.output or head.output_of(alike), {}
     for name, raw in usable.items():
         try:
-            logits = raw if output == "embeddings" else head.logits(raw.double(), output)
+            whole = output in ("embeddings", "top_k")
+            logits = raw if whole else head.logits(raw.double(), output)
             if not logits.isfinite().all():
                 raise ValueError("its answers are not all finite")
             answers[name] = logits
         except ValueError as error:
             unreadable[name] = f"Read as {output}, {error}."
+    if output == "top_k":
+        return output, {name: as_places(raw) for name, raw in answers.items()}, unreadable
     usual = {name: consensus(name) for name in answers if name != FINGERPRINT}
     if usual and output != "embeddings":
         # A working model may answer anything on made-up graphs, so only the real data shows its classes.
@@ -88,6 +93,9 @@ def _in_class_order(answers: Tensors, consensus: Tensors) -> Tensors:
 
 def as_output(logits: Tensor, output: Output, head: Head) -> Tensor:
     """A reference model's logits as they would be read had it given that kind of output."""
+    if output == "top_k":  # of a usual length
+        places = as_places(logits)
+        return as_places(places * (places >= (USUAL_K + 1.5) ** -0.5))
     if output == "labels":
         return head.logits(head.targets(head.hard(logits)), output)
     return head.logits(head.soft(logits), output) if output == "probs" else logits

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from gnnguard_audit.ownership.record import FINGERPRINT
-from gnnguard_audit.tasks.probes import GRID, LINEAR, TASK
+from gnnguard_audit.tasks.probes import GRID, LINEAR, RANKED, TASK
+from gnnguard_audit.tasks.ranking import CANDIDATES
 
 HEALTH, HEALTH_PROBES, HEALTH_ITEMS = "health", 4, 500
 
@@ -16,6 +17,11 @@ def allocate(sizes: dict[str, int], budget: int | None, spread: dict[str, Tensor
     reference models. They stand in no line-up, so the choice favours no member. It is empty where there is no
     line-up.
     """
+    if RANKED in sizes:  # it is asked in place of all the others, and a list counts as one answer
+        others = allocate({name: size for name, size in sizes.items() if name != RANKED}, budget, spread)
+        return others | {
+            RANKED: torch.arange(sizes[RANKED])[: budget and CANDIDATES * max(1, budget * 3 // 4)]
+        }
     first = next(iter(sizes))
     health = min(HEALTH_ITEMS, sizes[first])
     if budget is None or sum(sizes.values()) + HEALTH_PROBES * health <= budget:
@@ -27,7 +33,7 @@ def allocate(sizes: dict[str, int], budget: int | None, spread: dict[str, Tensor
     counts[HEALTH] = min(health, counts[first], budget // 50 if budget >= 100 else 0)
     left = budget - sum(counts.values()) - (HEALTH_PROBES - 1) * counts[HEALTH]
     sent = {name: torch.arange(count) for name, count in counts.items() if count}
-    for name in (name for name in spread if name not in (LINEAR, GRID, TASK)):
+    for name in (name for name in spread if name not in (LINEAR, GRID, TASK, RANKED)):
         taken = counts.get(name, 0)
         ranked = spread[name][taken:].nan_to_num().argsort(descending=True, stable=True)[:left] + taken
         if taken or len(ranked):

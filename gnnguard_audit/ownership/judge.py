@@ -35,7 +35,8 @@ from gnnguard_audit.ownership.record import (
     TwinRange,
     head_of,
 )
-from gnnguard_audit.tasks.probes import LINEAR, MAIN, TASK, TRAINED
+from gnnguard_audit.tasks.probes import LINEAR, MAIN, RANKED, TASK, TRAINED
+from gnnguard_audit.tasks.ranking import as_places
 
 
 @dataclass(kw_only=True)
@@ -226,7 +227,7 @@ class Judge:
     def _whole_scorer(self, size: int) -> Scorer:
         """For the auditor's own models. They cost no queries, so they answer every probe in full."""
         answers, sent = self.members(size), self.groups(Recorded.SENT)
-        probes = tuple(sorted(answers.keys() - {TASK, TRAINED, HIDDEN, NORMS, SKETCH}))
+        probes = tuple(sorted(answers.keys() - {TASK, TRAINED, RANKED, HIDDEN, NORMS, SKETCH}))
         whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
         return self.scorer(_Asking(probes, size, as_sent=whole))
 
@@ -266,4 +267,5 @@ class Judge:
             if len(self.sizes) == 1
             else self.groups(Recorded.BACKGROUND)[name]
         )
-        return twins[:, self.groups(Recorded.SENT)[name]].sort(0).values.nanmean(0)
+        twins = twins[:, self.groups(Recorded.SENT)[name]]
+        return (as_places(twins) if name == RANKED else twins).sort(0).values.nanmean(0)

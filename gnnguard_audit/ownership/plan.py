@@ -1,13 +1,14 @@
 """The jobs of one ownership audit."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from gnnguard_audit.case.case import Case
-from gnnguard_audit.core.hashing import derive_seed
+from gnnguard_audit.core.hashing import derive_seed, generator
 from gnnguard_audit.core.task import Task
+from gnnguard_audit.models.health import answers_on
 from gnnguard_audit.ownership.budget import fingerprint_share
-from gnnguard_audit.ownership.fingerprint.graphs import Shape
+from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint
 from gnnguard_audit.ownership.fingerprint.joint import Schedule
 from gnnguard_audit.ownership.fingerprint.trained import CalibrateFingerprint, LearnFingerprint
 from gnnguard_audit.pool.job import ExistingModel, ModelJob, QueryOnlyModel
@@ -51,10 +52,14 @@ PRESETS = {
 }
 
 
-def schedule_for(task: Task, settings: OwnershipSettings, lineup: bool = True) -> Schedule:
-    schedule = PRESETS[settings.preset].schedule
+def schedule_for(
+    task: Task, settings: OwnershipSettings, lineup: bool = True, in_place: bool = False
+) -> Schedule:
+    schedule, real = PRESETS[settings.preset].schedule, settings.probe_data == "real"
     shape = schedule.shape
-    if shape.start == "data" and (task.level.copies_anywhere or settings.probe_data == "synthetic"):
+    if in_place:
+        shape = replace(shape, in_place=True, start="data" if real else "marginal")
+    elif shape.start == "data" and (task.level.copies_anywhere or not real):
         shape = replace(shape, start="marginal")
     if settings.queries:
         shape = shape.within(fingerprint_share(settings.queries, lineup))
@@ -66,11 +71,20 @@ class Plan:
     def __init__(self, case: Case, settings: OwnershipSettings) -> None:
         self.case, self.recipe = case, case.target.recipe
         preset = PRESETS[settings.preset]
-        self.schedule = schedule_for(case.dataset.task, settings, self.recipe is not None)
-        self.wide = preset.wide
+        self.settings, self.wide = settings, preset.wide
         self.pirate_count = settings.pirates or preset.pirates
         self.independent_count = settings.independents or preset.independents
         self.surrogates = Surrogates(case.dataset.task, derive_seed("population", case.seed), self._spare)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """The fingerprint is a new graph if the target can answer on one."""
+        dataset, schema = self.case.dataset, self.case.dataset.graph.schema
+        made = partial(schedule_for, dataset.task, self.settings, self.recipe is not None)
+        if schema.indexed or dataset.graph.items.shape[1] > 2:
+            return made(in_place=True)
+        trial = first_fingerprint(dataset, made().shape, generator()).query(dataset)
+        return made(in_place=not answers_on(self.case.target.model, trial))
 
     def twins(self, start: int, stop: int) -> list[ModelJob]:
         assert self.case.twins is not None
@@ -81,7 +95,7 @@ class Plan:
         """The target, as the pool can steal from it."""
         target, dataset = self.case.target, self.case.dataset
         return target.existing or QueryOnlyModel(
-            usual_models(dataset.task).shapes[0], {"logits": self.case.target_logits(dataset.graph)}
+            usual_models(dataset.task).shapes[0], {"logits": self.case.target_logits(dataset.sample)}
         )
 
     @cached_property

@@ -7,12 +7,12 @@ from pathlib import Path
 import torch
 
 from gnnguard_audit.case.case import Case
-from gnnguard_audit.core.domains import Domain
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest, generator
-from gnnguard_audit.core.model import Model, Tensors
+from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.models.health import answers_on
 from gnnguard_audit.ownership.budget import allocate
 from gnnguard_audit.ownership.fingerprint.file import load_fingerprint, save_fingerprint
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, first_fingerprint
@@ -29,6 +29,7 @@ from gnnguard_audit.recipes.twins import Twins
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.surrogates.population import SPARE
 from gnnguard_audit.tasks.probes import MAIN, TASK, TRAINED, Probes
+from gnnguard_audit.tasks.ranking import can_rank, ranked_items
 
 MOST_MEMBERS = 2000
 
@@ -178,9 +179,8 @@ class ReferenceAnswers:
                 values = head.stabilised(answers[name])
                 signal, noise = (values[group].var(0, correction=0).sum(1) for group in (spare, ~spare))
                 spread[name] = signal / (noise + 0.3 * noise.mean())
-        return allocate(
-            {name: len(q.items) for name, q in self.queries.items()}, self.settings.queries, spread
-        )
+        sizes = {name: len(query.items) for name, query in self.queries.items()}
+        return allocate(sizes, self.settings.queries, spread)
 
     def _examinations(self, models: Sequence[ModelJob], inside: bool) -> list[Job]:
         return [(ExamineMember if inside else Ask)(model, self._probes) for model in models]
@@ -198,15 +198,17 @@ class ReferenceAnswers:
         if twins := self.case.twins:
             weights = self.case.pool.results([twins.spare], "A spare twin")[0]
             model = Checkpoint(twins.spare.blueprint, weights).load(self.case.dataset)
-        skip = tuple(name for name, q in queries.items() if name not in needed and not _answers(model, q))
-        return Probes(probes.seed, probes.real, skip)
+        skip = tuple(name for name, q in queries.items() if name not in needed and not answers_on(model, q))
+        ranked = b""
+        if self.case.twins and probes.real and can_rank(dataset := self.case.dataset):
+            ranked = ranked_items(dataset, model, generator("ranked", probes.seed)).numpy().tobytes()
+        return Probes(probes.seed, probes.real, skip, ranked)
 
     @cached_property
     def _takes_fingerprint(self) -> bool:
         dataset = self.case.dataset
-        domain = Domain.of(dataset.graph.features[:64])
-        fingerprint = first_fingerprint(dataset, domain, self.plan.schedule.shape, generator())
-        return _answers(self.case.target.model, fingerprint.query(dataset))
+        fingerprint = first_fingerprint(dataset, self.plan.schedule.shape, generator())
+        return answers_on(self.case.target.model, fingerprint.query(dataset))
 
     @cached_property
     def _file(self) -> tuple[Path, str, str] | None:
@@ -238,14 +240,6 @@ class ReferenceAnswers:
             path, task, identity = self._file
             save_fingerprint(path, tensors, task, identity, self.plan.schedule.shape.start == "data")
         return tensors
-
-
-def _answers(model: Model, query: Query) -> bool:
-    """A model that divides by a node's degree, or by the sum of its features, may give NaN."""
-    try:
-        return not model.ask(query).isnan().any()
-    except AuditError:
-        return False
 
 
 def stacked(results: Sequence[Tensors]) -> Tensors:

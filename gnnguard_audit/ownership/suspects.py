@@ -19,6 +19,7 @@ from gnnguard_audit.ownership.weights.bounds import bound_for
 from gnnguard_audit.ownership.weights.likeness import like_weights, same_weights
 from gnnguard_audit.pool.workers import reproducible
 from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.tasks.probes import RANKED
 
 
 class OwnershipAudit:
@@ -30,16 +31,23 @@ class OwnershipAudit:
         """A suspect's own failure is an `inconclusive` finding. AuditError is for the target's side."""
         with reproducible():
             judge, sent = self._judge, self.references(Recorded.SENT)
+            ranks = suspect.output == "top_k"
+            queries = {name: query for name, query in self._queries.items() if (name == RANKED) == ranks}
+            if not queries:
+                reason = (
+                    "A top-k list is judged by the line-up alone, which needs a recipe and real `probe_data`."
+                )
+                return OwnershipFinding(suspect=suspect.name, verdict="inconclusive", reason=reason)
             asked = ask_suspect(
                 suspect,
-                self._queries,
-                len(sent.get(HEALTH, ())),
+                queries,
+                len(sent[RANKED]) // 10 if ranks else len(sent.get(HEALTH, ())),
                 generator("health", self.case.seed),
                 self.references.settings.queries,
             )
             existing, facts = self.case.target.existing, asked.facts
             if existing:
-                rng, graph = generator("health", self.case.seed), self.case.dataset.graph
+                rng, graph = generator("health", self.case.seed), self.case.dataset.sample
                 health = allowing_for(self.case.target.model, graph, facts.health, rng)
                 facts = replace(facts, health=health)
             if existing and suspect.weights:

@@ -116,6 +116,9 @@ class Auditor:
         task: str,
         data: Any,
         target: "nn.Module",
+        node_type: str | None = None,
+        edge_type: str | tuple[str, str, str] | None = None,
+        attributes: Sequence[str] = (),
         build: "Callable[[], nn.Module] | None" = None,
         train: Callable[[Any, Any], Any] | None = None,
         architecture: Table | None = None,
@@ -157,7 +160,7 @@ class Auditor:
             seed=target_seed,
             selected_from=asked.selected_from,
         )
-        load = partial(get_task(asked.task).prepare, data)
+        load = partial(get_task(asked.task, node_type, edge_type, attributes).prepare, data)
         request = Request(
             name=name,
             settings=asked,

@@ -13,6 +13,7 @@ from gnnguard_audit.core.dataset import Labels
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.sampling import within_reach
 from gnnguard_audit.findings.privacy import Alignment
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
@@ -73,7 +74,10 @@ class Align(Job):
         cohort = self.design.cohort(context.dataset)
         dataset = cohort.dataset
         labels = _sample(cohort, self.sample, generator("kernel", self.design.seed))
-        query, targets = cohort.graph.asking(labels.items), dataset.head.targets(labels.y).double()
+        query, targets = (
+            within_reach(cohort.graph.asking(labels.items)),
+            dataset.head.targets(labels.y).double(),
+        )
         rows, graphs = [], None
         for step, weights in stages.items():
             model = Checkpoint(self.model.blueprint, weights).load(dataset, context.device)

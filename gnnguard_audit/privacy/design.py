@@ -11,6 +11,7 @@ from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.sampling import LARGE_GRAPH_ITEMS, is_large, within_reach
 from gnnguard_audit.privacy.rewiring import rewired
 from gnnguard_audit.recipes.inputs import Inputs
 from gnnguard_audit.tasks.membership import get_membership
@@ -38,12 +39,17 @@ class Cohort:
         return len(self.labels)
 
     @functools.cached_property
+    def asked_graph(self) -> Query:
+        return self.membership.graph(replace(self.dataset, graph=self.graph), self.labels)
+
+    @functools.cached_property
     def queries(self) -> dict[str, list[Query]]:
-        """Each view's calls. A batch holds a copy of a graph for each item, so it is asked in parts."""
-        graph = self.membership.graph(replace(self.dataset, graph=self.graph), self.labels)
-        parts = self.labels.items.split(len(self) if graph.batch is None else ITEMS_A_CALL)
-        graphs = {WITH_EDGES: graph, WITHOUT_EDGES: graph.without_edges()}
-        return {view: [graph.asking(items) for items in parts] for view, graph in graphs.items()}
+        """Each view's calls. A batch holds a copy of a graph for each item, so it is asked in parts, as a
+        large graph is."""
+        graph = self.asked_graph
+        most = LARGE_GRAPH_ITEMS if is_large(graph) else len(self) if graph.batch is None else ITEMS_A_CALL
+        calls = [within_reach(graph.asking(items)) for items in self.labels.items.split(most)]
+        return {WITH_EDGES: calls, WITHOUT_EDGES: [call.without_edges() for call in calls]}
 
     @functools.cached_property
     def traits(self) -> dict[str, Tensor]:
@@ -67,7 +73,7 @@ class Design:
 
     @functools.lru_cache(maxsize=2)  # noqa: B019 (it holds two cohorts at most)
     def cohort(self, dataset: Dataset) -> Cohort:
-        membership = get_membership(dataset.task, self.kind)
+        membership = get_membership(dataset, self.kind)
         members, others = membership.members(dataset), membership.non_members(dataset)
         if len(members) < FEWEST_MEMBERS:
             cause = f"the training set has {len(members)} {membership.item}s"

@@ -58,6 +58,8 @@ def _changed(references: ReferenceRuns, change: Change) -> tuple[ReferenceRuns |
     if change == "rewiring":
         if not cohort.membership.on_nodes:
             return None, "It applies only where the items are nodes."
+        if cohort.graph.schema.typed:
+            return None, "It applies only to a graph with one type of node."
         if cohort.dataset.random_attributes:
             return None, "It needs node features, and the data has none."
         detail = "Each node is linked to those with the most similar features, and unlike links are cut."

@@ -7,6 +7,7 @@ import numpy as np
 
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.sampling import within_reach
 from gnnguard_audit.pool.ask import Ask
 from gnnguard_audit.privacy.conditions import TWINS
 from gnnguard_audit.privacy.design import Choice, Design
@@ -18,7 +19,7 @@ class TestSplit:
     design: Design
 
     def queries(self, dataset: Dataset) -> Mapping[str, Query]:
-        return {"test": self.design.cohort(dataset).graph.asking(dataset.held_out.items)}
+        return {"test": within_reach(self.design.cohort(dataset).graph.asking(dataset.held_out.items))}
 
 
 def performance(references: ReferenceRuns) -> np.ndarray:

@@ -12,7 +12,7 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import derive_seed
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
-from gnnguard_audit.privacy.design import WITH_EDGES, Choice, Cohort, Design
+from gnnguard_audit.privacy.design import Choice, Cohort, Design
 from gnnguard_audit.recipes.contents import Contents
 from gnnguard_audit.recipes.observer import find_call
 from gnnguard_audit.recipes.owner_run import OwnerRun
@@ -37,7 +37,7 @@ class AnswerCandidates(Job):
         cohort, model = self.choice.design.cohort(context.dataset), context.model(self.model)
         logits = [torch.cat([model.logits(q).cpu() for q in cohort.queries[view]]) for view in self.views]
         answers = {view: cohort.confidence(values) for view, values in zip(self.views, logits, strict=True)}
-        answers["correct"] = cohort.dataset.head.hard(logits[0]) == cohort.labels.y
+        answers["correct"] = cohort.dataset.head.correct(logits[0], cohort.labels.y)
         return Result({**answers, "decoys": self._decoy_fit(cohort, logits[0])})
 
     def _decoy_fit(self, cohort: Cohort, logits: Tensor) -> Tensor:
@@ -46,7 +46,11 @@ class AnswerCandidates(Job):
         answers = head.soft(logits)[~selection.chosen].double()
         answers = answers - answers.mean(0)
         stock = head.targets(cohort.label_stock).double()
-        lean = (answers * (head.targets(selection.withheld.y) - stock.mean(0))).sum()
+        # A missing label counts as the mean one.
+        stock, decoys = (
+            (y - stock.nanmean(0)).nan_to_num() for y in (stock, head.targets(selection.withheld.y))
+        )
+        lean = (answers * decoys).sum()
         variance = (answers @ torch.atleast_2d(stock.T.cov(correction=0)) * answers).sum()
         return torch.stack([lean, variance])
 
@@ -61,7 +65,7 @@ class FedAsAsked(Job):
     def run(self, context: JobContext) -> Result:
         choice = self.original.edit
         assert isinstance(choice, Choice)
-        asked = Contents(choice.design.cohort(context.dataset).queries[WITH_EDGES][0])
+        asked = Contents(choice.design.cohort(context.dataset).asked_graph)
         call = find_call(self.original, context, lambda call: asked.has_call(call.tensors))
         return Result({"found": torch.tensor(call is not None)})
 

@@ -14,9 +14,10 @@ MARK = "attack_score"
 
 
 def frame(cohort: Cohort, columns: Mapping[str, np.ndarray], attack: np.ndarray) -> pd.DataFrame:
+    numbers = cohort.membership.numbers(cohort.dataset, cohort.labels.items)
     table = pd.DataFrame(
         {
-            **dict(zip(cohort.membership.columns, cohort.labels.items.T.numpy(), strict=True)),
+            **dict(zip(cohort.membership.columns, numbers.T.numpy(), strict=False)),
             "member": cohort.member.numpy(),
             **{name: trait.numpy() for name, trait in cohort.traits.items()},
             **columns,

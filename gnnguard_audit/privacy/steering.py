@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.sampling import within_reach
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import JobContext, ModelJob, Result
@@ -62,7 +63,7 @@ class StoppedEarly(Steered):
         assert dataset.val is not None
         val = dataset.level.scorable(dataset.val, dataset.graph)
         graph = choice.design.inputs.on(dataset.graph, edges=cohort.membership.on_nodes)
-        query, targets = graph.asking(val.items), dataset.head.targets(val.y)
+        query, targets = within_reach(graph.asking(val.items)), dataset.head.targets(val.y)
 
         @torch.no_grad()
         def loss(weights: Tensors) -> float:

@@ -31,5 +31,5 @@ def examine_target(case: Case, cohort: Cohort) -> TargetAnswers:
         with suppress(AuditError):  # the report says so if it cannot take a graph without edges
             views[WITHOUT_EDGES] = logits(WITHOUT_EDGES)
         confidence = {view: cohort.confidence(values).numpy() for view, values in views.items()}
-    correct = cohort.dataset.head.hard(views[WITH_EDGES]) == cohort.labels.y
+    correct = cohort.dataset.head.correct(views[WITH_EDGES], cohort.labels.y)
     return TargetAnswers(confidence, correct.numpy(), case.target_output == "labels")

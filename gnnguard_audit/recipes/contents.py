@@ -14,6 +14,9 @@ class Contents:
     """A graph's rows and edges by their values, which no batching, sampling or renumbering changes."""
 
     def __init__(self, graph: Query) -> None:
+        self.plain = graph.simple and not graph.schema.indexed
+        kinds = () if self.plain else graph.schema.kinds
+        self.attributes = [_keys(v).unique() for kind in kinds for v in graph.attributes(kind).values()]
         nodes = _keys(graph.features)
         self.nodes, self.edges = nodes.unique(), _edge_keys(nodes, graph.edge_index).unique()
         self.values = [_keys(values).unique() for values in graph.edge_values().values()]
@@ -26,6 +29,9 @@ class Contents:
         tensors = [tensor.detach() for tensor in tensors]
         if not tensors:
             return False
+        if not self.plain:  # an index cannot be told from a category, so only real numbers are looked up
+            real = (_keys(tensor) for tensor in tensors if tensor.is_floating_point() and tensor.numel())
+            return all(any(_among(keys, own) for own in self.attributes) for keys in real)
         if is_edge_index(tensors[0]):  # the model makes its own features, and no node can be told by its row
             return not any(tensor.is_floating_point() for tensor in tensors) or bool(self.values)
         if not self.has_rows(tensors[0]):

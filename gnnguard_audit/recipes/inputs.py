@@ -54,7 +54,11 @@ class Fed(Job):
 
     def run(self, context: JobContext) -> Result:
         graph = context.dataset.graph
-        found = graph.batch is None and find_call(self.original, context, lambda call: bool(call.tensors))
+        found = (
+            graph.batch is None
+            and graph.simple
+            and find_call(self.original, context, lambda call: bool(call.tensors))
+        )
         call = [tensor.detach() for tensor in found.tensors] if found else []
         x = next((tensor for tensor in call if not is_edge_index(tensor)), None)
         if x is None or x.dim() != 2 or len(x) != graph.nodes:

@@ -1,7 +1,5 @@
 """A recipe that makes its own node features: models must be asked with those."""
 
-import copy
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,12 +7,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import Data
 
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import derive_seed
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.sampling import is_large
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.job import JobContext
@@ -24,7 +22,7 @@ from gnnguard_audit.recipes.inputs import inputs_of
 from gnnguard_audit.recipes.observer import Call, find_call
 from gnnguard_audit.recipes.owner_run import OwnerRun
 from gnnguard_audit.recipes.recipe import Recipe
-from gnnguard_audit.tasks.checks import check_size
+from gnnguard_audit.tasks.checks import as_loaded, check_size
 from gnnguard_audit.usercode.base import Code
 
 
@@ -36,9 +34,11 @@ def with_made_features(pool: Pool, recipe: Recipe | None) -> Dataset:
     dataset = pool.dataset
     if recipe is None or not isinstance(recipe.train, Code):
         return dataset
+    if dataset.random_attributes and not dataset.graph.simple:
+        return replace(dataset, source=as_loaded(dataset.source))
     if dataset.random_attributes:
         return _filled(dataset, recipe) if isinstance(recipe.blueprint, Code) else dataset
-    if dataset.graph.batch is not None:
+    if dataset.graph.batch is not None or not dataset.graph.simple or is_large(dataset.graph):
         return dataset
     spare, other = (recipe.job(derive_seed("features", run)) for run in (0, 1))
     fed = inputs_of(pool, spare, other).on(dataset.graph, edges=False)
@@ -61,7 +61,7 @@ def _fits_labels(model: ModuleModel, graph: Query) -> bool:
 
 
 def _filled(dataset: Dataset, recipe: Recipe) -> Dataset:
-    bare = replace(dataset, source=_as_loaded(dataset.source))
+    bare = replace(dataset, source=as_loaded(dataset.source))
     if (seen := _first_input(bare, recipe)) is None:
         return dataset
     x, edge_index, given = seen
@@ -74,18 +74,6 @@ def _filled(dataset: Dataset, recipe: Recipe) -> Dataset:
         cause = "the data has no node features, and those that it makes cannot be made for other graphs"
         raise AuditError(recipe.train, cause, "Make them in `load`, as `x`.")
     return bare
-
-
-def _as_loaded(source: Any) -> Any:
-    if isinstance(source, Mapping):
-        return {name: _as_loaded(part) for name, part in source.items()}
-    if isinstance(source, list | tuple):
-        return type(source)(map(_as_loaded, source))
-    if isinstance(source, Data) and "random_x" in source:
-        source = copy.copy(source)
-        source.num_nodes = len(source.x)
-        del source.x, source.random_x
-    return source
 
 
 def _first_input(dataset: Dataset, recipe: Recipe) -> tuple[Tensor, Tensor, bool] | None:

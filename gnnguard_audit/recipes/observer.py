@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from gnnguard_audit.core.graph import EDGE_VALUES
 from gnnguard_audit.pool.job import JobContext
@@ -94,10 +94,14 @@ def _arguments(frame: FrameType) -> list[Any]:
 def _tensors(values: Any) -> Iterator[Tensor]:
     """A sparse tensor in first place is made dense. Any other gives its edges, and any weights of theirs."""
     for place, value in enumerate(values):
-        if isinstance(value, Data):
-            yield from _tensors([value.get(name) for name in ("x", "edge_index", "adj_t", *EDGE_VALUES)])
+        if isinstance(value, Data | HeteroData):
+            names = ("x", "edge_index", "adj_t", *EDGE_VALUES, "z", "pos")
+            own = names if "x" not in value.keys() else names[:-2]  # noqa: SIM118 (`in` asks for a type)
+            yield from _tensors([store.get(name) for name in own for store in value.stores])
         elif isinstance(value, tuple | list):
             yield from _tensors(value)
+        elif isinstance(value, dict):
+            yield from _tensors([None, *value.values()])
         elif isinstance(value, Tensor) and (value.layout == torch.strided or not place):
             yield value.to_dense()
         elif isinstance(value, Tensor):

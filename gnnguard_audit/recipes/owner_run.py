@@ -1,8 +1,6 @@
 """A run of the owner's own `build` and `train`."""
 
-import io
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +12,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.quiet import quiet
 from gnnguard_audit.models.blueprint import build, running
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Edit, JobContext, ModelJob, Result
@@ -56,8 +55,7 @@ class OwnerRun(ModelJob):
             steps += 1
 
         with (
-            redirect_stdout(io.StringIO()),
-            redirect_stderr(io.StringIO()),
+            quiet(),
             running([self.blueprint, self.train], self.seed, self.seeding) as run,
             self.train.active() as train,
             register_optimizer_step_pre_hook(count),

@@ -25,7 +25,9 @@ class Recipe:
         if isinstance(self.train, Training):
             # A built-in model sets no seed, so its runs are the same under any seeding.
             own = isinstance(self.blueprint, Code)
-            return Fit(self.blueprint, self.train, seed, edit, seeding=seeding if own else VARY_ALL)
+            return Fit(
+                self.blueprint, self.train, seed, edit, seeding=seeding if own else VARY_ALL, declared=True
+            )
         return OwnerRun(self.blueprint, self.train, seed, edit, seeding)
 
     def replays(self, seed: int, seeding: Seeding) -> list[ModelJob]:

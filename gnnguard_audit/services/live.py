@@ -51,7 +51,7 @@ class Service(Remote):
                     return self._over(budget, request)
                 spent[request.name] = request.rows
                 try:
-                    output = self._call(request.arguments)
+                    output = self._call(request)
                     spent[request.name] = self.count(request, output)
                     self.read(request, output)
                     called[request.name] = Answer(output, now)
@@ -119,33 +119,36 @@ class Service(Remote):
             names = list(inspect.signature(function).parameters)
         if self.classifies_nodes:
             return NODE_INDEX not in names
-        graph = ("x", "edge_index", *EDGE_VALUES)
+        graph = ("x", "edge_index", "edge_type", *EDGE_VALUES)
         return self.dataset.level.unit == "node" and all(any(is_named(n, r) for r in graph) for n in names)
 
     def _over(self, budget: int, request: ServiceCall) -> AuditError:
         cause = (
-            f"it gives a row for every node, {request.query.nodes:,} in this call, which would go past"
+            f"it gives a row for every node, {request.rows:,} in this call, which would go past"
             f" `queries` = {budget}"
         )
         index, items = (NODE_INDEX, "nodes") if self.classifies_nodes else ("edge_label_index", "pairs")
         remedy = f"Make it take `{index}` and return the rows of those {items} alone, or raise `queries`."
         return AuditError(self.code, cause, remedy)
 
-    def _call(self, arguments: Mapping[str, Tensor]) -> Tensor:
-        inputs = {name: value.clone() for name, value in arguments.items()}
+    def _call(self, request: ServiceCall) -> Tensor:
+        inputs = {name: value.clone() for name, value in request.arguments.items()}
         asked = {NODE_INDEX: inputs.pop(NODE_INDEX)} if NODE_INDEX in inputs else {}
         with self.code.reporting(), self.code.active() as function:
 
-            def forward(*values: Any, **named: Any) -> Tensor:
-                return self.numbers(function(*values, **named, **asked))
+            def forward(*values: Any, **named: Any) -> Any:
+                output = function(*values, **named, **asked)
+                if request.query.schema.typed and isinstance(output, Mapping):
+                    return {kind: self.numbers(part) for kind, part in output.items()}
+                return self.numbers(output)
 
             others = [p for p in inspect.signature(function).parameters.values() if p.name not in asked]
             if [parameter.kind for parameter in others] == [inspect.Parameter.VAR_KEYWORD]:
-                return forward(**inputs)
+                return self.numbers(function(**inputs, **asked))
             forward.__signature__ = inspect.Signature(others)  # type: ignore[attr-defined]
             client = nn.Module()
             client.forward = forward
-            return call(client, inputs, self.dataset.head.width)
+            return call(client, inputs, self.dataset.head.width, replace(request.query.schema, absent=()))
 
 
 def _affordable(requests: Mapping[str, ServiceCall], budget: int | None) -> dict[str, ServiceCall]:

@@ -62,9 +62,11 @@ class Remote(ABC):
         requests, seen = {}, set()
         for probe, query in queries.items():
             arguments = self.dataset.level.arguments(query)
-            rows = query.nodes if every_node else len(query.items)
-            if self.classifies_nodes and not every_node:
-                arguments[NODE_INDEX] = query.items[:, 0].unique()
+            level, rows = self.dataset.level, len(query.items)
+            if every_node or not (self.classifies_nodes or level.lists_pairs(query)):
+                rows = level.whole_rows(query) or rows
+            elif self.classifies_nodes:
+                arguments[NODE_INDEX] = query.items[:, 0].unique() - query.ends[0].start
                 rows = len(arguments[NODE_INDEX])
             # A health probe repeats a query to see whether the answer changes, so the first repeat is a
             # request of its own.
@@ -97,10 +99,8 @@ class Remote(ABC):
 
     def count(self, request: ServiceCall, output: Tensor) -> int:
         """The rows that were given: one for every node may come back where fewer were asked for."""
-        nodes = request.query.nodes
-        return (
-            nodes if self.dataset.level.unit == "node" and output.shape[-2:][:1] == (nodes,) else request.rows
-        )
+        whole = self.dataset.level.whole_rows(request.query)
+        return whole if whole and output.shape[-2:][:1] == (whole,) else request.rows
 
     def read(self, request: ServiceCall, output: Tensor) -> Tensor:
         """[items, columns]."""
@@ -108,7 +108,9 @@ class Remote(ABC):
         try:
             if asked is None or self.count(request, output) > request.rows:
                 return self.dataset.level.rows(query, output)
-            return as_rows(output, len(asked), "node")[torch.searchsorted(asked, query.items.flatten())]
+            return as_rows(output, len(asked), "node")[
+                torch.searchsorted(asked, query.items.flatten() - query.ends[0].start)
+            ]
         except (ValueError, RuntimeError) as error:
             remedy = "Give one row of numbers for each item, as a model of this task does."
             raise AuditError(self.where, str(error), remedy) from error

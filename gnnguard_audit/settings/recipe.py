@@ -6,7 +6,15 @@ from typing import Literal
 Kind = Literal["gcn", "sage", "gat", "gin", "mlp"]
 Pooling = Literal["mean", "diff", "simgnn"]
 TaskName = Literal[
-    "node-classification", "node-regression", "link-prediction", "graph-classification", "graph-matching"
+    "node-classification",
+    "node-regression",
+    "graph-classification",
+    "graph-regression",
+    "link-prediction",
+    "edge-classification",
+    "edge-regression",
+    "embedding",
+    "graph-matching",
 ]
 
 

@@ -43,6 +43,9 @@ class DataSource:
     classes: tuple[str, ...] | None = None  # the labels, in the order of the model's outputs
     undirected: bool | None = None  # true adds each edge's reverse
     split: int | None = field(default=None, metadata={"ge": 0, "lt": 2**32})  # which stored one, or a seed
+    node_type: str | None = None  # of `HeteroData`: what is predicted, where several types have labels
+    edge_type: str | tuple[str, str, str] | None = None  # whole, or its relation
+    attributes: tuple[str, ...] = ()  # to ask with, beside those that the target reads
 
     def __post_init__(self) -> None:
         _one_of(self, "load", "dataset", "file", "nodes")

@@ -50,6 +50,12 @@ class _ExampleModels:
         self.dataset = load_dataset(spec.task, spec.data, folder)
         self.blueprint: Blueprint = target.architecture or FileCode.load(str(target.build), folder)
         self.train = target.training or FileCode.load(str(target.train), folder)
+        # A stock model cannot read every kind of data, so a recipe's file may have a student's design too.
+        file = str(target.build).rpartition(":")[0]
+        own = target.build and "def build_student(" in (folder / file).read_text(encoding="utf-8")
+        self.student: Blueprint = (
+            FileCode.load(f"{file}:build_student", folder) if own else Architecture(kind="sage")
+        )
         self.seed = derive_seed("example owner") if target.seed is None else target.seed
 
     def make(self, kind: str) -> nn.Module:
@@ -85,9 +91,10 @@ class _ExampleModels:
         return model.module
 
     def _student(self, teacher: ModuleModel) -> nn.Module:
-        """A GraphSAGE that has seen only the teacher's answers."""
+        """A model of another design that has seen only the teacher's answers."""
         answers = teacher.logits(self.dataset.graph).detach()
-        student = ModuleModel(build(Architecture(kind="sage"), self.dataset), self.dataset)
+        student = ModuleModel(build(self.student, self.dataset), self.dataset)
+        student.ask(self.dataset.graph)  # gives lazy layers their sizes
         optimizer = torch.optim.Adam(student.module.parameters(), lr=0.01)
         for _ in range(200):
             optimizer.zero_grad()

@@ -1,18 +1,19 @@
 """A model from the audit's own loop: a built-in twin, an independent or a pirate."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 
-from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.hashing import generator, seeded
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.blueprint import build, running
 from gnnguard_audit.models.module import ModuleModel, weights_of
 from gnnguard_audit.networks import fast
+from gnnguard_audit.networks.encoding import encoding_for
 from gnnguard_audit.pool.job import Edit, Job, JobContext, ModelJob, QueryOnlyModel, Result
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.surrogates.student_queries import StudentQueries
@@ -43,6 +44,9 @@ class Fit(ModelJob):
     smoothing: float = 0.0  # label smoothing
     plain: bool = False  # train a built-in model by its `forward`, drawing dropout as PyG's own does
     seeding: Seeding = VARY_ALL
+    declared: bool = (
+        False  # it is the target's recipe, so it trains on the whole graph and the labels as they are
+    )
 
     def needs(self) -> Sequence[Job]:
         return [job for job in (self.start, self.distillation and self.distillation.teacher) if job]
@@ -76,7 +80,10 @@ class Fit(ModelJob):
         for job in jobs:
             with seeded(job.seed):
                 networks.append(job._module(context))
-        batches = [job._batch(dataset, context) for job, dataset in zip(jobs, datasets, strict=True)]
+        batches = [
+            job._encoded(job._batch(dataset, context), context)
+            for job, dataset in zip(jobs, datasets, strict=True)
+        ]
         trained = train_stack(networks, batches, training, datasets[0], context.device)
         return [Result(weights, training.epochs) for weights in trained]
 
@@ -90,22 +97,44 @@ class Fit(ModelJob):
         self.weight_edit(module)
         return module
 
+    def _encoded(self, batch: TrainingBatch, context: JobContext) -> TrainingBatch:
+        """As a stack of networks reads it."""
+        assert isinstance(self.blueprint, Architecture)
+        if (encoding := encoding_for(self.blueprint, context.dataset)) is None:
+            return batch
+        draw = batch.draw
+
+        def encoded(rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+            assert draw is not None
+            items, targets, weights = draw(rng)
+            return encoding.items(items, batch.query), targets, weights
+
+        return replace(batch, query=encoding.query(batch.query), draw=draw and encoded)
+
     def _batch(self, dataset: Dataset, context: JobContext) -> TrainingBatch:
         head, train = dataset.head, dataset.train
-        if self.distillation is None:
-            targets = head.targets(train.y)
-            draw = dataset.level.draw(train, dataset.graph)
-            targets = targets.lerp(targets.mean(0), self.smoothing)
-            return TrainingBatch(dataset.graph.asking(train.items), targets, head.loss, self.seed, draw)
-        distillation = self.distillation
-        query, logits = _taught(distillation, dataset, context, generator("view", self.seed))
+        if self.declared:
+            query, draw = dataset.graph.asking(train.items), dataset.level.draw(train, dataset.graph)
+            return TrainingBatch(query, head.targets(train.y), head.loss, self.seed, draw)
+        labels = train[dataset.affordable(len(train), generator("labels", self.seed))]
+        if (distillation := self.distillation) is None:
+            query, start = dataset.query(labels.items), self.start
+            # A thief keeps the scale that the stolen model answers on.
+            answers = start and torch.no_grad()(lambda: context.model(start).logits(query).cpu())
+            targets = head.learnable(head.targets(labels.y), answers)
+            targets = targets.lerp(targets.nanmean(0).nan_to_num(), self.smoothing)
+            draw = dataset.level.draw(Labels(query.items, labels.y), query)
+            return TrainingBatch(query, targets, head.loss, self.seed, draw)
+        query, logits = _taught(distillation, dataset, labels, context, generator("view", self.seed))
         if distillation.signal == "logits":
             return TrainingBatch(query, head.learnable(logits), _squared_error, self.seed)
         hard = distillation.signal == "labels"
         targets = head.targets(head.hard(logits)) if hard else head.soften(logits, distillation.temperature)
+        targets = head.learnable(targets)
         if distillation.truth:
-            targets[: len(train)].lerp_(head.targets(train.y), distillation.truth)
-        return TrainingBatch(query, head.learnable(targets), head.loss, self.seed)
+            own, true = targets[: len(labels)], head.learnable(head.targets(labels.y))
+            own.lerp_(torch.where(true.isnan(), own, true), distillation.truth)
+        return TrainingBatch(query, targets, head.loss, self.seed)
 
 
 def _squared_error(logits: Tensor, targets: Tensor) -> Tensor:
@@ -114,10 +143,10 @@ def _squared_error(logits: Tensor, targets: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _taught(
-    distillation: Distillation, dataset: Dataset, context: JobContext, rng: torch.Generator
+    distillation: Distillation, dataset: Dataset, labels: Labels, context: JobContext, rng: torch.Generator
 ) -> tuple[Query, Tensor]:
     """What the student asks, and the teacher's logits."""
-    graph = dataset.graph
+    graph = dataset.sample
     if isinstance(distillation.teacher, QueryOnlyModel):
         asked = torch.randperm(len(graph.items), generator=rng)[
             : 1 + int(distillation.queries.share * len(graph.items))
@@ -126,5 +155,5 @@ def _taught(
     query = distillation.queries.query(dataset, rng)
     if distillation.truth:
         assert query is graph, "true labels are known on the whole real graph only"
-        query = query.asking(torch.cat([dataset.train.items, query.items]))
+        query = dataset.query(torch.cat([labels.items, dataset.sampled_items]))
     return query, context.model(distillation.teacher).logits(query).cpu()

@@ -23,7 +23,7 @@ class StudentQueries:
     graph: Literal["real", "rebuilt", "shadow", "synthetic"] = "real"
 
     def query(self, dataset: Dataset, rng: Generator) -> Query:
-        whole = query = dataset.graph
+        whole = query = dataset.sample
         if self.share < 1:
             kept = torch.randperm(whole.units, generator=rng) < max(2, round(self.share * whole.units))
             query = whole.keep_units(kept)
@@ -38,5 +38,6 @@ class StudentQueries:
         items = dataset.level.sample_items(query, max(2, round(self.share * len(whole.items))), rng)
         if self.graph == "real" and whole.batch is None:
             # The other nodes stay, cut off and never asked: a teacher may have an embedding for each node.
-            return whole.keep_edges(kept[whole.edge_index].all(0)).asking(kept.nonzero()[:, 0][items])
+            items[:, :2] = kept.nonzero()[:, 0][items[:, :2]]
+            return whole.keep_edges(kept[whole.edge_index].all(0)).asking(items)
         return query.asking(items)

@@ -14,6 +14,7 @@ from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.task import Draw
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.networks.encoding import encoding_for
 from gnnguard_audit.networks.network import Network
 from gnnguard_audit.settings.recipe import Training
 
@@ -86,7 +87,10 @@ def train_stack(
     stack = TrainedStack(
         networks, [batch.query for batch in batches], [batch.seed for batch in batches], device, padded.fresh
     )
-    validation = _validation(training, dataset, device, stack.evaluator)
+    encoding = encoding_for(networks[0].architecture, dataset)
+    validation = _validation(
+        training, dataset, device, lambda query: stack.evaluator(encoding.query(query) if encoding else query)
+    )
     worthwhile = device.type == "cpu" and len(networks) == 1 and training.epochs >= RECORDED_EPOCHS
     record = recorded if worthwhile else None
     _descend(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gnnguard_audit.core.task import Task
+from gnnguard_audit.networks.encoding import SurrogateArchitecture
 from gnnguard_audit.settings.recipe import Architecture, Training
 
 
@@ -14,16 +15,19 @@ class UsualModels:
 
 
 def _gcn(hidden: int, layers: int, **more: Any) -> Architecture:
-    return Architecture(kind="gcn", hidden=hidden, layers=layers, **more)
+    return SurrogateArchitecture(kind="gcn", hidden=hidden, layers=layers, **more)
 
 
 _POOLED = (_gcn(32, 3), _gcn(32, 2, pooling="diff"))
+_PAIRS = UsualModels((_gcn(64, 2, embedding=32), _gcn(32, 3)), Training(epochs=80))
 # By `Level.item`.
 _USUAL = {
     "node": UsualModels(
         (_gcn(64, 2, dropout=0.5), _gcn(32, 3, dropout=0.2)), Training(epochs=80, weight_decay=5e-4)
     ),
-    "node pair": UsualModels((_gcn(64, 2, embedding=32), _gcn(32, 3)), Training(epochs=80)),
+    "node pair": _PAIRS,
+    "embedding pair": _PAIRS,
+    "edge": UsualModels((_gcn(32, 2, embedding=16), _gcn(24, 2)), Training(epochs=80)),
     "graph": UsualModels(_POOLED, Training(epochs=80)),
     "graph pair": UsualModels((*_POOLED, _gcn(32, 2, pooling="simgnn")), Training(epochs=160)),
 }

@@ -1,7 +1,13 @@
-"""The four levels, and the presets that a spec names: each is a level and a head."""
+"""The levels, and the presets that a spec names: each is a level and a head."""
 
-from gnnguard_audit.core.heads import Binary, Classes, Regression, Similarity
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gnnguard_audit.core.heads import Binary, Classes, Likeness, Regression, Similarity
 from gnnguard_audit.core.task import Task
+from gnnguard_audit.tasks.edges import EdgeLevel
+from gnnguard_audit.tasks.encoders import EncoderLevel
 from gnnguard_audit.tasks.graph_pairs import GraphPairLevel
 from gnnguard_audit.tasks.graphs import GraphLevel
 from gnnguard_audit.tasks.links import LinkLevel
@@ -13,8 +19,19 @@ PRESETS = (
     Task("graph-classification", GraphLevel(), Classes),
     Task("graph-matching", GraphPairLevel(), Similarity),
     Task("node-regression", NodeLevel(), Regression),
+    Task("graph-regression", GraphLevel(), Regression),
+    Task("edge-classification", EdgeLevel(), Classes),
+    Task("edge-regression", EdgeLevel(), Regression),
+    Task("embedding", EncoderLevel(), Likeness),
 )
 
 
-def get_task(name: str) -> Task:
-    return next(task for task in PRESETS if task.name == name)
+def get_task(
+    name: str,
+    node_type: str | None = None,
+    edge_type: Sequence[str] | None = None,
+    attributes: Sequence[str] = (),
+) -> Task:
+    kind: Any = edge_type if isinstance(edge_type, str | None) else tuple(edge_type)
+    preset = next(task for task in PRESETS if task.name == name)
+    return replace(preset, node_type=node_type, edge_type=kind).carrying(*attributes)

@@ -4,14 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
+from gnnguard_audit.core.conversion import USUAL
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.graph import EDGE_VALUES
 from gnnguard_audit.core.hashing import digest, generator
-from gnnguard_audit.core.query import Query, collate
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.task import Level, Task
-from gnnguard_audit.tasks.checks import check_widths, checked_graph, named_splits
+from gnnguard_audit.tasks.checks import checked_graph, joined_graphs
+from gnnguard_audit.tasks.labelled import named_splits
 
 PAIRS_PER_GRAPH = 4
 
@@ -27,8 +30,13 @@ class GraphPairLevel(Level):
         def place(graph: Any, at: str) -> tuple[int, Any]:
             """A graph is embedded once, however many pairs it is in."""
             if id(graph) not in by_identity:
-                checked = checked_graph(graph, at)
-                content = digest([getattr(checked, name, None) for name in ("x", "edge_index", *EDGE_VALUES)])
+                checked = checked_graph(graph, at, task.carried)
+                if isinstance(checked, HeteroData):
+                    remedy = "Give each graph as `to_homogeneous()` makes it."
+                    raise AuditError(at, "the matching of heterogeneous graphs is not supported", remedy)
+                content = digest(
+                    [getattr(checked, name, None) for name in ("edge_index", *USUAL, *task.carried)]
+                )
                 if content not in by_content:
                     by_content[content] = len(graphs)
                     graphs.append(checked)
@@ -47,8 +55,7 @@ class GraphPairLevel(Level):
                 items.append((i, j))
                 scores.append(_score(triple[2], at))
             parts[name], labels[name] = triples, Labels(torch.tensor(items), torch.tensor(scores))
-        check_widths(graphs, where)
-        query = collate(graphs)
+        query = joined_graphs(graphs, task, where, batch=True)
         pairs = self.sample_items(query, PAIRS_PER_GRAPH * len(graphs), generator("pairs"))
         return Dataset(
             task,

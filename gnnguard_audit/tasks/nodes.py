@@ -1,15 +1,13 @@
-"""The level whose items are the nodes of one graph."""
+"""The level whose items are nodes: those of one graph, or of several that are asked as one."""
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from gnnguard_audit.core.dataset import Dataset, Labels
-from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.query import Query, as_query
+from gnnguard_audit.core.dataset import Dataset
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.task import Level, Task, as_rows
-from gnnguard_audit.tasks.checks import check_nodes, checked_graph
+from gnnguard_audit.tasks.labelled import rows_dataset
 
 
 class NodeLevel(Level):
@@ -17,51 +15,14 @@ class NodeLevel(Level):
     copies_anywhere = True
 
     def dataset(self, task: Task, source: Any, where: str) -> Dataset:
-        data = checked_graph(source, where)
-        head, y, known = task.head.of_labels(data.y, len(data.x), where)
-        train, val, test = (_mask(data, name, where) for name in ("train_mask", "val_mask", "test_mask"))
-        if train is None or not train.any():
-            raise AuditError(where, "there is no `train_mask`", "Mark the nodes that the target trained on.")
-        if (train & ~known).any():
-            cause = f"node {int((train & ~known).nonzero()[0])} is in `train_mask` and has no label"
-            raise AuditError(where, cause, "Take it out of the mask.")
-        if test is None:
-            test = ~train if val is None else ~train & ~val
-
-        def labels(mask: Tensor) -> Labels:
-            nodes = (mask & known).nonzero()
-            return Labels(nodes, y[nodes[:, 0]])
-
-        return Dataset(
-            task,
-            data,
-            head,
-            as_query(data, torch.arange(len(y))[:, None]),
-            labels(train),
-            None if val is None else labels(val) or None,
-            labels(test) or None,
-            "random_x" in data,
-        )
+        return rows_dataset(task, source, where, edges=False)
 
     def arguments(self, query: Query) -> dict[str, Tensor]:
         return query.tensors()
 
     def rows(self, query: Query, output: Tensor) -> Tensor:
-        return as_rows(output, query.nodes, "node")[query.items[:, 0]]
+        nodes = query.ends[0]
+        return as_rows(output, len(nodes), "node")[query.items[:, 0] - nodes.start]
 
-
-def _mask(data: Any, name: str, where: str) -> Tensor | None:
-    mask, nodes = getattr(data, name, None), len(data.x)
-    if mask is None:
-        return None
-    mask = torch.as_tensor(mask)
-    if mask.dim() == 2 and mask.shape[1] > 1:
-        cause = f"`{name}` holds {mask.shape[1]} splits"
-        raise AuditError(where, cause, f"Keep the one that the target trained on, such as `{name}[:, 0]`.")
-    mask = mask.flatten()
-    if len(mask) == nodes and ((mask == 0) | (mask == 1)).all():
-        return mask.bool()
-    if mask.dtype == torch.bool or mask.is_floating_point():
-        raise AuditError(where, f"`{name}` is no mask of the {nodes} nodes", "Give one boolean a node.")
-    check_nodes(mask, nodes, name, where)
-    return torch.zeros(nodes, dtype=torch.bool).index_fill_(0, mask.long(), True)
+    def whole_rows(self, query: Query) -> int:
+        return len(query.ends[0])

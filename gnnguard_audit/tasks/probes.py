@@ -23,6 +23,7 @@ ANCHORS, FRAGMENT = 8, 5
 # GRID is for pairs: many units, each against the same few.
 MAIN, LINEAR, GRID = "graph", "linear", "grid"
 THINNED, FRAGMENTS, SYNTHETIC = "thinned", "fragments", "synthetic"
+RANKED = "ranked"  # asked only of a suspect that gives a top-k list, and the only one that it is asked
 # Held-out labelled items, to see that a suspect does the task; training items, which no suspect is sent.
 TASK, TRAINED = "task", "trained"
 
@@ -32,6 +33,7 @@ class Probes:
     seed: int
     real: bool = True  # whether the owner's data may be sent
     skip: tuple[str, ...] = ()  # those that models of the target's architecture cannot answer
+    ranked: bytes = b""  # the items of RANKED as int64, which a spare twin chose
 
     def labels(self, dataset: Dataset, name: str) -> Labels:
         labels = dataset.held_out if name == TASK else dataset.train
@@ -45,33 +47,36 @@ class Probes:
         def ask(query: Query) -> Query:
             return query.asking(level.sample_items(query, count, rng))
 
-        small = _bounded(dataset.graph, rng)
+        indexed = dataset.graph.schema.indexed
+        small = _bounded(dataset.sample, rng)
         small = small if self.real else synthetic(small, rng)
-        whole = dataset.graph if self.real else small
+        whole = dataset.sample if self.real else small
         # A student is most like its teacher on what it asked, and a thief would ask these.
         asked = torch.randperm(len(whole.items), generator=rng)[:count].sort().values
         items = whole.items[asked]
         if level.arity == 2:
             items = torch.cat([items, level.sample_items(whole, count - len(items), rng)]).unique(dim=0)
-        queries = {
+        queries: dict[str, Query | None] = {
             MAIN: whole.asking(items) if self.real else ask(whole),
             THINNED: ask(thinned(_repeated(small), rng)),
-            LINEAR: level.linear_probe(mixed_lone_nodes(small, LINEAR_ROWS, rng), rng),
-            **{name: dataset.graph.asking(self.labels(dataset, name).items) for name in (TASK, TRAINED)},
+            LINEAR: None if indexed else level.linear_probe(mixed_lone_nodes(small, LINEAR_ROWS, rng), rng),
+            **{name: dataset.query(self.labels(dataset, name).items) for name in (TASK, TRAINED)},
         }
-        if level.arity == 2:
-            units = torch.randperm(whole.units, generator=rng)
-            anchors = units[torch.arange(-ANCHORS, 0) % len(units)]
-            queries[GRID] = whole.asking(torch.cartesian_prod(units[:LINEAR_ROWS], anchors))
-        elif small.batch is not None:
+        if (grid := level.grid(whole, LINEAR_ROWS, ANCHORS, rng)) is not None:
+            queries[GRID] = whole.asking(grid)
+        elif small.batch is not None and not small.schema.typed:
             queries[FRAGMENTS] = ask(_fragments(small))
+        if self.ranked:
+            queries[RANKED] = dataset.sample.asking(
+                torch.frombuffer(bytearray(self.ranked), dtype=torch.long).view(-1, whole.items.shape[1])
+            )
         if self.real:
             queries[SYNTHETIC] = ask(synthetic(_repeated(small), rng))
-        return {name: query for name, query in queries.items() if name not in self.skip}
+        return {n: q for n, q in queries.items() if q is not None and len(q.items) and n not in self.skip}
 
 
 def _bounded(query: Query, rng: Generator) -> Query:
-    if query.nodes <= MOST_NODES:
+    if query.nodes <= MOST_NODES or query.schema.indexed:
         return query
     return query.keep_units(
         torch.randperm(query.units, generator=rng) < max(2, query.units * MOST_NODES // query.nodes)

@@ -9,7 +9,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gnnguard_audit.core.domains import Domain
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator, seeded
 from gnnguard_audit.models.blueprint import Checkpoint, build
@@ -31,8 +30,7 @@ SHAPE = Shape(nodes=16, graphs=6, pairs=20)
 
 
 def start_of(dataset, shape=SHAPE):
-    domain = Domain.of(dataset.graph.features)
-    return first_fingerprint(dataset, domain, shape, generator(1)), domain
+    return first_fingerprint(dataset, shape, generator(1)), dataset.domains[0]
 
 
 def untrained(dataset):
@@ -104,9 +102,9 @@ def test_the_edge_gradient_foretells_what_a_flip_does():
 @given(st.sampled_from(["both", "edges", "attributes"]), st.booleans(), st.integers(0, 1000))
 def test_frozen_parts_do_not_move(update, random_attributes, seed):
     dataset = replace(dataset_for(GRAPH), random_attributes=random_attributes)
-    first, domain = start_of(dataset)
+    first, _ = start_of(dataset)
     optimizer, moved, rng = (
-        FingerprintOptimizer(first, domain, dataset, Schedule(update=update, stride=0.3, turns=1)),
+        FingerprintOptimizer(first, dataset, Schedule(update=update, stride=0.3, turns=1)),
         first,
         generator(seed),
     )

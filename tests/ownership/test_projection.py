@@ -106,6 +106,6 @@ def test_steps_too_small_for_a_label_add_up():
     domain = Domain.of(torch.tensor([[0.0], [2.0], [4.0]]))
     latent, seen = torch.zeros(1, 1), []
     for _ in range(6):
-        latent = step_attributes(latent, torch.tensor(0.7), domain)
+        latent = step_attributes(latent, torch.tensor(0.7), domain.low, domain.high)
         seen.append(int(project_attributes(latent, domain)))
     assert seen == [0, 2, 2, 2, 4, 4]

@@ -91,6 +91,8 @@ class Tables:
             check_missing_roles(
                 pairs, self._listed(self.items) or (), pairs is not edges or bool(split_masks(edges))
             )
+            if self.task.level.item == "edge":
+                return self._labelled_edges(graph, edges, pairs, ids)
             return _links(graph, edges, pairs, ids)
         masks = split_masks(nodes)
         graph.y = self._labels(nodes, masks)
@@ -118,7 +120,7 @@ class Tables:
                 table,
                 usual["label"],
                 self._listed(key) or (),
-                key == self.items and not self.task.head.has_probability,
+                key == self.items and self.task.head.numeric,
             )
         return table
 
@@ -126,6 +128,18 @@ class Tables:
         if self.task.head.has_classes:
             return torch.from_numpy(class_numbers(table, self.source.classes, masks.get("train")))
         return torch.from_numpy(label_values(table))
+
+    def _labelled_edges(self, graph: Data, edges: Table, pairs: Table, ids: Ids) -> Any:
+        """The edge table's own labels and splits, or those of the pairs, which are asked on all the edges."""
+        masks = {name: torch.tensor(mask) for name, mask in split_masks(pairs).items()}
+        y = self._labels(pairs, split_masks(pairs))
+        if pairs is edges:
+            return graph.update({"edge_label": y, **{f"{name}_mask": mask for name, mask in masks.items()}})
+        ends, every = ids.ends(pairs), {"train": torch.ones(len(y), dtype=torch.bool)}
+        return {
+            name: Data(**graph.to_dict(), edge_label_index=ends[:, mask], edge_label=y[mask])
+            for name, mask in (masks or every).items()
+        }
 
     def _listed(self, key: str) -> list[int] | None:
         """The columns of a table that the spec lists as features."""
@@ -221,8 +235,13 @@ def _check_kinds(nodes: Table, edges: Table, source: DataSource) -> None:
                 raise AuditError(table.path, cause, "Set `undirected` under [data], to true or false.")
             typed = len(kinds - {"directed", "undirected"}) > 1 and not pd.api.types.is_numeric_dtype(cells)
             if typed and chosen is None:
-                cause = f"`{name}` makes it a heterogeneous graph, which is not supported"
-                remedy = "If the model does not use it, list `features` or `edge_features` in `columns`."
+                cause = (
+                    f"`{name}` makes it a heterogeneous graph, and only you know how its types were numbered"
+                )
+                remedy = (
+                    "Return the graph from a `load` function. If the model does not use the types, list"
+                    " `features` or `edge_features` in `columns`."
+                )
                 raise AuditError(table.path, cause, remedy)
             if kinds <= {"directed", "undirected"}:
                 table.left_out[column] = "the setting undirected decides"

@@ -1,13 +1,13 @@
 """Giving each input of a model a role, and each role its value. Torch and ONNX models share these rules."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from gnnguard_audit.core.graph import as_edge_weights
-from gnnguard_audit.models.binding.roles import ADJACENCIES, is_named
+from gnnguard_audit.models.binding.roles import ADJACENCIES, RELATION, ROLES, attribute_for, is_named
 
 Arguments = Mapping[str, Tensor]  # as `Level.arguments` gives them
 
@@ -52,18 +52,45 @@ def bind(inputs: Sequence[Input], slots: Sequence[Slot], known: Mapping[str, Slo
     return bound
 
 
-def of_side(arguments: Arguments, side: int | None) -> dict[str, Tensor]:
+def attribute_slots(names: Sequence[str], arguments: Collection[str]) -> dict[str, Slot]:
+    """The inputs that are named after the data's further attributes, or after a triple's relation."""
+    attributes, bound = [name for name in arguments if name not in ROLES], dict[str, Slot]()
+    has_edges = any(is_named(name, "edge_index") for name in names)
+    for name in names:
+        attribute = attribute_for(name, attributes)
+        if RELATION in arguments and is_named(name, "triples"):
+            attribute = "triples"
+        elif RELATION in arguments and (attribute == "edge_type" or is_named(name, RELATION)):
+            of_graph = (has_edges and is_named(name, "edge_type")) or name in ("etype", "etypes")
+            attribute = "edge_type" if of_graph else RELATION
+        if attribute and Slot(attribute) not in bound.values():
+            bound[name] = Slot(attribute)
+    if len(names) == 3 and bound.get(names[1]) == Slot(RELATION) and not has_edges:
+        ends = ("pair_source", RELATION, "pair_target")
+        if not is_named(names[0], "edge_label_index"):  # a head, a relation and a tail, by any names
+            return dict(zip(names, map(Slot, ends), strict=True))
+    return bound
+
+
+def of_side(arguments: Mapping[str, Any], side: int | None) -> dict[str, Any]:
     """One graph's tensors, under their roles."""
     suffix = str(Slot("", side))
     return {name.removesuffix(suffix): value for name, value in arguments.items() if name.endswith(suffix)}
 
 
-def value_of(role: str, graph: Arguments) -> Tensor | int | None:
-    """From one graph's tensors. None for edge values that the graph does not have."""
+def value_of(role: str, graph: Mapping[str, Any]) -> Any:
+    """From one graph's tensors, or dicts of them by type. None for edge values that it does not have."""
     if role in graph:
         return graph[role]
-    nodes = graph["x"].shape[0]
+    first = next(iter(graph.values()))  # an attribute of the nodes
+    if isinstance(first, dict) and role == "num_graphs":
+        return max(int(batch.max()) for batch in graph["batch"].values() if len(batch)) + 1
+    nodes: Any = None if isinstance(first, dict) else first.shape[0]
     match role:
+        case "triples":
+            return torch.stack(
+                [graph["edge_label_index"][0], graph[RELATION], graph["edge_label_index"][1]], 1
+            )
         case "edge_source" | "edge_target":
             return graph["edge_index"][int(role == "edge_target")]
         case "pair_source" | "pair_target":
@@ -71,12 +98,14 @@ def value_of(role: str, graph: Arguments) -> Tensor | int | None:
         case "edge_attr":
             return graph.get("edge_weight")
         case "edge_weight":
-            return as_edge_weights(graph.get("edge_attr"))
+            return None if nodes is None else as_edge_weights(graph.get("edge_attr"))
         case "num_nodes":
             return nodes
+        case _ if nodes is None:
+            return None
         case _ if role in ADJACENCIES:
             return _adjacency(role, graph, nodes)
-    batch = graph["batch"] if "batch" in graph else graph["x"].new_zeros(nodes, dtype=torch.long)
+    batch = graph["batch"] if "batch" in graph else first.new_zeros(nodes, dtype=torch.long)
     if role == "batch":
         return batch
     sizes = batch.bincount()

@@ -18,8 +18,11 @@ ANSWER = (
 )
 
 
-def main_output(output: Any, width: int) -> Tensor:
-    """Of what a module returns, such as embeddings beside logits, the first that is as wide as an answer."""
+def main_output(output: Any, width: int | None) -> Tensor:
+    """Of what a module returns, such as embeddings beside logits, the first that is as wide as an answer.
+
+    Without a `width` the answer is a matrix: ranked ids if there are any, or else embeddings.
+    """
     if isinstance(output, Mapping):
         output = list(output.values())
     outputs = output if isinstance(output, tuple | list) else [output]
@@ -27,6 +30,8 @@ def main_output(output: Any, width: int) -> Tensor:
     tensors = [tensor for tensor in tensors if not isinstance(tensor, StandIn)] or tensors
     if not tensors:
         raise TypeError(f"it returned {type(output).__name__}, not a tensor")
+    if width is None:
+        return min(tensors, key=lambda tensor: (tensor.dim() != 2, tensor.is_floating_point()))
     widths = _answer_widths(width)
     fitting = [t for w in widths for t in tensors if t.dim() and (t.shape[-1] if t.dim() > 1 else 1) == w]
     return (fitting or tensors)[0]

@@ -16,6 +16,7 @@ class Role:
 
 
 EDGE_ENDS = ("(edge)?(sources?|src|senders?|rows?|from)", "(edge)?(targets?|dst|receivers?|cols?|to)")
+NUMBERS = "(nodes?|ids?|index|idx)?"
 ROLES = {
     "x": Role("fiu", (2, 3), "x|h|nodes|(node|atom)?(feats?|features?|attrs?|attributes|x)", True),
     "edge_index": Role("iuf", (2, 3), "(edges?|adj)(index|idx|indices|list)|edges|ei|connectivity", True),
@@ -28,30 +29,64 @@ ROLES = {
     "adjacency_gcn": Role("f", (2, 3), "norm(ali[sz]ed)?(a|adj.*)|(a|adj.*)(hat|norm(ali[sz]ed)?)"),
     "edge_source": Role("iu", (1,), EDGE_ENDS[0]),
     "edge_target": Role("iu", (1,), EDGE_ENDS[1]),
-    "pair_source": Role("iu", (1,), f"(pairs?|query|link)?({EDGE_ENDS[0]}|u|heads?)(nodes?|ids?)?"),
-    "pair_target": Role("iu", (1,), f"(pairs?|query|link)?({EDGE_ENDS[1]}|v|tails?)(nodes?|ids?)?"),
+    "pair_source": Role("iu", (1,), f"(pairs?|query|link)?({EDGE_ENDS[0]}|u|heads?|users?){NUMBERS}"),
+    "pair_target": Role("iu", (1,), f"(pairs?|query|link)?({EDGE_ENDS[1]}|v|tails?|items?){NUMBERS}"),
+    "edge_label_type": Role(
+        "iu", (1,), f"(edgelabel|pair|query|link)?(r|rel(ation)?s?(types?)?|e?types?){NUMBERS}"
+    ),
+    "triples": Role("iu", (2,), "triple(t)?s?"),
     "node_mask": Role("bfiu", (1, 2), "(node)?mask"),
     "ptr": Role("iu", (1,), "ptr"),
     "num_nodes": Role("iu", (0, 1), "(num|n)nodes"),
     "num_graphs": Role("iu", (0, 1), "(num|n)graphs|batchsize"),
 }
-PAIRS = ("edge_label_index", "pair_source", "pair_target")
+PAIRS = ("edge_label_index", "pair_source", "pair_target", "triples")
+RELATION = "edge_label_type"
 ADJACENCIES = ("adjacency", "adjacency_t", "adjacency_gcn")
 EDGE_LISTS = ("edge_index", "edge_source", "edge_target")
 SIDES: dict[int, tuple[str, ...]] = {
     1: ("1", "a", "s", "i", "l", "q", "left", "first", "src", "source", "query"),
     2: ("2", "b", "t", "j", "r", "c", "right", "second", "dst", "tgt", "target"),
 }
+# What an input for an attribute of the data is also called.
+ALIASES = {
+    "edgetype": "etypes?|types?|(edge)?rel(ation)?(type)?s?(ids?|index|idx)?|r|triple(t)?s?",
+    "edgetime": "t|ts|time(stamp)?s?",
+    "pos": "positions?|coord(inate)?s?",
+    "z": "atomicnum(ber)?s?",
+    "nodeid": "nids?",
+    "weight": "edgeweights?",
+    "weights": "edgeweights?",
+    "edgeweights": "edgeweight",
+}
+SIDE_MARKS = {"0", *SIDES[1], *SIDES[2]}
+
+
+def plain_words(name: str) -> list[str]:
+    """`x_dict` is the `x` of each type."""
+    return [word for word in words_of(name) if word != "dict"]
+
+
+def attribute_for(name: str, attributes: Iterable[str], sides: bool = False) -> str | None:
+    """The attribute that an input is named after; with `sides`, for one graph of two."""
+    if any(is_named(name, role) for role in ADJACENCIES):  # PyG's layers take `edge_index` there too
+        return None
+    words = plain_words(name)
+    names = {"".join(words), "".join(word for word in words if not (sides and word in SIDE_MARKS))}
+    for attribute in attributes:
+        own = "".join(words_of(attribute))
+        if own and any(re.fullmatch(f"(node)?{own}s?|{ALIASES.get(own, own)}", name) for name in names):
+            return attribute
+    return None
 
 
 def is_named(name: str, role: str, side: int | None = None, names: Iterable[str] = ()) -> bool:
     """`side` is 0 or 1 for a graph of a pair. All the model's `names` show whether those count from 0."""
-    words = words_of(name)
+    words, usual = plain_words(name), ROLES[role].names if role in ROLES else "".join(words_of(role))
     if side is None:
-        return bool(re.fullmatch(f"(input|data)?({ROLES[role].names})\\d*", "".join(words)))
+        return bool(re.fullmatch(f"(input|data)?({usual})\\d*", "".join(words)))
     marks = (str(side),) if any("0" in words_of(other) for other in names) else SIDES[side + 1]
     return any(
-        word in marks
-        and re.fullmatch(f"(g|graph|data)?({ROLES[role].names})", "".join(words[:i] + words[i + 1 :]))
+        word in marks and re.fullmatch(f"(g|graph|data)?({usual})", "".join(words[:i] + words[i + 1 :]))
         for i, word in enumerate(words)
     )

@@ -3,40 +3,54 @@
 import functools
 import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
-from torch_geometric.data import Batch, Data
 
 from gnnguard_audit.core.graph import EDGE_VALUES
-from gnnguard_audit.models.binding.binder import Arguments, Slot, bind, of_side, value_of
+from gnnguard_audit.core.schema import Schema
+from gnnguard_audit.models.binding.binder import Arguments, Slot, attribute_slots, bind, of_side, value_of
 from gnnguard_audit.models.binding.outputs import main_output
-from gnnguard_audit.models.binding.roles import PAIRS, is_named
-from gnnguard_audit.models.binding.uncarried import LABELS, OPTIONAL, StandIn, UncarriedError, attribute_for
+from gnnguard_audit.models.binding.pyg_forms import as_data, by_type, of_asked_type, sparse_edges
+from gnnguard_audit.models.binding.roles import PAIRS, RELATION, attribute_for, is_named
+from gnnguard_audit.models.binding.uncarried import LABELS, OPTIONAL, StandIn, UncarriedError
 
 Parameters = tuple[tuple[str, bool], ...]  # each one's name, and whether it is required
 DATA = "data"  # the role of a parameter that takes a whole `Data`
 # Inputs that can be computed from a level's tensors. Only a required parameter gets one.
 DERIVED = ("pair_source", "pair_target", "batch", "num_nodes", "num_graphs", "edge_attr", "edge_weight")
+EMBEDDERS = ("encode", "embed", "get_embedding", "get_embeddings")
+PLAIN = Schema()
 
 
-def call(module: nn.Module, arguments: Arguments, width: int, attributes: Collection[str] = ()) -> Tensor:
+def call(module: nn.Module, arguments: Arguments, width: int, schema: Schema = PLAIN) -> Tensor:
     """The module's output for a level's `arguments`. An answer has `width` columns.
 
-    Raises UncarriedError if the module computes with one of the data's other `attributes`. Labels and splits
-    are left out unless it fails without them, since many a `forward` only adds a loss where it has labels.
+    Raises UncarriedError if the module computes with an attribute that is absent. Labels and splits are left
+    out unless it fails without them, since many a `forward` only adds a loss where it has labels.
     """
-    absent = [name for name in attributes if name not in arguments and f"{name}_1" not in arguments]
+    inputs = by_type(arguments, schema)
+    absent = [name for name in schema.absent if name not in inputs and f"{name}_1" not in inputs]
+
+    def without(names: Sequence[str]) -> Tensor:
+        return _call(module, inputs, width, replace(schema, absent=tuple(names)))
+
     try:
-        return _call(module, arguments, width, [name for name in absent if not LABELS.fullmatch(name)])
+        return without([name for name in absent if not LABELS.fullmatch(name)])
     except (AttributeError, KeyError, TypeError):
-        if attributes:
+        if schema.absent:
             with suppress(AttributeError, KeyError, TypeError, RuntimeError):
-                _call(module, arguments, width, [*absent, *OPTIONAL])
+                without([*absent, *(name for name in OPTIONAL if name not in inputs)])
         raise
+    except NotImplementedError:
+        # A Lightning module often has no `forward`, and only holds the network.
+        inner = [part for part in module.children() if next(part.parameters(), None) is not None]
+        if len(inner) != 1:
+            raise
+        return call(inner[0], arguments, width, schema)
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,8 @@ class _Parameter:
         # PyG's own GCN example passes `data.edge_attr` as `edge_weight`.
         if self.name == "edge_weight" and Slot("edge_attr") in spare:
             return [Slot("edge_weight")]
+        if Slot("pair_source") in spare:  # all that a ranking needs
+            spare = [Slot("pair_source")]
         return spare[:1] if self.required else []
 
 
@@ -70,39 +86,85 @@ def signature(parameters: Parameters, arguments: tuple[str, ...]) -> dict[str, S
     given = tuple(Slot(name[:-2], int(name[-1]) - 1) if len(sides) == 2 else Slot(name) for name in arguments)
     inputs = [_Parameter(name, required, given) for name, required in parameters]
     names, required = [each.name for each in inputs], [each.name for each in inputs if each.required]
-    first, known = required[: len(sides)], {}
+    first, known = required[: len(sides)], attribute_slots(names, arguments) if len(sides) == 1 else {}
     tensors = any(is_named(name, *slot, names) for name in first for slot in given if slot.role != "batch")
+    tensors |= any(name in known for name in first) or "pair_source" in arguments
     like_data = all(re.match("(batch.*)?data|graph$|g$", name) for name in first)
     if len(first) == len(sides) and (like_data or (first == required and not tensors)):
-        known = {name: Slot(DATA, side) for name, side in zip(first, sides, strict=True)}
+        known |= {name: Slot(DATA, side) for name, side in zip(first, sides, strict=True)}
     derived = [role for role in DERIVED if role not in PAIRS or "edge_label_index" in arguments]
     more = [Slot(role) for role in derived if len(sides) == 1 and role not in arguments]
     return bind(inputs, [*more, *given], known)
 
 
-def _call(module: nn.Module, arguments: Arguments, width: int, absent: Collection[str]) -> Tensor:
-    pairs, coder = arguments.get("edge_label_index"), getattr(module, "encode", module)
+def _call(module: nn.Module, inputs: Mapping[str, Any], width: int, schema: Schema) -> Tensor:
+    def answer(output: Any, width: int | None = width) -> Tensor:
+        return main_output(of_asked_type(output, inputs, schema), width)
+
+    pairs, coder = inputs.get("edge_label_index"), getattr(module, "encode", module)
     if getattr(module.forward, "__func__", None) is nn.Sequential.forward:
-        return module(arguments["x"])
-    if pairs is None or not hasattr(module, "decode") or _takes_pairs(module, arguments):
-        return main_output(_invoke(module, arguments, absent), width)
-    encoded = _invoke(coder, arguments, absent)
-    if coder is module and getattr(encoded, "shape", ())[:1] != arguments["x"].shape[:1]:
-        return main_output(encoded, width)  # `forward(data)` has scored the pairs itself
-    return main_output(_decode(module.decode, encoded, pairs), width)
+        return module(inputs["x"])
+    if pairs is None and not isinstance(schema.asked, str):
+        return answer(_invoke(module if "pair_source" in inputs else _embedder(module), inputs, schema), None)
+    if pairs is None:
+        return answer(_invoke(module, inputs, schema))
+    roles = {slot.role for slot in signature(_parameters(module.forward), tuple(inputs)).values()}
+    if roles.intersection(PAIRS):
+        return answer(_invoke(module, inputs, schema))
+    if not hasattr(module, "decode"):
+        output = answer(_invoke(module, inputs, schema))
+        if (
+            schema.relations and DATA not in roles and output.dim() == 1
+        ):  # it scores the edges that it is given
+            return answer(
+                _invoke(module, {**inputs, "edge_index": pairs, "edge_type": inputs[RELATION]}, schema)
+            )
+        return output
+    encoded, first = _invoke(coder, inputs, schema), next(iter(inputs.values()))
+    if (
+        coder is module
+        and not isinstance(encoded, dict)
+        and (schema.typed or getattr(encoded, "shape", ())[:1] != first.shape[:1])
+    ):
+        return answer(encoded)  # `forward(data)` has scored the pairs itself
+    return answer(_decode(module, encoded, pairs, inputs.get(RELATION), schema))
 
 
-def _takes_pairs(module: nn.Module, arguments: Arguments) -> bool:
-    slots = signature(_parameters(module.forward), tuple(arguments))
-    return any(slot.role in PAIRS for slot in slots.values())
+def _embedder(module: nn.Module) -> Any:
+    """What gives an encoder's embeddings. `DeepGraphInfomax.forward` would also corrupt the graph."""
+    method = next(
+        (getattr(module, name) for name in EMBEDDERS if inspect.ismethod(getattr(module, name, None))), None
+    )
+    passes_on = not _parameters(module.forward) and isinstance(getattr(module, "encoder", None), nn.Module)
+    return method or (module.encoder if passes_on else module)
 
 
-def _decode(decode: Any, z: Tensor, pairs: Tensor) -> Any:
-    names = [name for name, required in _parameters(decode) if required]
+def _decode(module: Any, z: Any, pairs: Tensor, relations: Tensor | None, schema: Schema) -> Any:
+    decode, inner = module.decode, getattr(module, "decoder", None)
+    parameters = _parameters(decode) or (_parameters(inner.forward) if isinstance(inner, nn.Module) else ())
+    names = [name for name, required in parameters if required]
+    first, second = (z[end] for end in schema.asked[::2]) if isinstance(z, dict) else (z, z)
+    embedding = [bool(re.fullmatch(r"([zhx]|emb[a-z]*)(_\w+|\d|[jv])", name)) for name in names]
+    if (
+        RELATION
+        in (roles := {s.role: n for n, s in attribute_slots(names[1:], ("edge_type", RELATION)).items()})
+        or "edge_type" in roles
+        or "triples" in roles
+    ):
+        if relations is None:
+            raise UncarriedError("edge_type")
+        graph = {"edge_label_index": pairs, RELATION: relations}
+        if "triples" in roles:
+            return decode(z, value_of("triples", graph))
+        values = list(pairs) if len(names) == 4 else [pairs]
+        values.insert(names.index(roles.get(RELATION) or roles["edge_type"]) - 1, relations)
+        return decode(z, *values)
+    if len(names) == 3 and embedding[1]:
+        return decode(first, second, pairs)
     if len(names) == 3:
         return decode(z, pairs, pairs[:, :0]) if "neg" in names[2] else decode(z, *pairs)
-    if len(names) == 2 and re.fullmatch(r"([zhx]|emb[a-z]*)(_\w+|\d|[jv])", names[1]):
-        return decode(z[pairs[0]], z[pairs[1]])
+    if len(names) == 2 and embedding[1]:
+        return decode(first[pairs[0]], second[pairs[1]])
     return decode(z, pairs)
 
 
@@ -115,34 +177,39 @@ def _parameters(function: Any) -> Parameters:
     )
 
 
-def _invoke(function: Any, arguments: Arguments, absent: Collection[str]) -> Any:
+def _invoke(function: Any, inputs: Mapping[str, Any], schema: Schema) -> Any:
     signed = function.forward if isinstance(function, nn.Module) else function
     parameters = _parameters(signed)
     if not parameters:  # a wrapper that passes everything on, as PyG's `GAE.encode` and `Sequential` do
-        if hasattr(signed, "schema") or not inspect.signature(signed).parameters:
+        owner = getattr(signed, "__self__", None)
+        wrapper = not hasattr(signed, "schema") and bool(inspect.signature(signed).parameters)
+        if not wrapper and schema.indexed and not isinstance(schema.asked, str):
+            return function()  # a table of embeddings, with no graph
+        if not wrapper:
             raise TypeError("it takes no input, so its graph is built in: make `forward` take the graph")
-        if not isinstance(inner := getattr(getattr(signed, "__self__", None), "encoder", None), nn.Module):
-            return function(*(value for name, value in arguments.items() if not name.startswith(EDGE_VALUES)))
+        if not isinstance(inner := getattr(owner, "encoder", None), nn.Module):
+            return function(*(value for name, value in inputs.items() if not name.startswith(EDGE_VALUES)))
         parameters = _parameters(inner.forward)
     values: dict[str, Any] = {}
-    for name, _ in parameters:
-        if name not in arguments and (attribute := attribute_for(name, absent, "x_1" in arguments)):
+    constants = dict(schema.constants)
+    for name in (name for name, _ in parameters if name not in inputs):
+        if constant := attribute_for(name, constants):
+            values[name] = constants[constant]
+        elif attribute := attribute_for(name, schema.absent, "x_1" in inputs):
             if hasattr(signed, "schema"):  # TorchScript would take a stand-in for an empty tensor
                 raise UncarriedError(attribute)
             values[name] = StandIn.of(attribute)
     parameters = tuple(parameter for parameter in parameters if parameter[0] not in values)
-    slots = signature(parameters, tuple(arguments))
+    slots = signature(parameters, tuple(inputs))
     for name in (name for name, required in parameters if required and name not in slots):
-        typed = "; typed edges make a heterogeneous graph, which is not supported" * ("type" in name)
-        raise TypeError(f"forward needs `{name}`, and the task gives only {', '.join(arguments)}{typed}")
+        for stand_in in (value for value in values.values() if isinstance(value, StandIn)):
+            raise UncarriedError(stand_in.attribute)
+        raise TypeError(f"forward needs `{name}`, and the task gives only {', '.join(inputs)}")
+    weighted = "edge_weight" in inputs and Slot("edge_weight") not in slots.values()
     for name, (role, side) in slots.items():
-        graph = of_side(arguments, side)
-        values[name] = _data(graph, absent) if role == DATA else value_of(role, graph)
+        graph = of_side(inputs, side)
+        if role == "edge_index" and schema.sparse and (weighted or not is_named(name, role)):
+            values[name] = sparse_edges(graph, schema)
+        else:
+            values[name] = as_data(graph, schema) if role == DATA else value_of(role, graph)
     return function(**values)
-
-
-def _data(graph: Arguments, absent: Collection[str]) -> Data:
-    stand_ins = {name: StandIn.of(name) for name in absent}
-    if "batch" not in graph:
-        return Data(**graph, **stand_ins)
-    return Batch(**graph, ptr=value_of("ptr", graph), **stand_ins)

@@ -1,32 +1,35 @@
 """Writing an ONNX file that takes graphs of any size, and checking it against PyTorch."""
 
-import io
-import logging
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Data
 
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.quiet import quiet
+from gnnguard_audit.core.random_graphs import thinned
+from gnnguard_audit.core.schema import Schema
+from gnnguard_audit.models.attributes import with_what_is_read
 from gnnguard_audit.models.binding.torch_inputs import call
 from gnnguard_audit.models.health import alike, changed
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.models.onnx.file import OnnxFile
 from gnnguard_audit.models.onnx.model import OnnxModel
-from gnnguard_audit.models.onnx.tracing import traceable
+from gnnguard_audit.models.onnx.tracing import traceable, with_traceable_layers
 from gnnguard_audit.models.pytorch.copies import copy_of
 from gnnguard_audit.settings.sources import ModelSource
 from gnnguard_audit.tasks import get_task
+from gnnguard_audit.tasks.guess import task_of
 
 OPSET = 18
 ITEMS = 23
@@ -34,31 +37,43 @@ INSTEAD = "Audit its weights with `build` instead, or rewrite that step."
 
 
 def export_onnx(
-    module: nn.Module, data: Any, path: str | os.PathLike[str], *, task: str | None = None
+    module: nn.Module,
+    data: Any,
+    path: str | os.PathLike[str],
+    *,
+    task: str | None = None,
+    node_type: str | None = None,
+    edge_type: Sequence[str] | None = None,
 ) -> Path:
     """`data` is what a spec's `load` returns, and tells the task unless `task` names it.
 
     The module is not changed. Nothing is written unless the file gives the module's answers.
     """
     path = Path(path)
-    dataset = data if isinstance(data, Dataset) else get_task(task or _task_of(data)).prepare(data)
-    model = ModuleModel(copy_of(module).float(), dataset, type(module).__name__)
+    own, name = with_traceable_layers(copy_of(module).float()), type(module).__name__
+    if not isinstance(data, Dataset):
+        data = get_task(task or task_of(data), node_type, edge_type).prepare(data)
+    dataset, model = with_what_is_read(
+        data, lambda dataset: ModuleModel(own, dataset, name), lambda opened: opened
+    )
     rng = generator("export")
     example = dataset.graph.asking(dataset.level.sample_items(dataset.graph, ITEMS, rng))
     model.ask(example)
-    arguments = dataset.level.arguments(example)
+    example = example.untyped() if model.untyped else example
+    arguments, schema = dataset.level.arguments(example), replace(example.schema, sparse=False, absent=())
+    # The sizes of a table of nodes, and of one graph's attributes, may well be fixed.
+    free = torch.export.Dim.DYNAMIC if example.simple and not schema.indexed else torch.export.Dim.AUTO
     try:
-        with _quiet():
+        # The exporter's progress and warnings say nothing that the check does not.
+        with quiet(), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _Plain(model.module, list(arguments), dataset.head.width).eval(),
+                _Plain(model.module, list(arguments), dataset.head.width, schema).eval(),
                 tuple(value.clone() for value in arguments.values()),
                 dynamo=True,
                 opset_version=OPSET,
                 input_names=list(arguments),
                 output_names=["output"],
-                dynamic_shapes=(
-                    tuple({int("index" in name): torch.export.Dim.DYNAMIC} for name in arguments),
-                ),
+                dynamic_shapes=(tuple({int("_index" in name): free} for name in arguments),),
                 verbose=False,
             )
     except Exception as error:
@@ -83,19 +98,22 @@ def export_onnx(
 class _Plain(nn.Module):
     """Any usual form of `forward`, as the task's plain tensors."""
 
-    def __init__(self, model: nn.Module, names: list[str], width: int) -> None:
+    def __init__(self, model: nn.Module, names: list[str], width: int, schema: Schema) -> None:
         super().__init__()
-        self.model, self.names, self.width = model, names, width
+        self.model, self.names, self.width, self.schema = model, names, width, schema
 
     def forward(self, *values: Tensor) -> Tensor:
         arguments = dict(zip(self.names, values, strict=True))
         with traceable(self.model, [value for name, value in arguments.items() if name.startswith("batch")]):
-            return call(self.model, arguments, self.width)
+            return call(self.model, arguments, self.width, self.schema)
 
 
 def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:
     dataset, graph = model.dataset, model.dataset.graph
-    part = graph.keep_units(torch.arange(graph.units) < max(2, graph.units * 2 // 3))
+    if graph.schema.indexed:
+        part = thinned(graph, rng)
+    else:
+        part = graph.keep_units((torch.arange(graph.units) % 3 < 2) | (graph.units < 4))
     part = part.asking(dataset.level.sample_items(part, 3 * ITEMS, rng))
     queries: dict[str, Query] = {"the data": graph, "a part of the data": part}
     try:
@@ -103,11 +121,11 @@ def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:
             OnnxModel(OnnxFile(path), ModelSource(), dataset.level, dataset.head, graph)
         ) as exported:
             answers = {name: exported.ask(query) for name, query in queries.items()}
-            frozen = exported.fixed_sizes()
+            frozen = exported.fixed_sizes(nodes=not graph.schema.indexed)
     except AuditError as error:
         raise AuditError(model.where, f"its export does not work: {error.cause}", INSTEAD) from error
     if frozen:
-        remedy = "Use `x.size(0)` for a size, not `len(x)`, `int(...)` or a stored number."
+        remedy = "Use `x.size(0)` for a size, not a stored number."
         raise AuditError(model.where, f"its export takes only {frozen}", remedy)
     for name, query in queries.items():
         if not alike(expected := model.ask(query), answers[name]):
@@ -116,34 +134,3 @@ def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:
             )
             cause = f"{count} of its export's {len(expected)} answers on {name} differ from PyTorch's"
             raise AuditError(model.where, cause, f"It may be random in evaluation mode. {INSTEAD}")
-
-
-def _task_of(data: Any) -> str:
-    if isinstance(data, Data):
-        if "train_mask" not in data:
-            return "link-prediction"
-        return (
-            "node-regression"
-            if isinstance(data.y, Tensor) and (data.y % 1 > 0).any()
-            else "node-classification"
-        )
-    train = data.get("train") if isinstance(data, Mapping) else None
-    if train is None or isinstance(train, Data) or not len(train):
-        return "link-prediction"
-    return "graph-classification" if isinstance(train[0], Data) else "graph-matching"
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter's progress and warnings say nothing that the check does not."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            redirect_stdout(io.StringIO()),
-            redirect_stderr(io.StringIO()),
-        ):
-            yield
-    finally:
-        logging.disable(level)

@@ -25,10 +25,16 @@ def declared_layout(inputs: Sequence[BoundPort], level: Level, side: int) -> Lay
 
     roles = {entry.role for entry in inputs}
     dense = bool(roles.intersection(ADJACENCIES))
-    items = fixed(*PAIRS)
+    items = fixed(*PAIRS) if level.item != "ranking" else None
     if level.unit == "graph":
         ends = fixed("ptr")
-        items = ends - 1 if ends else 1 if dense or not roles & {"batch", "ptr"} else None
+        items = (
+            ends - 1
+            if ends
+            else 1
+            if dense or not any(r.startswith(("batch", "ptr")) for r in roles)
+            else None
+        )
     return Layout(
         fixed("x", "batch", "node_mask", *ADJACENCIES),
         fixed(*EDGE_LISTS, "edge_attr", "edge_weight"),
@@ -37,8 +43,11 @@ def declared_layout(inputs: Sequence[BoundPort], level: Level, side: int) -> Lay
     )
 
 
-def encode(inputs: Sequence[BoundPort], sides: Sequence[Padded]) -> dict[str, np.ndarray]:
-    return {entry.port.name: _fit(_value(entry.role, sides[entry.side]), entry) for entry in inputs}
+def encode(inputs: Sequence[BoundPort], sides: Sequence[Padded], level: Level) -> dict[str, np.ndarray]:
+    graphs = [
+        side.query.tensors() if level.unit == "graph" else level.arguments(side.query) for side in sides
+    ]
+    return {e.port.name: _fit(_value(e.role, graphs[e.side], sides[e.side]), e) for e in inputs}
 
 
 def decode(
@@ -48,14 +57,14 @@ def decode(
     if output.dtype.kind not in "fiub":
         raise ValueError("it returned text, not numbers")
     values, query = torch.from_numpy(output.astype(np.float32)), padded.query
-    features = next(entry.port for entry in inputs if entry.role == "x")
-    if (len(features.shape or ()) == 3 and values.dim() and len(values) == (features.size(0) or 1)) or (
+    stacked = next((e.port for e in inputs if e.role == "x" and len(e.port.shape or ()) == 3), None)
+    if (stacked and values.dim() and len(values) == (stacked.size(0) or 1)) or (
         level.unit == "node" and values.shape == (1, len(query.items) if level.arity == 2 else query.nodes)
     ):
         values = values[0]
     if level.unit == "graph":
         return as_rows(values, query.units, level.item)[: padded.items]
-    if level.arity == 1:
+    if not level.lists_pairs(query):
         return level.rows(query, values)
     if any(entry.role in PAIRS for entry in inputs):
         return as_rows(values, len(query.items), level.item)[: padded.items]
@@ -66,11 +75,11 @@ def decode(
     return (embeddings[query.items[:, 0]] * embeddings[query.items[:, 1]]).sum(1, keepdim=True)
 
 
-def _value(role: str, padded: Padded) -> Tensor:
+def _value(role: str, graph: dict[str, Tensor], padded: Padded) -> Tensor:
     query = padded.query
     if role == "node_mask":
         return padded.real
-    value = value_of(role, {**query.tensors(), "x": query.features, "edge_label_index": query.items.T})
+    value = value_of(role, {**graph, "x": query.features} if query.simple else graph)
     return torch.as_tensor(
         query.edge_values().get("edge_attr", torch.ones(query.edges)) if value is None else value
     )
@@ -86,14 +95,14 @@ def _length(entry: BoundPort) -> int | None:
     port, rank = entry.port, len(entry.port.shape or ())
     if entry.role.endswith("_index"):
         return port.size(-2 if _transposed(port) else -1)
-    if entry.role in ("x", "edge_attr", *ADJACENCIES) or (rank == 2 and port.size(-1) == 1):
+    if entry.role in ("x", "edge_attr", "triples", *ADJACENCIES) or (rank == 2 and port.size(-1) == 1):
         return port.size(-min(rank, 2))
     return port.size(-1)
 
 
 def _fit(value: Tensor, entry: BoundPort) -> np.ndarray:
     port = entry.port
-    if entry.role.endswith("_index") and _transposed(port):
+    if "_index" in entry.role and _transposed(port):
         value = value.T
     rank = value.dim() if port.shape is None else len(port.shape)
     if value.dim() == 1 and rank > 1 and (port.size(-1) == 1 or entry.role == "edge_attr"):

@@ -16,7 +16,7 @@ MAX_PIECES = 2_000
 
 
 class TooLarge(Exception):
-    """The query has no part that fits."""
+    """The query has no part that fits, or is of a kind that cannot be padded."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,16 @@ def pad(query: Query, layout: Layout, second: bool) -> Padded:
     more_items = layout.items - count if layout.items else SPARE * layout.spare
     least = max(int(more_edges > 0), SPARE * layout.spare, 0 if query.batch is None else more_items)
     more_nodes = layout.nodes - nodes if layout.nodes else least
+    if not (more_nodes or more_edges) and (query.batch is None or not more_items):
+        repeats = query.items[-1 if second else 0].expand(more_items * (query.items.shape[1] > 1), -1)
+        return Padded(
+            query.asking(torch.cat([query.items, repeats])),
+            torch.ones(nodes, dtype=torch.bool),
+            count,
+            bool(more_items),
+        )
+    if not query.simple:
+        raise TooLarge
     shift = more_nodes if second and query.batch is None else 0
 
     features = query.features
@@ -136,6 +146,8 @@ def _packed(query: Query, layouts: Sequence[Layout]) -> Iterator[Piece]:
 def _slice(graphs: Query, first: int, last: int, bounds: np.ndarray) -> Query:
     assert graphs.batch is not None
     (low, start), (high, end) = bounds.tolist()
+    if not graphs.simple:
+        return graphs.take_graphs(torch.arange(first, last))
     part = graphs.keep_edges(torch.arange(start, end))
     nodes = {"x": graphs.features[low:high], "batch": graphs.batch[low:high] - first}
     return part.with_tensors(**nodes, edge_index=part.edge_index - low).asking(graphs.items[: last - first])
@@ -151,7 +163,7 @@ def _parts(query: Query, places: Tensor, layout: Layout) -> Iterator[tuple[Tenso
     count, component = connected_components(links, directed=False)
     # An item touches at most `arity` of these groups, so it can do without one of them.
     groups = query.items.shape[1] + 1
-    if count >= groups:
+    if count >= groups and query.simple and not query.schema.indexed:
         rank = torch.from_numpy(np.bincount(component).argsort(stable=True).argsort()[component])
         group = rank % groups
         left = torch.ones(len(places), dtype=torch.bool)

@@ -13,9 +13,9 @@ from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.heads import Head
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.task import Level
-from gnnguard_audit.models.binding.onnx_inputs import bind_ports
+from gnnguard_audit.models.binding.onnx_inputs import bind_ports, typed_slots
 from gnnguard_audit.models.binding.outputs import choose_output
-from gnnguard_audit.models.binding.roles import PAIRS
+from gnnguard_audit.models.binding.roles import PAIRS, is_named
 from gnnguard_audit.models.health import alike
 from gnnguard_audit.models.onnx import feeds
 from gnnguard_audit.models.onnx.file import OnnxFile
@@ -38,6 +38,18 @@ class OnnxModel:
 
     def __init__(self, file: OnnxFile, source: ModelSource, level: Level, head: Head, example: Query) -> None:
         self.file, self.source, self.level, self.head, self.example = file, source, level, head, example
+        names = [port.name for port in file.inputs]
+        roles = {
+            *(source.inputs or {}).values(),
+            *(s.role for s in typed_slots(names, list(example.tensors()), example.schema).values()),
+        }
+        # A file with no input of any type takes a heterogeneous graph as one plain graph.
+        self.untyped = (
+            example.schema.typed
+            and not roles & example.tensors().keys()
+            and any(is_named(n, r) for n in names for r in ("x", "edge_index"))
+        )
+        example = example.untyped() if self.untyped else example
         self.inputs = bind_ports(file.inputs, level, example, source.inputs or {}, file.path)
         self.outputs = [port for port in file.outputs if source.output_name in (None, port.name)]
         if not self.outputs:
@@ -54,10 +66,10 @@ class OnnxModel:
     def close(self) -> None:
         self.process.close()
 
-    def fixed_sizes(self) -> str | None:
+    def fixed_sizes(self, nodes: bool = True) -> str | None:
         """What a call is limited to, as far as the queries so far have shown."""
         fixed = (side for layouts in [*self._working, self.declared] for side in layouts)
-        return next((str(side) for side in fixed if side.nodes or side.edges or side.items), None)
+        return next((str(side) for side in fixed if (nodes and side.nodes) or side.edges or side.items), None)
 
     def defects(self) -> tuple[str, ...]:
         found = []
@@ -86,6 +98,7 @@ class OnnxModel:
 
     def ask(self, query: Query) -> Tensor:
         self.process.check_alive()
+        query = query.untyped() if self.untyped else query
         failures: list[Exception] = []
         for layouts in self._layouts(failures):
             try:
@@ -114,7 +127,7 @@ class OnnxModel:
     def _guesses(self) -> Iterator[Layouts]:
         example, roles = self.example, {entry.role for entry in self.inputs}
         widths = {size for tensor in self.file.proto.graph.initializer for size in tensor.dims}
-        largest = max(GUESSED_VALUES // example.width, example.nodes, example.edges)
+        largest = max(GUESSED_VALUES // max(1, example.width), example.nodes, example.edges)
         sizes = [size for size in self.file.sizes() if size <= largest]
         constants = sorted(sizes, key=lambda size: size in widths)[:CONSTANTS]
         rows = [port.size(0) for port in self.outputs if port.size(0)]
@@ -169,7 +182,7 @@ class OnnxModel:
         return first
 
     def _call(self, sides: list[Padded]) -> Tensor:
-        outputs = self.process.run(feeds.encode(self.inputs, sides))
+        outputs = self.process.run(feeds.encode(self.inputs, sides, self.level))
         answers, misfit = {}, None
         for port in self.outputs:
             try:

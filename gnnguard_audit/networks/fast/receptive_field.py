@@ -78,6 +78,8 @@ class ReceptiveField:
 
 
 def _compressed(x: Tensor) -> Any:
+    if x.is_sparse:
+        return sparse.csr_array((x.values().numpy(), tuple(x.indices().numpy())), shape=x.shape)
     present = x.numpy() != 0
     if x.shape[1] < SPARSE_WIDTH or np.count_nonzero(present) > SPARSE_SHARE * x.numel():
         return None

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gnnguard_audit.core.dataset import Dataset
-from gnnguard_audit.core.domains import Domain
 from gnnguard_audit.core.hashing import derive_seed, generator, seeded
 from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
 from gnnguard_audit.ownership.fingerprint.graphs import (
@@ -17,8 +16,9 @@ from gnnguard_audit.ownership.fingerprint.graphs import (
     Shape,
     first_fingerprint,
     is_undirected,
+    possible_edges,
 )
-from gnnguard_audit.ownership.fingerprint.projection import flip_edges, project_attributes, step_attributes
+from gnnguard_audit.ownership.fingerprint.projection import flip_edges, project_types, step_attributes
 from gnnguard_audit.ownership.fingerprint.univerifier import Univerifier
 
 SPREAD_ROWS = 200_000
@@ -80,9 +80,13 @@ def learn(
     on. Where models are `kept_out` of the learning, the step that separates those best is the one kept.
     """
     device, rng = pirate.device, generator("fingerprint", seed)
-    domain = Domain.of(dataset.graph.features)
-    best = fingerprint = first_fingerprint(dataset, domain, schedule.shape, rng).to(device)
-    optimizer = FingerprintOptimizer(fingerprint, domain.to(device), dataset, schedule)
+    best = fingerprint = first_fingerprint(dataset, schedule.shape, rng).to(device)
+    if fingerprint.in_place:
+        answers = answer(fingerprint)
+        kept = _most_telling(answers, pirate)[: schedule.shape.items(dataset)].sort().values
+        chosen = replace(fingerprint, items=fingerprint.items[kept]).to("cpu")
+        return chosen, fit_univerifier(answers[:, kept], pirate, schedule, seed)
+    optimizer = FingerprintOptimizer(fingerprint, dataset, schedule)
     kept_out = torch.zeros_like(pirate)
     for side in (pirate, ~pirate):
         models = side.nonzero()[:, 0]
@@ -126,6 +130,15 @@ def fit_univerifier(answers: Tensor, pirate: Tensor, schedule: Schedule, seed: i
     return trainer.verifier.cpu().requires_grad_(False)
 
 
+def _most_telling(answers: Tensor, pirate: Tensor) -> Tensor:
+    """The items, from the one that sets the pirates furthest apart from the others."""
+    answers = answers - answers.mean((1, 2), keepdim=True)
+    answers = answers / answers.std((1, 2), keepdim=True).clamp(min=1e-12)
+    gap = (answers[pirate].mean(0) - answers[~pirate].mean(0)).square().sum(1)
+    spread = sum(answers[side].var(0, correction=0).sum(1) for side in (pirate, ~pirate))
+    return (gap / (spread + 1e-12)).nan_to_num().argsort(descending=True, stable=True)
+
+
 def _contrast(known: Tensor, known_pirate: Tensor, kept_out: Tensor, pirate: Tensor) -> float:
     """How many standard deviations apart the models kept out lie, by a ridge classifier of the others.
 
@@ -145,14 +158,21 @@ def _contrast(known: Tensor, known_pirate: Tensor, kept_out: Tensor, pirate: Ten
 class FingerprintOptimizer:
     """The fingerprint's half: Algorithms 2 to 4."""
 
-    def __init__(self, start: Fingerprint, domain: Domain, dataset: Dataset, schedule: Schedule) -> None:
-        self.domain, self.flips, self.latent = domain, schedule.flips, start.x
-        self.undirected = is_undirected(dataset.graph)
-        self.edges = schedule.update != "attributes"
+    def __init__(self, start: Fingerprint, dataset: Dataset, schedule: Schedule) -> None:
+        self.flips, self.latent, self.types = schedule.flips, start.x, start.node_types
+        self.domains = domains = [domain.to(start.x.device) for domain in dataset.domains]
+        self.undirected = is_undirected(dataset.sample)
+        self.edges = schedule.update != "attributes" and bool(dataset.graph.edges)
         self.attributes = schedule.update != "edges" and not dataset.random_attributes
-        spread = dataset.graph.features[:SPREAD_ROWS].float().std(0).nan_to_num().to(start.x.device)
-        self.scale = schedule.stride * torch.where(domain.discrete, domain.high - domain.low, spread)
-        self.possible = start.present.unsqueeze(1) & start.present.unsqueeze(2)
+        graph, scales = dataset.graph, []
+        for kind, domain in enumerate(domains):
+            rows = graph.features[(graph.node_types == kind).nonzero()[:SPREAD_ROWS, 0]].float()
+            spread = rows.std(0).nan_to_num() if len(rows) > 1 else torch.zeros(graph.width)
+            scales.append(torch.where(domain.discrete, domain.high - domain.low, spread.to(start.x.device)))
+        own = self.types if len(domains) > 1 else self.types[:1]
+        self.scale = schedule.stride * torch.stack(scales)[own]
+        self.low, self.high = torch.stack([torch.stack([d.low, d.high]) for d in domains])[own].unbind(1)
+        self.possible = possible_edges(graph, self.types.view_as(start.present), start.present)
         self.turns, self.turn = schedule.turns, 0
 
     def variable(self, fingerprint: Fingerprint) -> Fingerprint:
@@ -167,11 +187,11 @@ class FingerprintOptimizer:
         if variable.x.grad is not None:
             # The objective flattens as the Univerifier learns, so only the gradient's direction is used.
             pull = F.normalize(variable.x.grad * self.scale, eps=1e-30) * math.sqrt(x.shape[1])
-            self.latent = step_attributes(self.latent, self.scale * pull, self.domain)
-            x = project_attributes(self.latent, self.domain)
+            self.latent = step_attributes(self.latent, self.scale * pull, self.low, self.high)
+            x = project_types(self.latent, self.types, self.domains)
         if variable.adjacency.grad is not None:
             moving, adjacency = slice(self.turn, None, self.turns), adjacency.clone()
             gradient = variable.adjacency.grad[moving] * self.possible[moving]
             adjacency[moving] = flip_edges(adjacency[moving], gradient, self.flips, self.undirected)
         self.turn = (self.turn + 1) % self.turns
-        return Fingerprint(x, adjacency, variable.present, variable.items)
+        return replace(variable, x=x, adjacency=adjacency)

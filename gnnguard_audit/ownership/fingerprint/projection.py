@@ -1,5 +1,7 @@
 """Keeping a fingerprint a valid graph while it is learned (section 3.4.2 of the paper)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -38,6 +40,16 @@ def project_attributes(x: Tensor, domain: Domain) -> Tensor:
     return projected
 
 
-def step_attributes(latent: Tensor, step: Tensor, domain: Domain) -> Tensor:
+def project_types(x: Tensor, types: Tensor, domains: Sequence[Domain]) -> Tensor:
+    """Each node's attributes, into the domain of its own type."""
+    if len(domains) == 1:
+        return project_attributes(x, domains[0])
+    projected = torch.empty_like(x)
+    for kind in types.unique().tolist():
+        projected[types == kind] = project_attributes(x[types == kind], domains[kind])
+    return projected
+
+
+def step_attributes(latent: Tensor, step: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Move the continuous copy of the attributes. Snapping the copy itself would undo every small step."""
-    return (latent + step.nan_to_num(0.0)).clamp(domain.low, domain.high)
+    return (latent + step.nan_to_num(0.0)).clamp(low, high)

@@ -57,7 +57,7 @@ def working(jobs: Sequence[ModelJob], pirates: int, context: JobContext) -> Tens
     in."""
     dataset = context.dataset
     labels = Probes(0).labels(dataset, TASK)
-    query = dataset.graph.asking(labels.items)
+    query = dataset.query(labels.items)
     with torch.no_grad():
         answers = torch.stack([context.model(job).logits(query).cpu() for job in jobs])
     strict, lenient = (

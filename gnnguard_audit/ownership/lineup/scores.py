@@ -16,7 +16,8 @@ from gnnguard_audit.core.heads import Head
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.ownership.answers import as_output
 from gnnguard_audit.ownership.lineup.members import HIDDEN, orthonormal
-from gnnguard_audit.tasks.probes import ANCHORS, FRAGMENTS, GRID, LINEAR, MAIN, SYNTHETIC, THINNED
+from gnnguard_audit.tasks.probes import ANCHORS, FRAGMENTS, GRID, LINEAR, MAIN, RANKED, SYNTHETIC, THINNED
+from gnnguard_audit.tasks.ranking import as_places
 
 RIDGE, NOVELTY_RIDGE = 0.6, 0.1
 # Of an item's variance, as a share of the mean. A label says nothing on items where all the members agree.
@@ -27,7 +28,13 @@ WHITENED = 48  # directions that are turned down
 OUTLYING, OUTLYING_ALONE = 0.5, 6.0
 # A theft shows where the thief asked, and elsewhere it may be noise. So each group of probes, with their
 # weights, is scored on its own.
-GROUPS = ({MAIN: 3.0, GRID: 1.0}, {THINNED: 1.0, FRAGMENTS: 1.0}, {SYNTHETIC: 1.0}, {LINEAR: 1.0})
+GROUPS = (
+    {MAIN: 3.0, GRID: 1.0},
+    {THINNED: 1.0, FRAGMENTS: 1.0},
+    {SYNTHETIC: 1.0},
+    {LINEAR: 1.0},
+    {RANKED: 1.0},
+)
 # Most thefts show on the real data, so the other groups have to be this much clearer.
 HANDICAP = 0.75
 
@@ -153,6 +160,9 @@ class Scorer:
         self.background = {name: background[name][usable] for name in probes}
         if labels:
             self.background = {name: as_output(a, "labels", head) for name, a in self.background.items()}
+        if RANKED in probes:
+            self.members[RANKED] = as_places(self.members[RANKED])
+            self.background[RANKED] = as_places(self.background[RANKED])
         floor = LABEL_FLOOR if labels else FLOOR
         self.regressions: dict[tuple[str, ...], _Regression] = {}
         for group in GROUPS if self.count > 1 else ():

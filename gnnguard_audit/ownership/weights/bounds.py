@@ -13,6 +13,7 @@ from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.findings.ownership import Bound
 from gnnguard_audit.models.blueprint import Checkpoint
+from gnnguard_audit.networks.encoding import encoding_for
 from gnnguard_audit.pool.job import ExistingModel
 from gnnguard_audit.settings.recipe import Architecture
 
@@ -81,6 +82,7 @@ def bound_for(target: ExistingModel, weights: Tensors, dataset: Dataset) -> Boun
     design = target.blueprint
     if (
         not isinstance(design, Architecture)
+        or encoding_for(design, dataset)
         or (design.kind, design.pooling) != ("gcn", "mean")
         or dataset.head.width < 2
     ):
@@ -92,10 +94,10 @@ def bound_for(target: ExistingModel, weights: Tensors, dataset: Dataset) -> Boun
     weights = {name: tensor.float() for name, tensor in weights.items()}
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         return None
-    bound = perturbation_bound(layers_of(target.weights), layers_of(weights), dataset.graph)
+    bound = perturbation_bound(layers_of(target.weights), layers_of(weights), dataset.sample)
     if bound is None:
         return None
-    own, other = (Checkpoint(design, w).load(dataset).ask(dataset.graph) for w in (target.weights, weights))
+    own, other = (Checkpoint(design, w).load(dataset).ask(dataset.sample) for w in (target.weights, weights))
     tolerance = float(own.norm(dim=1).median())
     spread = max(float((other - own).std()), 1e-12)
     meaningful = bound < tolerance

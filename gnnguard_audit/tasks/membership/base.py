@@ -35,7 +35,7 @@ class MembershipKind(ABC):
     kind: ClassVar[str]
     item: ClassVar[str]  # what reports call a member
     meaning: ClassVar[str]
-    columns: ClassVar[tuple[str, ...]]  # the names of an item's units, in the table of scores
+    columns: ClassVar[tuple[str, ...]]  # the names of an item's numbers, in the table of scores
     on_nodes: ClassVar[bool] = (
         False  # whether members are nodes, so that a model can be queried on other edges
     )
@@ -52,6 +52,10 @@ class MembershipKind(ABC):
     def keys(self, dataset: Dataset, items: Tensor) -> Tensor:
         """One number an item, the same for two that are the same member."""
         return items[:, 0] * dataset.graph.units + items[:, -1]
+
+    def numbers(self, dataset: Dataset, items: Tensor) -> Tensor:
+        """The items as the owner numbers them: each node or edge within its own type."""
+        return items
 
     @abstractmethod
     def keeping(self, dataset: Dataset, selection: Selection) -> Dataset:
@@ -108,7 +112,10 @@ class Listed(MembershipKind):
 
 
 def label_trait(dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
-    return {"class" if dataset.head.has_classes else "score": candidates.y}
+    y = candidates.y
+    if y.dim() > 1:
+        return {"first target": y[:, 0]} if dataset.head.numeric else {"positive labels": y.nansum(1)}
+    return {"class" if dataset.head.has_classes else "score": y}
 
 
 def degrees(graph: Query) -> Tensor:
@@ -121,9 +128,3 @@ def graph_sizes(graph: Query) -> tuple[Tensor, Tensor]:
     assert graph.batch is not None
     nodes = graph.batch.bincount()
     return nodes.float(), graph.batch.bincount(degrees(graph)) / nodes
-
-
-def store_edges(data: Any, graph: Query) -> None:
-    """Give a `Data` the query's edges, in the types that it had."""
-    for name, value in {"edge_index": graph.edge_index, **graph.edge_values()}.items():
-        data[name] = value.to(data[name].dtype)

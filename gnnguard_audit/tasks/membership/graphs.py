@@ -3,7 +3,6 @@
 import copy
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
@@ -22,7 +21,7 @@ class GraphMembership(Listed):
 
     def relabelled(self, entry: Any, y: Tensor) -> Any:
         graph = copy.copy(entry)
-        graph.y = torch.full_like(entry.y, y.item()) if isinstance(entry.y, Tensor) else y.item()
+        graph.y = y.to(entry.y.dtype).view_as(entry.y) if isinstance(entry.y, Tensor) else y.tolist()
         return graph
 
     def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:

@@ -1,99 +1,141 @@
-"""Members of a link predictor's training set: true edges, against true edges that were held out."""
+"""Members that are pairs of nodes: true links or rated pairs, against those that were held out."""
 
-import copy
 import functools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.utils import is_undirected
 
+from gnnguard_audit.core.conversion import as_query, store_edges
 from gnnguard_audit.core.dataset import Dataset, Labels
-from gnnguard_audit.core.query import Query, as_query
-from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, store_edges
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.tasks.links import link_keys, links_of, pairs_of
+from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, label_trait
+from gnnguard_audit.tasks.pair_forms import with_pairs
 
 CHUNK = 8192
 
 
 class EdgeMembership(MembershipKind):
-    kind, item, columns = "edge", "edge", ("first node", "second node")
+    kind, item, columns = "edge", "edge", ("first node", "second node", "relation")
     meaning = "A member is a true edge that was trained on. A non-member is a true edge that was held out."
 
     def members(self, dataset: Dataset) -> Labels:
-        return self._distinct(dataset, dataset.train[dataset.train.y == 1])
+        return self._distinct(dataset, dataset.train[self._true(dataset.train)])
 
     def non_members(self, dataset: Dataset) -> Labels:
         unseen = super().non_members(dataset)
-        return unseen[(unseen.y == 1) & ~self._among(dataset, unseen.items, dataset.graph.edge_index.T)]
+        return unseen[self._true(unseen) & ~self._among(dataset, unseen.items, links_of(dataset.graph))]
 
     def keys(self, dataset: Dataset, items: Tensor) -> Tensor:
-        return super().keys(dataset, items.sort(1).values if _undirected(dataset.graph) else items)
+        if _undirected(dataset.graph):
+            items = torch.cat([items[:, :2].sort(1).values, items[:, 2:]], 1)
+        return link_keys(items, dataset.graph)
+
+    def numbers(self, dataset: Dataset, items: Tensor) -> Tensor:
+        return torch.cat([pairs_of(items, dataset.graph).ends.T, items[:, 2:]], 1)
 
     def graph(self, dataset: Dataset, candidates: Labels) -> Query:
         """It has every candidate, or none: in the training graph an attacker would see the answer."""
         return self._regraphed(dataset, dataset.graph, candidates.items[:0], candidates.items)
 
     def keeping(self, dataset: Dataset, selection: Selection) -> Dataset:
-        kept, withheld, old = selection.kept.items, selection.withheld, dataset.train
-        links = old.items[old.y == 1]
-        added = kept[~self._among(dataset, kept, links)]
-        if len(links) > 1.5 * len(self.keys(dataset, links).unique()):  # each is listed both ways
-            added = torch.cat([added, added.flip(1)])
-        links = torch.cat([links[~self._among(dataset, links, withheld.items)], added])
+        kept, withheld, old, graph = selection.kept, selection.withheld, dataset.train, dataset.graph
+        links = old[self._true(old)]
+        added = kept[~self._among(dataset, kept.items, links.items)]
+        if len(links) > 1.5 * len(self.keys(dataset, links.items).unique()) and _undirected(graph):
+            added = Labels.join(added, Labels(_flipped(added.items), added.y))  # each is listed both ways
+        chosen = Labels.join(links[~self._among(dataset, links.items, withheld.items)], added)
         # Any fixed non-links keep their proportion to the links.
-        absent = old[old.y == 0]
-        absent = absent[torch.arange(min(len(absent), len(absent) * len(links) // int(old.y.sum())))]
-        train = Labels.join(Labels(links, torch.ones_like(links[:, 0])), absent)
+        absent = old[~self._true(old)]
+        train = Labels.join(
+            chosen, absent[torch.arange(min(len(absent), len(absent) * len(chosen) // len(links)))]
+        )
 
-        def part(data: Any, labels: Labels | None) -> Any:
-            data = copy.copy(data)
-            store_edges(data, self._regraphed(dataset, as_query(data, kept), withheld.items, kept))
-            if labels:
-                _store_labels(data, labels)
-            return data
+        def regraph(data: Any) -> None:
+            # Every attribute of the edges has to follow them, not only those that the model reads.
+            others = [name for name in graph.schema.absent if "label" not in name and "mask" not in name]
+            own = as_query([data], (*dataset.task.carried, *others))
+            store_edges(
+                data, self._regraphed(dataset, replace(own, schema=graph.schema), withheld.items, kept.items)
+            )
 
-        source = dataset.source
-        if isinstance(source, Mapping):
-            labels = {"train": train, "val": None, "test": withheld}
-            parts = {name: part(source[name], labels[name]) for name in labels if source.get(name)}
-            source = {**source, **parts}
-        else:
-            source = part(source, train)
-        graph = self._regraphed(dataset, dataset.graph, withheld.items, kept)
+        train_pairs, test_pairs = (pairs_of(labels.items, graph, labels.y) for labels in (train, withheld))
+        source = with_pairs(dataset.source, graph.schema.asked, train_pairs, test_pairs, regraph)
+        graph = self._regraphed(dataset, graph, withheld.items, kept.items)
         return replace(dataset, source=source, graph=graph, train=train, test=None)
 
     def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
-        graph = self.graph(dataset, candidates)
-        alike = [
-            F.cosine_similarity(*graph.features[pairs.T].float()) for pairs in candidates.items.split(CHUNK)
-        ]
-        return {"degree": degrees(graph)[candidates.items].amin(1), "feature similarity": torch.cat(alike)}
+        graph, ends = self.graph(dataset, candidates), candidates.items[:, :2]
+        traits = {"degree": degrees(graph)[ends].amin(1)}
+        if graph.ends[0] == graph.ends[1] and not graph.schema.indexed:
+            alike = [F.cosine_similarity(*graph.features[pairs.T].float()) for pairs in ends.split(CHUNK)]
+            traits["feature similarity"] = torch.cat(alike)
+        return traits
+
+    def _true(self, labels: Labels) -> Tensor:
+        return labels.y == 1
 
     def _among(self, dataset: Dataset, pairs: Tensor, others: Tensor) -> Tensor:
         return torch.isin(self.keys(dataset, pairs), self.keys(dataset, others))
 
     def _regraphed(self, dataset: Dataset, graph: Query, dropped: Tensor, kept: Tensor) -> Query:
         """Message passing without some links, and with others if the owner's passes over its links too."""
-        graph = graph.keep_edges(~self._among(dataset, graph.edge_index.T, dropped))
-        links = dataset.train.items[dataset.train.y == 1]
-        if 2 * self._among(dataset, links, dataset.graph.edge_index.T).sum() < len(links):
+        whole, links = dataset.graph, dataset.train.items[self._true(dataset.train)]
+        graph = graph.keep_edges(~torch.isin(_edge_keys(graph), link_keys(_as_edges(dropped, whole), whole)))
+        if 2 * self._among(dataset, links, links_of(whole)).sum() < len(links):
             return graph
-        new = kept[~self._among(dataset, kept, graph.edge_index.T)].T
-        return graph.add_edges(torch.cat([new, new.flip(0)], 1) if _undirected(dataset.graph) else new)
+        new = _as_edges(kept[~self._among(dataset, kept, links_of(graph))], whole)
+        return graph.add_edges(
+            new[:, :2].T, new[:, 2] if whole.schema.typed or whole.schema.relations else None
+        )
+
+
+class RatingMembership(EdgeMembership):
+    meaning = "A member is a pair whose label was trained on. A non-member is a pair that was held out."
+
+    def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
+        return {**label_trait(dataset, candidates), **super().traits(dataset, candidates)}
+
+    def _true(self, labels: Labels) -> Tensor:
+        return torch.ones(len(labels), dtype=torch.bool)
+
+
+def _flipped(items: Tensor) -> Tensor:
+    return torch.cat([items[:, :2].flip(1), items[:, 2:]], 1)
+
+
+def _edge_keys(graph: Query) -> Tensor:
+    types = graph.edge_types if graph.schema.relations else graph.edge_stores
+    return link_keys(torch.cat([graph.edge_index.T, types[:, None]], 1), graph)
+
+
+def _typed(links: Tensor, graph: Query) -> Tensor:
+    """As (source, target, type) rows."""
+    kind = graph.schema.edge_types.index(graph.schema.asked)
+    return links if graph.schema.relations else F.pad(links, (0, 1), value=kind)
+
+
+def _as_edges(links: Tensor, graph: Query) -> Tensor:
+    """The edges that stand for these links in the graph: each itself, and its reverse if it has one."""
+    edges, shift = _typed(links, graph), _reverse_type(graph)
+    return edges if shift is None else torch.cat([edges, _flipped(edges) + torch.tensor([0, 0, shift])])
 
 
 @functools.lru_cache(maxsize=2)
+def _reverse_type(graph: Query) -> int | None:
+    """How far the type of a link's reverse edge is from its own: 0 in an undirected graph, the number of
+    relations where inverse ones were added, or the way to the reverse store. None if there is no such
+    edge."""
+    schema, keys, flipped = graph.schema, _edge_keys(graph), _flipped(_typed(links_of(graph), graph))
+    own = schema.edge_types.index(schema.asked)
+    for shift in (schema.relations, 0) if schema.relations else range(-own, len(schema.edge_types) - own):
+        if torch.isin(link_keys(flipped + torch.tensor([0, 0, shift]), graph), keys).all():
+            return shift
+    return None
+
+
 def _undirected(graph: Query) -> bool:
-    return is_undirected(graph.edge_index, num_nodes=graph.nodes)
-
-
-def _store_labels(data: Any, labels: Labels) -> None:
-    """In whichever of `RandomLinkSplit`'s forms the data has. With neither, its edges are its labels."""
-    for prefix, part in (("", labels), ("pos_", labels[labels.y == 1]), ("neg_", labels[labels.y == 0])):
-        if f"{prefix}edge_label_index" in data:
-            data[f"{prefix}edge_label_index"] = part.items.T.contiguous()
-        if (name := f"{prefix}edge_label") in data:
-            data[name] = part.y.to(data[name].dtype)
+    return _reverse_type(graph) == 0 and graph.ends[0] == graph.ends[1]
