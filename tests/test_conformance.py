@@ -1,4 +1,4 @@
-"""What every task must do. A new preset needs only its small data in `support.SOURCES`."""
+"""What every task must do with a built-in recipe. `kinds/` has the models that need the owner's own code."""
 
 import functools
 from dataclasses import replace
@@ -24,13 +24,13 @@ from gnnguard_audit.privacy.design import Choice, Design
 from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.surrogates.usual import usual_models
-from gnnguard_audit.tasks import PRESETS, get_task
+from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.probes import LINEAR, MAIN, THINNED
 from tests.exports import opened
 from tests.ownership.support import SEED, audit, builder, suspect
 from tests.support import SOURCES, dataset_for
 
-pytestmark = pytest.mark.parametrize("task", [preset.name for preset in PRESETS])
+pytestmark = pytest.mark.parametrize("task", list(SOURCES))
 
 
 def recipe_for(task):

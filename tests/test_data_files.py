@@ -259,13 +259,11 @@ def changed(**values):
 @pytest.mark.parametrize(
     ("saved", "task", "words"),
     [
-        (HeteroData(paper={"x": SMALL.x}), NODE, "heterogeneous graphs are not supported"),
-        ([HeteroData(paper={"x": SMALL.x})] * 9, GRAPH, "heterogeneous graphs are not supported"),
-        (changed(y=torch.rand(5)), NODE, "only `node-regression` is supported"),
-        (changed(y=torch.eye(5)), NODE, "multi-label"),
+        (HeteroData(paper={"x": SMALL.x}), NODE, "no edge type has an `edge_index`"),
+        (changed(y=torch.rand(5)), NODE, "choose a regression `task`"),
         (changed(train_mask=torch.ones(5, 10).bool()), NODE, "10 stored splits.*from 0 to 9"),
         (SMALL, GRAPH, "one graph, and graph-classification needs many"),
-        ([SMALL] * 4, NODE, "4 graphs, and node-classification needs one"),
+        ([changed(y=torch.ones(1))] * 4, NODE, "4 graphs, and node-classification needs one"),
         (Data(edge_index=SMALL.edge_index, num_nodes=10**9), NODE, "the limit is 5,000,000"),
         (torch.ones(3), NODE, "expected a torch_geometric `Data`"),
     ],

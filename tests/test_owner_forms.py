@@ -196,7 +196,7 @@ def test_splits_in_another_form_are_refused_by_name():
     with pytest.raises(AuditError, match="data loaders"):
         get_task(GRAPH).prepare({name: DataLoader(part, 32) for name, part in SOURCES[GRAPH]().items()})
     with pytest.raises(AuditError, match="ToSparseTensor"):
-        get_task(NODE).prepare(Data(X, adj_t=torch.eye(4).to_sparse()))
+        get_task(NODE).prepare(Data(X, adj_t=torch.eye(4)))
     with pytest.raises(AuditError, match="train_data"):
         get_task(LINK).prepare({"train_data": SOURCES[LINK]()["train"]})
 

@@ -36,7 +36,7 @@ def test_an_archives_whole_values_stay_values(tmp_path):
 @pytest.mark.parametrize(
     ("y", "cause"),
     [
-        (torch.rand(300, 2), "Several targets"),
+        (torch.rand(299), "for each of the 300 items"),
         (torch.ones(300), "constant"),
         (torch.arange(300.0).where(torch.arange(300) > 50, torch.nan), "in `train_mask` and has no label"),
     ],

@@ -104,7 +104,7 @@ def test_a_mistake_is_named_with_its_remedy(read, text, message):
 
 
 def test_all_mistakes_come_at_once(read):
-    text = CLEAN.replace("epochs", "epoch").replace("node-cl", "edge-cl") + SUSPECT + "[privacy]\nlimit = 1"
+    text = CLEAN.replace("epochs", "epoch").replace("node-cl", "time-cl") + SUSPECT + "[privacy]\nlimit = 1"
     with pytest.raises(AuditError) as raised:
         read(text)
     keys = {problem.where for problem in raised.value.problems}
@@ -113,4 +113,4 @@ def test_all_mistakes_come_at_once(read):
 
 def test_the_examples_are_valid():
     tasks = {read_spec(path).task for path in (Path(__file__).parents[1] / "audits").rglob("*.audit.toml")}
-    assert len(tasks) == 4
+    assert len(tasks) == 5

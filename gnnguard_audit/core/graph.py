@@ -69,7 +69,7 @@ class Graph:
     @property
     def asked_edges(self) -> range:
         """Those of the type that is predicted."""
-        return _span(self._edge_counts, self.schema.asked)
+        return _span(self._edge_counts, self.schema.asked) if self.schema.typed else range(self.edges)
 
     @cached_property
     def ends(self) -> tuple[range, range]:

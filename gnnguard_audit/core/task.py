@@ -71,7 +71,7 @@ class Level(ABC):
         first = torch.cat([torch.arange(0, count, 2), torch.arange(1, count, 2)])[index % count]
         return units[torch.stack([first, (first + 1 + index // count % max(1, count - 1)) % count], 1)]
 
-    def linear_probe(self, query: Query, rng: Generator) -> Query | None:
+    def linear_probe(self, query: Query, rng: Generator) -> Query:
         """Items of an edgeless query whose answers, folded to one row a unit, are linear in the last
         hidden layer."""
         return query.asking(self.sample_items(query, query.units, rng))
@@ -103,12 +103,14 @@ class Task:
     node_type: str | None = None  # what is predicted, where several types have labels
     edge_type: EdgeType | str | None = None  # whole, or its relation
     carried: tuple[str, ...] = ()  # what models are asked with, beside `x`, `edge_attr` and `edge_weight`
+    indexed: bool = False  # as in the data's schema, once it is prepared
 
     def carrying(self, *attributes: str) -> "Task":
         return replace(self, carried=tuple(sorted({*self.carried, *attributes})))
 
     def prepare(self, source: Any, where: str = "data") -> "Dataset":
-        return self.level.dataset(self, source, where)
+        dataset = self.level.dataset(self, source, where)
+        return replace(dataset, task=replace(self, indexed=dataset.graph.schema.indexed))
 
 
 def as_rows(output: Tensor, count: int, what: str) -> Tensor:

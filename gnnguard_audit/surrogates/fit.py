@@ -120,7 +120,7 @@ class Fit(ModelJob):
         if (distillation := self.distillation) is None:
             query, start = dataset.query(labels.items), self.start
             # A thief keeps the scale that the stolen model answers on.
-            answers = start and torch.no_grad()(lambda: context.model(start).logits(query).cpu())
+            answers = torch.no_grad()(lambda: context.model(start).logits(query).cpu()) if start else None
             targets = head.learnable(head.targets(labels.y), answers)
             targets = targets.lerp(targets.nanmean(0).nan_to_num(), self.smoothing)
             draw = dataset.level.draw(Labels(query.items, labels.y), query)

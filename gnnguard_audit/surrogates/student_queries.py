@@ -24,6 +24,11 @@ class StudentQueries:
 
     def query(self, dataset: Dataset, rng: Generator) -> Query:
         whole = query = dataset.sample
+        if self.share < 1 and whole.schema.indexed:  # a node that it never asks about would have no vector
+            asked = torch.randperm(len(whole.items), generator=rng)[
+                : max(2, round(self.share * len(whole.items)))
+            ]
+            return whole.asking(whole.items[asked])
         if self.share < 1:
             kept = torch.randperm(whole.units, generator=rng) < max(2, round(self.share * whole.units))
             query = whole.keep_units(kept)

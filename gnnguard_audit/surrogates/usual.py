@@ -20,6 +20,8 @@ def _gcn(hidden: int, layers: int, **more: Any) -> Architecture:
 
 _POOLED = (_gcn(32, 3), _gcn(32, 2, pooling="diff"))
 _PAIRS = UsualModels((_gcn(64, 2, embedding=32), _gcn(32, 3)), Training(epochs=80))
+# Pairs of nodes that each have a vector: more layers would only blur those, and a table needs larger steps.
+_TABLES = UsualModels((_gcn(32, 1), _gcn(24, 1)), Training(epochs=80, lr=0.04))
 # By `Level.item`.
 _USUAL = {
     "node": UsualModels(
@@ -34,4 +36,6 @@ _USUAL = {
 
 
 def usual_models(task: Task) -> UsualModels:
+    if task.indexed and task.level.arity == 2:
+        return _TABLES
     return _USUAL[task.level.item]

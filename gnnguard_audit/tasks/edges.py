@@ -70,9 +70,6 @@ class EdgeLevel(LinkLevel):
     def covering_items(self, query: Query, pairs: int) -> Tensor:
         return all_rows(query)[:pairs] if query.schema.on_edges else super().covering_items(query, pairs)
 
-    def linear_probe(self, query: Query, rng: Generator) -> None:
-        return None
-
     def grid(self, query: Query, rows: int, anchors: int, rng: Generator) -> Tensor | None:
         return None if query.schema.on_edges else super().grid(query, rows, anchors, rng)
 

@@ -101,10 +101,8 @@ class LinkLevel(Level):
         links = known[torch.randperm(len(known), generator=rng)[: count // 2]]
         return torch.cat([links, self._random(query, known, count - len(links), rng)])
 
-    def linear_probe(self, query: Query, rng: Generator) -> Query | None:
+    def linear_probe(self, query: Query, rng: Generator) -> Query:
         """Every node against the same few: a dot product with a fixed embedding is linear."""
-        if query.schema.typed or query.schema.relations:
-            return None
         anchors = torch.randint(query.nodes, (ANCHORS,), generator=rng)
         return query.asking(torch.cartesian_prod(torch.arange(query.nodes), anchors))
 

@@ -47,7 +47,6 @@ class Probes:
         def ask(query: Query) -> Query:
             return query.asking(level.sample_items(query, count, rng))
 
-        indexed = dataset.graph.schema.indexed
         small = _bounded(dataset.sample, rng)
         small = small if self.real else synthetic(small, rng)
         whole = dataset.sample if self.real else small
@@ -56,10 +55,10 @@ class Probes:
         items = whole.items[asked]
         if level.arity == 2:
             items = torch.cat([items, level.sample_items(whole, count - len(items), rng)]).unique(dim=0)
-        queries: dict[str, Query | None] = {
+        queries = {
             MAIN: whole.asking(items) if self.real else ask(whole),
             THINNED: ask(thinned(_repeated(small), rng)),
-            LINEAR: None if indexed else level.linear_probe(mixed_lone_nodes(small, LINEAR_ROWS, rng), rng),
+            LINEAR: _linear(dataset, small, rng),
             **{name: dataset.query(self.labels(dataset, name).items) for name in (TASK, TRAINED)},
         }
         if (grid := level.grid(whole, LINEAR_ROWS, ANCHORS, rng)) is not None:
@@ -72,7 +71,19 @@ class Probes:
             )
         if self.real:
             queries[SYNTHETIC] = ask(synthetic(_repeated(small), rng))
-        return {n: q for n, q in queries.items() if q is not None and len(q.items) and n not in self.skip}
+        return {n: q for n, q in queries.items() if len(q.items) and n not in self.skip}
+
+
+def _linear(dataset: Dataset, query: Query, rng: Generator) -> Query:
+    """With as few edges as can be, so that the answers show the weights and little else."""
+    level, schema = dataset.level, query.schema
+    if schema.on_edges:
+        query = query.keep_edges(level.sample_items(query, LINEAR_ROWS, rng)[:, 2])
+    elif schema.indexed or (level.arity == 2 and (schema.typed or schema.relations)):
+        query = query.without_edges()
+    else:
+        return level.linear_probe(mixed_lone_nodes(query, LINEAR_ROWS, rng), rng)
+    return query.asking(level.sample_items(query, LINEAR_ROWS, rng))
 
 
 def _bounded(query: Query, rng: Generator) -> Query:

@@ -147,13 +147,13 @@ class Transductive(torch.nn.Module):
         return self.gcn(torch.cat([x, 0.1 * self.nodes.weight], 1), edge_index)
 
 
-def test_a_model_that_takes_only_its_own_graph_gets_the_line_up():
+def test_a_model_that_takes_only_its_own_graph_gets_the_line_up_and_a_fingerprint_on_it():
     recipe = Recipe(MemoryCode.of(Transductive), Training(epochs=20, lr=0.03))
     tied = audit(recipe=recipe, alpha=0.1, independents=8)
     finding = tied.judge(suspect(recipe.job(SEED)))
     assert all(check.passed is not False for check in finding.health)
-    assert (finding.verdict, finding.univerifier) == ("derived", None)
-    assert any("Univerifier" in item for item in finding.not_checked)
+    assert (finding.verdict, finding.univerifier.flagged) == ("derived", True)
+    assert tied.references.fingerprint.in_place
 
 
 def test_a_model_that_gives_nan_on_lone_nodes_is_judged_on_the_other_probes():

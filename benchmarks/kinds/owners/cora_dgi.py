@@ -16,11 +16,12 @@ FEATURES, WIDTH, CLASSES = 256, 32, 7
 LAYERS = {"gcn": GCNConv, "tag": partial(TAGConv, K=1), "gat": GATConv}
 
 
-def load() -> Data:
-    """This keeps all papers, the public split and the 256 commonest words. The owner reads no label."""
+def load(scale: float = 1) -> Data:
+    """This keeps a share of the papers, the public split and the 256 commonest words. The owner reads no
+    label."""
     data = common.read("Planetoid/Cora", lambda root: Planetoid(f"{root}/Planetoid", "Cora")[0])
     data.x = data.x[:, common.commonest(data.x, FEATURES)]
-    return data
+    return data.subgraph(common.shuffled(data.num_nodes) < scale * data.num_nodes)
 
 
 class Encoder(nn.Module):

@@ -21,9 +21,13 @@ ENTITIES, RELATIONS = 135, 46
 Splits = dict[str, Data]
 
 
-def load() -> Splits:
-    """This is the whole graph with its published split. Each split holds only its own triples."""
-    return common.read("UMLS", lambda root: {s: FB15k_237(f"{root}/UMLS", s)[0] for s in common.SPLITS})
+def load(scale: float = 1) -> Splits:
+    """This is the graph with its published split, or a share of it. Each split holds only its own triples."""
+    splits = common.read("UMLS", lambda root: {s: FB15k_237(f"{root}/UMLS", s)[0] for s in common.SPLITS})
+    return {
+        s: part.edge_subgraph(common.shuffled(part.num_edges) < scale * part.num_edges)
+        for s, part in splits.items()
+    }
 
 
 class Encoder(nn.Module):

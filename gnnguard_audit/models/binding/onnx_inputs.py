@@ -1,6 +1,7 @@
 """What each input of an ONNX file means, from its name, type and shape."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -87,6 +88,8 @@ def bind_ports(
     _refuse_absent([name for name in names if name not in known], schema, where)
     bound = bind(inputs, usual, known)
     if unknown := [each for each in inputs if each.name not in bound]:
+        if not schema.typed:
+            _refuse_types(ports, where)
         for each in unknown:
             free = [slot for slot in usual if slot not in bound.values()]
             bound[each.name] = [*each.guesses(free, bound.values()), Slot("...")][0]
@@ -185,6 +188,13 @@ def _shaped(port: Port, role: str, level: Level, example: Query) -> bool:
         values = example.edge_values().get(role)
         return values is not None and rank == 2 and last in (None, values.shape[-1])
     return real and (square or (last is None and port.size(-2) is None))
+
+
+def _refuse_types(ports: Sequence[Port], where: object) -> None:
+    kinds = [p for p in ports if re.match(r"(x|edge_index)_(dict|[a-z]{3,})|.*__.*__", p.name)]
+    if len(kinds) > 2:
+        cause = f"its inputs ({_listed(kinds)}) are those of a heterogeneous graph, and the data has one type"
+        raise AuditError(where, cause, "If they are not, give their roles in `inputs`.")
 
 
 def _check(inputs: list[BoundPort], sides: int, example: Query, where: object) -> None:

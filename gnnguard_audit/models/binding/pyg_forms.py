@@ -79,7 +79,8 @@ def _typed_data(graph: Mapping[str, Any], more: Mapping[str, Any], schema: Schem
             data[kind][name] = value
     for name, value in more.items():
         for store in data.stores if isinstance(value, StandIn) else data.stores[:1]:
-            store[name] = value
+            if name not in store:  # a type with no features has its `node_id` in any case
+                store[name] = value
     if "batch" in graph:
         data.num_graphs = value_of("num_graphs", graph)
     return data

@@ -33,7 +33,7 @@ def call(module: nn.Module, arguments: Arguments, width: int, schema: Schema = P
     out unless it fails without them, since many a `forward` only adds a loss where it has labels.
     """
     inputs = by_type(arguments, schema)
-    absent = [name for name in schema.absent if name not in inputs and f"{name}_1" not in inputs]
+    absent = [name for name in schema.absent if schema.typed or not inputs.keys() & {name, f"{name}_1"}]
 
     def without(names: Sequence[str]) -> Tensor:
         return _call(module, inputs, width, replace(schema, absent=tuple(names)))

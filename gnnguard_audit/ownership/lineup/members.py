@@ -52,7 +52,11 @@ def _last_hidden(model: ModuleModel, query: Query) -> Tensor | None:
         # The fast path fuses a built-in network's layers.
         ModuleModel(model.module, model.dataset, model.where, model.device, plain=True).ask(query)
     wide = [h for h in inputs.seen if h.shape[1] > model.dataset.head.width]
-    if not wide or torch.equal(wide[-1].float().cpu(), query.features.float()):
+    if (
+        len(query.items) % LINEAR_ROWS
+        or not wide
+        or torch.equal(wide[-1].float().cpu(), query.features.float())
+    ):
         return None
     return orthonormal(wide[-1].float().cpu())
 
