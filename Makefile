@@ -12,7 +12,7 @@ examples: $(INSTALLED)
 	$(BIN)/pytest audits/tasks $(ARGS)
 
 test: lint
-	$(BIN)/pytest tests -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest tests -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""The example audit of each task, as it stands in `audits/` but for a smaller pool."""
+"""Example audits as they stand in `audits/`, but for a smaller pool. `make examples` runs the others too."""
 
 import shutil
 
@@ -7,16 +7,15 @@ import pytest
 from gnnguard_audit.starter.models import make_models
 from tests.projects import ROOT, run_pytest, verdicts_of
 
-SMALLER = "\n[ownership]\nalpha = 0.05\npirates = 8\nindependents = 16\nsteps = 3\n"
+SMALLER = "[ownership]\nalpha = 0.05\npirates = 8\nindependents = 16\nsteps = 3\n"
 
 
-@pytest.mark.parametrize(
-    "example", ["generated", *(f"tasks/{file.stem}" for file in sorted(ROOT.glob("audits/tasks/*.py")))]
-)
+@pytest.mark.parametrize("example", ["generated", "tasks/molecules", "tasks/fraud", "tasks/recommender"])
 def test_an_example_catches_its_student_and_clears_its_rivals(example, tmp_path):
     shutil.copytree(ROOT / "audits", tmp_path / "a", ignore=shutil.ignore_patterns("models", "conftest.py"))
     spec = tmp_path / "a" / f"{example}.audit.toml"
-    spec.write_text(spec.read_text() + SMALLER)
+    before, _, after = spec.read_text().partition("[ownership]\n")
+    spec.write_text(f"{before}\n{SMALLER}{after}")
     make_models(spec)
     ran = run_pytest(spec.parent, spec.name, "-m", "ownership", "--gnnguard-evidence=none")
     verdicts = verdicts_of(spec.parent, spec.name.split(".")[0])

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, pairwise
 
 import torch
@@ -24,8 +24,8 @@ from gnnguard_audit.ownership.answers import (
 from gnnguard_audit.ownership.fingerprint.trained import TrainedFingerprint
 from gnnguard_audit.ownership.lineup import ranks, traits
 from gnnguard_audit.ownership.lineup.members import HIDDEN, NORMS, SKETCH
-from gnnguard_audit.ownership.lineup.scores import Scorer
-from gnnguard_audit.ownership.lineup.start import Replay, replay_of, shares_start
+from gnnguard_audit.ownership.lineup.scores import Scorer, with_weights
+from gnnguard_audit.ownership.lineup.start import Replay, likeness, replay_of, shares_start
 from gnnguard_audit.ownership.record import (
     FINGERPRINT,
     FixedSettings,
@@ -97,14 +97,17 @@ class Judge:
         found = Numbers(replay=self.replay)
         if self.fixed.has_recipe and self.ranked == "target":
             found.deviation = self.traits(self.sizes[0]).deviation()
-        found.output, answers, found.unreadable = read(suspect, self.head, self._consensus)
+        heard = {name: value for name, value in suspect.answers.items() if name != SKETCH}
+        found.output, answers, found.unreadable = read(
+            replace(suspect, answers=heard), self.head, self._consensus
+        )
         if not answers or (output := found.output) is None:
             return found
         embeddings = output == "embeddings"
         self._measure_competence(answers, embeddings, found)
         probes = sorted(answers.keys() & {LINEAR} if embeddings else answers.keys() - {TASK, FINGERPRINT})
         shown = {name: answers[name][None] for name in probes} if self.fixed.has_recipe else {}
-        size = self._line_up(shown, output, found) if shown else self.sizes[0]
+        size = self._line_up(shown, suspect.answers.get(SKETCH), output, found) if shown else self.sizes[0]
         if FINGERPRINT in answers and not embeddings:
             found.univerifier = self._univerifier.result(answers[FINGERPRINT], output)
         if shown or (found.univerifier and not self.fixed.has_recipe):
@@ -139,10 +142,13 @@ class Judge:
                 chance=self.head.chance(labels),
             )
 
-    def _line_up(self, answers: Tensors, output: Output, found: Numbers) -> int:
+    def _line_up(self, answers: Tensors, sketch: Tensor | None, output: Output, found: Numbers) -> int:
         """Returns the size that it reached."""
         for size in self.sizes:
             scores = self.scores(answers, size, output)[0]
+            # Only beside a replay: a start that the recipe does not declare would show in the weights too.
+            if sketch is not None and self.ranked == "replay":
+                scores = with_weights(scores, likeness(sketch[None], self.members(size)[SKETCH])[0])
             rank = int(ranks.rank(scores))
             if rank > 1:
                 break

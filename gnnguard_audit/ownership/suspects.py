@@ -9,9 +9,11 @@ from gnnguard_audit.core.model import Suspect, Tensors
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.findings.ownership import OwnershipFinding
 from gnnguard_audit.models.health import allowing_for
+from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.ownership.asking import ask_suspect
 from gnnguard_audit.ownership.budget import HEALTH
 from gnnguard_audit.ownership.judge import Judge
+from gnnguard_audit.ownership.lineup.members import SKETCH, suspect_sketch
 from gnnguard_audit.ownership.record import Recorded, SuspectAnswers
 from gnnguard_audit.ownership.references import ReferenceAnswers
 from gnnguard_audit.ownership.verdict import decide
@@ -57,6 +59,13 @@ class OwnershipAudit:
                     like_weights=like_weights(suspect.weights, existing.weights, self._twin),
                     bound=bound_for(existing, suspect.weights, self.case.dataset),
                 )
+                model = self.case.target.model
+                if (
+                    judge.ranked == "replay"
+                    and isinstance(model, ModuleModel)
+                    and (sketch := suspect_sketch(suspect.weights, model.module)) is not None
+                ):
+                    asked = replace(asked, answers=asked.answers | {SKETCH: sketch})
             self.answers_by_suspect[suspect.name] = asked = replace(asked, facts=facts)
             return decide(judge.fixed, facts, judge.numbers(asked))
 

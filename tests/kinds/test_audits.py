@@ -2,6 +2,8 @@
 
 import copy
 import functools
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ import torch
 from gnnguard_audit.audit import Audit, Request
 from gnnguard_audit.case.loading import suspect_from_memory, target_from_memory
 from gnnguard_audit.core.hashing import generator, seeded
+from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.spec import Asked
 from gnnguard_audit.settings.validation import validated
@@ -125,3 +128,16 @@ def test_one_planted_label_among_several_is_memorized_and_an_untrained_model_sho
     control = audit_of(name, tmp_path, data, untrained, train=None)
     control.check("membership")
     assert control.report.privacy.membership.chosen.auc.low < 0.5
+
+
+def test_beside_a_replay_like_weights_join_the_line_up_and_without_one_they_do_not(tmp_path):
+    """The suspect answers as a twin does, and holds the target's weights unused."""
+    stolen = weights_of(trained("rgcn"))
+
+    @contextmanager
+    def opened(data, runtime):
+        with suspect_from_memory("s", trained("rgcn", 5), data, Path(), runtime) as suspect:
+            yield replace(suspect, weights=stolen)
+
+    ranks = [audit_of("rgcn", tmp_path, seed=seed).judge("s", opened).lineup.rank for seed in (SEED, None)]
+    assert ranks[0] == 1 < ranks[1]

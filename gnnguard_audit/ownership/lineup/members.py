@@ -1,16 +1,18 @@
 """What is recorded of a member of the line-up, beside its answers to the probes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.models.onnx.recovery import recovered
 from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.tasks.probes import LINEAR, LINEAR_ROWS
 
@@ -25,12 +27,30 @@ class ExamineMember(Ask):
     def answers(self, model: ModuleModel) -> Tensors:
         answers, weights = super().answers(model), list(model.module.parameters())
         answers[NORMS] = torch.tensor([float(w.norm(p)) for w in weights for p in (1, 2)])
-        samples = [w.flatten()[:: 1 + w.numel() // SKETCHED].float().cpu() for w in weights if w.dim() == 2]
-        answers[SKETCH] = torch.cat([torch.zeros(1), *(F.normalize(s, dim=0) for s in samples)])
+        answers[SKETCH] = sketch_of(weights)
         linear = queries_of(self.questions, model.dataset).get(LINEAR)
         if linear is not None and (hidden := _last_hidden(model, linear)) is not None:
             answers[HIDDEN] = hidden
         return answers
+
+
+def sketch_of(weights: Iterable[Tensor]) -> Tensor:
+    """A sample of each matrix, at the same places in every model."""
+    samples = [w.flatten()[:: 1 + w.numel() // SKETCHED].float().cpu() for w in weights if w.dim() == 2]
+    return torch.cat([torch.zeros(1), *(F.normalize(sample, dim=0) for sample in samples)])
+
+
+def suspect_sketch(weights: Tensors, module: nn.Module) -> Tensor | None:
+    """As a member's, with zeros for each matrix that the suspect lacks. None if it has none of them.
+
+    They are matched by their names and shapes alone, so the module's own values have no say.
+    """
+    blank = {name: torch.zeros(weight.shape) for name, weight in module.named_parameters()}
+    found = recovered({f":{name.rpartition(':')[2]}": w for name, w in weights.items()}, blank) or blank
+    sketch = sketch_of(
+        found[name] if found[name].shape == zeros.shape else zeros for name, zeros in blank.items()
+    )
+    return sketch.nan_to_num() if sketch.nan_to_num().any() else None
 
 
 class _Inputs(TorchFunctionMode):

@@ -227,6 +227,15 @@ class Scorer:
         return F.pad(scores.double(), (0, 1), value=torch.nan)[:, self.place]
 
 
+def with_weights(scores: Tensor, cosines: Tensor) -> Tensor:
+    """[members] scores, with the likeness of the suspect's weights to each member's as one more group.
+
+    Long fine-tuning can move the answers further than two runs differ, and leaves the weights alike.
+    """
+    own = _standardised(cosines[None].double())[0].round(decimals=4)  # so that identical members still tie
+    return torch.logaddexp(2 * scores, 2 * (own - HANDICAP)) / 2
+
+
 def _explained(bases: Sequence[Tensor], logits: Tensor) -> Tensor:
     """[bases, models]: minus the logarithm of the share of each model's logits that lies outside each
     basis."""

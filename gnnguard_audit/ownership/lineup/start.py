@@ -30,20 +30,20 @@ class Replay:
 def replay_of(groups: Groups, members: Tensors) -> Replay:
     """`members` has the target first."""
     replay = groups(Recorded.REPLAY)
-    likeness = min(float(_likeness(replay[name], members[name])[0, 0]) for name in (MAIN, SKETCH))
-    same_start = likeness >= SAME_RUN or bool(
+    alike = min(float(likeness(replay[name], members[name])[0, 0]) for name in (MAIN, SKETCH))
+    same_start = alike >= SAME_RUN or bool(
         shares_start(replay, members)[0] or groups(Recorded.DECLARED)["strength"][0] >= 1
     )
-    return Replay(likeness, same_start)
+    return Replay(alike, same_start)
 
 
 def shares_start(runs: Tensors, members: Tensors) -> Tensor:
     """[runs]: which have weights like member 0's, unit for unit, as runs from one seed do."""
-    likeness = _likeness(runs[SKETCH], members[SKETCH])
-    return likeness[:, 0] > SAME_START * likeness[:, 1:].std()
+    cosines = likeness(runs[SKETCH], members[SKETCH])
+    return cosines[:, 0] > SAME_START * cosines[:, 1:].std()
 
 
-def _likeness(runs: Tensor, members: Tensor) -> Tensor:
+def likeness(runs: Tensor, members: Tensor) -> Tensor:
     """[runs, members] cosines between departures from the members' mean."""
     mean = members.nanmean(0)
     own, theirs = (F.normalize((side - mean).nan_to_num().flatten(1)) for side in (runs, members))

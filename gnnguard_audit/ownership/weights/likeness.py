@@ -1,4 +1,5 @@
-"""Comparing a suspect's weights with the target's. It never accuses: a shared start leaves a likeness too."""
+"""Comparing a suspect's weights with the target's. Alone it never accuses: a shared start leaves a likeness
+too."""
 
 from collections.abc import Iterator
 
