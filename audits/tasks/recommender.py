@@ -50,4 +50,6 @@ def _vendor():
 
 def recommend(users, edge_index):
     """Stands for a vendor's API, which gives each user twenty items and no scores."""
-    return _vendor().recommend(edge_index, users, torch.arange(USERS, USERS + ITEMS), k=20)
+    return _vendor().recommend(
+        edge_index, src_index=users, dst_index=torch.arange(USERS, USERS + ITEMS), k=20
+    )

@@ -1,5 +1,6 @@
 """From PyG's `Data` and `HeteroData` to a query, and a query's edges back again."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.schema import EDGE, NODE, EdgeType, Kind, Schema
 
 USUAL = ("x", *EDGE_VALUES)  # every query has these, if the data does
+LABELS = re.compile(r"y|labels?|(train|val|valid|test)_(mask|idx|index|y|edge_\w+)|.*edge_label(_index)?")
 NO_ATTRIBUTES = {"edge_index", "adj_t", "num_nodes", "batch", "ptr", "random_x"}
 
 
@@ -44,66 +46,91 @@ def as_query(graphs: Sequence[Any], carried: Collection[str] = (), batch: bool =
     """The graphs side by side, in single precision: as a `batch` that asks for each, or else as one graph
     that asks for nothing yet. It has their `x`, `edge_attr` and `edge_weight`, and the `carried` attributes
     that have a row for each node, edge or graph."""
-    first, stores, alone = graphs[0], HeteroData(), len(graphs) == 1 and not batch
-    typed, (node_types, edge_types) = isinstance(first, HeteroData), types_of(first)
-    names = [*USUAL, *sorted(set(carried) - {*USUAL, *NO_ATTRIBUTES})]
-    sizes = {kind: [store_of(graph, kind).num_nodes for graph in graphs] for kind in node_types}
-    edges = {kind: [edges_of(store_of(graph, kind)) for graph in graphs] for kind in edge_types}
-    counts: dict[Kind, list[int]] = {**sizes}  # type: ignore[dict-item]
-    counts |= {kind: [own["edge_index"].shape[1] for own in parts] for kind, parts in edges.items()}
-    starts = {kind: torch.tensor([0, *own]).cumsum(0)[:-1] for kind, own in sizes.items()}
-    kind: Any
-    for kind in node_types:
-        stores[kind].x = torch.zeros(sum(sizes[kind]), 0)  # a type needs an attribute to count its nodes by
-    for kind, parts in edges.items():
-        stores[kind].update(
-            {name: joined([p[name] for p in parts], name == "edge_index") for name in parts[0]}
-        )
-        if len(graphs) > 1:
-            shift = torch.stack([starts[end] for end in kind[::2]])
-            stores[kind].edge_index += shift.repeat_interleave(torch.tensor(counts[kind]), 1)
-
-    numbered, per_graph, constants, placed = [], [], [], set()
-    for name in names:
-        # In a plain graph the name decides between nodes and edges, where it has equally many.
-        kinds = (*edge_types, *node_types) if "edge" in name else (*node_types, *edge_types)
-        for kind in kinds:
-            values = [store_of(graph, kind).get(name) for graph in graphs]
-            if (name in placed and not typed) or not _has_rows(name, values, counts[kind]):
-                continue
-            placed.add(name)
-            if alone and name != "x" and isinstance(kind, str) and _counts_up(values[0]):
-                numbered.append((name, kind))
-            else:
-                stores[kind][name] = joined(values).detach()
-        values = [graph[name] for graph in graphs if name not in placed and name in graph.stores[0]]
-        if alone and values and "index" not in name and name != "face":
-            constants.append((name, values[0]))
-        elif batch and not typed and values and (rows := _a_row_each(values, len(graphs))) is not None:
-            stores[NODE][name] = rows.repeat_interleave(torch.tensor(sizes[NODE]), 0)
-            per_graph.append(name)
-
-    bare = [kind for kind in node_types if len(stores[kind]) == 1 and not stores[kind].x.shape[1:].numel()]
-    for kind in node_types:
-        if kind not in bare and not stores[kind].x.shape[1:].numel():
-            del stores[kind].x
-        if batch:
-            stores[kind].batch = torch.repeat_interleave(torch.tensor(sizes[kind]))
-    numbered += [("node_id", kind) for kind in bare if alone and kind not in dict(numbered).values()]
-    known = {*placed, *per_graph, *dict(constants), *NO_ATTRIBUTES}
+    first, joining = graphs[0], _Joining(graphs, batch)
+    for name in (*USUAL, *sorted(set(carried) - {*USUAL, *NO_ATTRIBUTES})):
+        joining.add(name)
+    stores = joining.finish()
     schema = Schema(
-        typed=typed,
-        node_types=node_types,
-        edge_types=edge_types,
-        indexed=alone and bool(numbered or "random_x" in first),
-        numbered=tuple(numbered),
-        per_graph=tuple(per_graph),
-        constants=tuple(constants),
+        typed=joining.typed,
+        node_types=joining.node_types,
+        edge_types=joining.edge_types,
+        indexed=joining.alone and bool(joining.numbered or "random_x" in first),
+        numbered=tuple(joining.numbered),
+        per_graph=tuple(joining.per_graph),
+        constants=tuple(joining.constants),
         sparse=any("edge_index" not in store and "adj_t" in store for store in first.edge_stores),
-        absent=tuple(sorted(set(first.keys()) - known)),
+        absent=tuple(sorted(set(first.keys()) - joining.added - NO_ATTRIBUTES)),
     )
-    items = torch.arange(len(graphs) * batch)[:, None]
-    return Query(stores, items, schema=schema).mapped(_single)
+    return Query(stores, torch.arange(len(graphs) * batch)[:, None], schema=schema).mapped(_single)
+
+
+class _Joining:
+    """The stores of several graphs as one, attribute by attribute."""
+
+    def __init__(self, graphs: Sequence[Any], batch: bool) -> None:
+        self.graphs, self.batch, self.alone = graphs, batch, len(graphs) == 1 and not batch
+        self.typed, (self.node_types, self.edge_types) = (
+            isinstance(graphs[0], HeteroData),
+            types_of(graphs[0]),
+        )
+        self.stores, self.added = HeteroData(), set[str]()
+        self.numbered, self.per_graph, self.constants = list[tuple[str, str]](), list[str](), list[Any]()
+        self.counts: dict[Kind, list[int]] = {
+            kind: [store_of(graph, kind).num_nodes for graph in graphs] for kind in self.node_types
+        }
+        for kind in self.node_types:  # a type needs an attribute to count its nodes by
+            self.stores[kind].x = torch.zeros(sum(self.counts[kind]), 0)
+        for edge_type in self.edge_types:
+            self._add_edges(edge_type)
+
+    def add(self, name: str) -> None:
+        # In a plain graph the name decides between nodes and edges, where it has equally many.
+        kinds: list[Kind] = [*self.node_types, *self.edge_types]
+        for kind in kinds[::-1] if "edge" in name else kinds:
+            values = [store_of(graph, kind).get(name) for graph in self.graphs]
+            if (self.typed or name not in self.added) and _has_rows(name, values, self.counts[kind]):
+                self.added.add(name)
+                if self.alone and name != "x" and isinstance(kind, str) and _counts_up(values[0]):
+                    self.numbered.append((name, kind))
+                else:
+                    self.stores[kind][name] = joined(values).detach()
+        if name not in self.added and all(name in graph.stores[0] for graph in self.graphs):
+            self._add_whole(name, [graph[name] for graph in self.graphs])
+
+    def finish(self) -> HeteroData:
+        for kind in self.node_types:
+            store = self.stores[kind]
+            if not store.x.shape[1:].numel() and len(store) > 1:
+                del store.x
+            elif (
+                not store.x.shape[1:].numel() and self.alone and kind not in (own for _, own in self.numbered)
+            ):
+                self.numbered.append(("node_id", kind))
+            if self.batch:
+                store.batch = torch.repeat_interleave(torch.tensor(self.counts[kind]))
+        return self.stores
+
+    def _add_edges(self, kind: EdgeType) -> None:
+        parts = [edges_of(store_of(graph, kind)) for graph in self.graphs]
+        self.counts[kind] = [part["edge_index"].shape[1] for part in parts]
+        store = self.stores[kind]
+        store.update(
+            {name: joined([part[name] for part in parts], name == "edge_index") for name in parts[0]}
+        )
+        if len(parts) > 1:
+            starts = torch.tensor([[0, *self.counts[end][:-1]] for end in kind[::2]]).cumsum(1)
+            store.edge_index += starts.repeat_interleave(torch.tensor(self.counts[kind]), 1)
+
+    def _add_whole(self, name: str, values: Sequence[Any]) -> None:
+        """An attribute of each graph as a whole."""
+        if self.alone and isinstance(values[0], Tensor | int | float) and not _lists_nodes(name):
+            self.constants.append((name, values[0]))
+        elif self.batch and not self.typed and (rows := _a_row_each(values)) is not None:
+            self.stores[NODE][name] = rows.repeat_interleave(torch.tensor(self.counts[NODE]), 0)
+            self.per_graph.append(name)
+        else:
+            return
+        self.added.add(name)
 
 
 def store_edges(data: Any, graph: Graph) -> None:
@@ -126,25 +153,31 @@ def transposed_adjacency(edge_index: Tensor, weights: Tensor | None, size: Seque
     return torch.sparse_coo_tensor(edge_index.flip(0), values, tuple(size), check_invariants=True).coalesce()
 
 
-def _has_rows(name: str, values: Sequence[Any], counts: Sequence[int]) -> bool:
+def _lists_nodes(name: str) -> bool:
     """A list of node numbers, such as `face` or a second edge index, could not follow an edit."""
-    if name.endswith("index") or name == "face":
-        return False
-    return all(
+    return name.endswith("index") or name == "face"
+
+
+def _has_rows(name: str, values: Sequence[Any], counts: Sequence[int]) -> bool:
+    return not _lists_nodes(name) and all(
         isinstance(value, Tensor) and value.shape[:1] == (count,)
         for value, count in zip(values, counts, strict=True)
     )
 
 
-def _a_row_each(values: Sequence[Any], graphs: int) -> Tensor | None:
-    if len(values) < graphs or not all(isinstance(value, Tensor | int | float) for value in values):
+def _a_row_each(values: Sequence[Any]) -> Tensor | None:
+    if not all(isinstance(value, Tensor | int | float) for value in values):
         return None
     rows = [torch.atleast_1d(torch.as_tensor(value)) for value in values]
     return torch.cat(rows) if {row.shape for row in rows} == {(1, *rows[0].shape[1:])} else None
 
 
 def _counts_up(values: Tensor) -> bool:
-    return not values.is_floating_point() and torch.equal(values.long(), torch.arange(len(values)))
+    return (
+        values.dim() == 1
+        and not values.is_floating_point()
+        and torch.equal(values.long(), torch.arange(len(values)))
+    )
 
 
 def _single(tensor: Tensor) -> Tensor:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from gnnguard_audit.core.conversion import LABELS
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.model import Model
-from gnnguard_audit.models.binding.uncarried import LABELS, UncarriedError
+from gnnguard_audit.models.binding.uncarried import UncarriedError
 from gnnguard_audit.tasks.checks import as_loaded
 
 Opened = TypeVar("Opened")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData, TemporalData
 
-from gnnguard_audit.core.conversion import USUAL, as_query, edges_of, store_of, types_of
+from gnnguard_audit.core.conversion import LABELS, USUAL, as_query, edges_of, store_of, types_of
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.graph import EDGE_VALUES
 from gnnguard_audit.core.hashing import generator
@@ -163,6 +163,14 @@ def joined_graphs(graphs: Sequence[Any], task: Task, where: str, batch: bool) ->
                 cause = f"the graphs have different numbers of features in `{name}`: {sorted(widths)}"
                 raise AuditError(at, cause, "Give every graph the same features.")
     query = as_query(graphs, task.carried, batch)
+    for name in task.carried:
+        if name not in graphs[0].keys():  # noqa: SIM118 (`in` asks `HeteroData` for a type)
+            raise AuditError(where, f"it has no attribute `{name}`", "Check `attributes` under [data].")
+        if name in query.schema.absent or LABELS.fullmatch(name):
+            remedy = (
+                "Only a tensor with a row for each node, edge or graph can be, and never a label or a split."
+            )
+            raise AuditError(where, f"`{name}` cannot be given to a model", remedy)
     check_size(where, query.nodes, query.edges, query.width)
     return query
 

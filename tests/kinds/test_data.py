@@ -119,3 +119,11 @@ def test_a_graph_too_large_for_one_pass_is_asked_on_neighbourhoods(monkeypatch):
 def test_a_label_that_is_one_cell_of_a_table_can_be_hashed():
     cell = torch.rand(4, 3).T[1:2, 2]
     assert digest(Data(y=cell)) == digest(Data(y=torch.tensor([float(cell)])))
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("y", "cannot be given"), ("smiles", "cannot be given"), ("pos", "no attribute")]
+)
+def test_labels_text_and_missing_attributes_are_not_carried(name, cause):
+    with pytest.raises(AuditError, match=cause):
+        get_task("graph-regression", attributes=[name]).prepare(data_of("descriptors"))

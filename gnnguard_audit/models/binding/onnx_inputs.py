@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from gnnguard_audit.core.conversion import LABELS
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.schema import Kind, Schema
@@ -20,7 +21,7 @@ from gnnguard_audit.models.binding.roles import (
     is_named,
     plain_words,
 )
-from gnnguard_audit.models.binding.uncarried import LABELS, UncarriedError
+from gnnguard_audit.models.binding.uncarried import UncarriedError
 from gnnguard_audit.models.onnx.file import Port
 
 

@@ -10,15 +10,17 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from gnnguard_audit.core.conversion import LABELS
 from gnnguard_audit.core.graph import EDGE_VALUES
 from gnnguard_audit.core.schema import Schema
 from gnnguard_audit.models.binding.binder import Arguments, Slot, attribute_slots, bind, of_side, value_of
+from gnnguard_audit.models.binding.decoders import decoded
 from gnnguard_audit.models.binding.outputs import main_output
+from gnnguard_audit.models.binding.parameters import Parameters, parameters_of
 from gnnguard_audit.models.binding.pyg_forms import as_data, by_type, of_asked_type, sparse_edges
 from gnnguard_audit.models.binding.roles import PAIRS, RELATION, attribute_for, is_named
-from gnnguard_audit.models.binding.uncarried import LABELS, OPTIONAL, StandIn, UncarriedError
+from gnnguard_audit.models.binding.uncarried import OPTIONAL, StandIn, UncarriedError
 
-Parameters = tuple[tuple[str, bool], ...]  # each one's name, and whether it is required
 DATA = "data"  # the role of a parameter that takes a whole `Data`
 # Inputs that can be computed from a level's tensors. Only a required parameter gets one.
 DERIVED = ("pair_source", "pair_target", "batch", "num_nodes", "num_graphs", "edge_attr", "edge_weight")
@@ -108,26 +110,21 @@ def _call(module: nn.Module, inputs: Mapping[str, Any], width: int, schema: Sche
         return answer(_invoke(module if "pair_source" in inputs else _embedder(module), inputs, schema), None)
     if pairs is None:
         return answer(_invoke(module, inputs, schema))
-    roles = {slot.role for slot in signature(_parameters(module.forward), tuple(inputs)).values()}
+    roles = {slot.role for slot in signature(parameters_of(module.forward), tuple(inputs)).values()}
     if roles.intersection(PAIRS):
         return answer(_invoke(module, inputs, schema))
     if not hasattr(module, "decode"):
         output = answer(_invoke(module, inputs, schema))
-        if (
-            schema.relations and DATA not in roles and output.dim() == 1
-        ):  # it scores the edges that it is given
-            return answer(
-                _invoke(module, {**inputs, "edge_index": pairs, "edge_type": inputs[RELATION]}, schema)
-            )
-        return output
+        scores_edges = schema.relations and DATA not in roles and output.dim() == 1
+        triples = {"edge_index": pairs, "edge_type": inputs.get(RELATION)}
+        return answer(_invoke(module, {**inputs, **triples}, schema)) if scores_edges else output
     encoded, first = _invoke(coder, inputs, schema), next(iter(inputs.values()))
-    if (
-        coder is module
-        and not isinstance(encoded, dict)
-        and (schema.typed or getattr(encoded, "shape", ())[:1] != first.shape[:1])
-    ):
+    of_nodes = (
+        isinstance(encoded, dict) if schema.typed else getattr(encoded, "shape", ())[:1] == first.shape[:1]
+    )
+    if coder is module and not of_nodes:
         return answer(encoded)  # `forward(data)` has scored the pairs itself
-    return answer(_decode(module, encoded, pairs, inputs.get(RELATION), schema))
+    return answer(decoded(module, encoded, pairs, inputs.get(RELATION), schema))
 
 
 def _embedder(module: nn.Module) -> Any:
@@ -135,51 +132,13 @@ def _embedder(module: nn.Module) -> Any:
     method = next(
         (getattr(module, name) for name in EMBEDDERS if inspect.ismethod(getattr(module, name, None))), None
     )
-    passes_on = not _parameters(module.forward) and isinstance(getattr(module, "encoder", None), nn.Module)
+    passes_on = not parameters_of(module.forward) and isinstance(getattr(module, "encoder", None), nn.Module)
     return method or (module.encoder if passes_on else module)
-
-
-def _decode(module: Any, z: Any, pairs: Tensor, relations: Tensor | None, schema: Schema) -> Any:
-    decode, inner = module.decode, getattr(module, "decoder", None)
-    parameters = _parameters(decode) or (_parameters(inner.forward) if isinstance(inner, nn.Module) else ())
-    names = [name for name, required in parameters if required]
-    first, second = (z[end] for end in schema.asked[::2]) if isinstance(z, dict) else (z, z)
-    embedding = [bool(re.fullmatch(r"([zhx]|emb[a-z]*)(_\w+|\d|[jv])", name)) for name in names]
-    if (
-        RELATION
-        in (roles := {s.role: n for n, s in attribute_slots(names[1:], ("edge_type", RELATION)).items()})
-        or "edge_type" in roles
-        or "triples" in roles
-    ):
-        if relations is None:
-            raise UncarriedError("edge_type")
-        graph = {"edge_label_index": pairs, RELATION: relations}
-        if "triples" in roles:
-            return decode(z, value_of("triples", graph))
-        values = list(pairs) if len(names) == 4 else [pairs]
-        values.insert(names.index(roles.get(RELATION) or roles["edge_type"]) - 1, relations)
-        return decode(z, *values)
-    if len(names) == 3 and embedding[1]:
-        return decode(first, second, pairs)
-    if len(names) == 3:
-        return decode(z, pairs, pairs[:, :0]) if "neg" in names[2] else decode(z, *pairs)
-    if len(names) == 2 and embedding[1]:
-        return decode(first[pairs[0]], second[pairs[1]])
-    return decode(z, pairs)
-
-
-def _parameters(function: Any) -> Parameters:
-    if hasattr(function, "schema"):  # TorchScript
-        return tuple((a.name, not a.has_default_value()) for a in function.schema.arguments[1:])
-    parameters = inspect.signature(function).parameters.values()
-    return tuple(
-        (p.name, p.default is p.empty) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    )
 
 
 def _invoke(function: Any, inputs: Mapping[str, Any], schema: Schema) -> Any:
     signed = function.forward if isinstance(function, nn.Module) else function
-    parameters = _parameters(signed)
+    parameters = parameters_of(signed)
     if not parameters:  # a wrapper that passes everything on, as PyG's `GAE.encode` and `Sequential` do
         owner = getattr(signed, "__self__", None)
         wrapper = not hasattr(signed, "schema") and bool(inspect.signature(signed).parameters)
@@ -189,7 +148,7 @@ def _invoke(function: Any, inputs: Mapping[str, Any], schema: Schema) -> Any:
             raise TypeError("it takes no input, so its graph is built in: make `forward` take the graph")
         if not isinstance(inner := getattr(owner, "encoder", None), nn.Module):
             return function(*(value for name, value in inputs.items() if not name.startswith(EDGE_VALUES)))
-        parameters = _parameters(inner.forward)
+        parameters = parameters_of(inner.forward)
     values: dict[str, Any] = {}
     constants = dict(schema.constants)
     for name in (name for name, _ in parameters if name not in inputs):

@@ -6,7 +6,6 @@ attribute runs as usual.
 """
 
 import json
-import re
 from typing import Any
 
 import torch
@@ -18,7 +17,6 @@ from gnnguard_audit.core.graph import as_edge_weights
 from gnnguard_audit.models.binding.roles import attribute_for
 from gnnguard_audit.settings.recipe import Architecture
 
-LABELS = re.compile(r"y|labels?|(train|val|valid|test)_(mask|idx|index|y|edge_\w+)|.*edge_label(_index)?")
 # A `Data` gives None for these where it lacks them, so the error that follows would not name them.
 OPTIONAL = ("pos", "time", "face")
 MOVES = {"to", "cpu", "cuda", "float", "double", "long", "clone", "detach", "contiguous", "__deepcopy__"}
