@@ -123,8 +123,8 @@ class _Joining:
 
     def _add_whole(self, name: str, values: Sequence[Any]) -> None:
         """An attribute of each graph as a whole."""
-        if self.alone and isinstance(values[0], Tensor | int | float) and not _lists_nodes(name):
-            self.constants.append((name, values[0]))
+        if self.alone and (rows := _a_row_each(values)) is not None and rows.numel() == 1:
+            self.constants.append((name, values[0]))  # more than one number could be anything, real edges too
         elif self.batch and not self.typed and (rows := _a_row_each(values)) is not None:
             self.stores[NODE][name] = rows.repeat_interleave(torch.tensor(self.counts[NODE]), 0)
             self.per_graph.append(name)

@@ -238,11 +238,7 @@ class Graph:
         return replace(self, stores=copy.copy(self.stores).apply(change))
 
     def to(self, device: torch.device | str) -> Self:
-        moved = self.mapped(lambda tensor: tensor.to(device))
-        if not self.schema.constants:
-            return moved
-        constants = tuple((n, v.to(device) if isinstance(v, Tensor) else v) for n, v in self.schema.constants)
-        return replace(moved, schema=replace(self.schema, constants=constants))
+        return self.mapped(lambda tensor: tensor.to(device))
 
     def tensors(self) -> dict[str, Tensor]:
         """All that it holds, by the schema's names, in the order in which models usually take it."""

@@ -36,6 +36,10 @@ class Query(Graph):
         index = keep.nonzero()[:, 0] if keep.dtype == torch.bool else keep
         return kept.asking(self._on(index[self.edge_stores[index].argsort(stable=True)], self.items))
 
+    def with_edges(self, edge_index: Tensor, types: Tensor | None = None) -> Self:
+        other = super().with_edges(edge_index, types)
+        return other.asking(self._on(edge_index[0, :0], self.items)) if self.schema.on_edges else other
+
     def keep_units(self, keep: Tensor) -> Self:
         """With the items that lie wholly inside the part."""
         items = self.items[keep[self.items[:, :2]].all(1)]

@@ -23,7 +23,7 @@ class Schema:
     relations: int = 0  # of a knowledge graph. An item's third number is then its relation
     on_edges: bool = False  # the items are edges of the graph. An item's third number is then its edge
     per_graph: tuple[str, ...] = ()  # attributes with a row for each graph, which each of its nodes repeats
-    constants: tuple[tuple[str, Any], ...] = ()  # attributes of the one graph as a whole
+    constants: tuple[tuple[str, Any], ...] = ()  # single numbers of the one graph as a whole
     sparse: bool = False  # the data has `adj_t` in place of `edge_index`
     absent: tuple[str, ...] = ()  # the data's other attributes, which the target does not read
 

@@ -96,7 +96,10 @@ class ModuleModel:
             return self.dataset.head.logits(self.forward(query), output)
         except ValueError as error:
             raise AuditError(
-                self.where, str(error), "Check that the model and the data belong together."
+                self.where,
+                str(error),
+                "Check that the model and the data belong together. If it trained on some columns of `y`, let"
+                " `load` keep only those.",
             ) from error
 
     def _built_in(self, network: Network, query: Query) -> Tensor | None:

@@ -33,6 +33,11 @@ def rows_dataset(task: Task, source: Any, where: str, edges: bool) -> Dataset:
     query = replace(query, schema=replace(query.schema, asked=kind, on_edges=edges))
     where = f"{where} (store {kind!r})" if query.schema.typed else where
     items, values = all_rows(query), [store.get(label_name(store, edges)) for store in stores]
+    if values[0] is None and "train_y" in stores[0]:
+        remedy = (
+            "In `load`, put them into `y`, with -1 for all other nodes, and `train_idx` into `train_mask`."
+        )
+        raise AuditError(where, "its labels are in `train_y`, and there is no `y`", remedy)
     alike = all(isinstance(y, Tensor) and y.dim() and y.shape[1:] == values[0].shape[1:] for y in values)
     head, y, known = task.head.of_labels(torch.cat(values) if alike else None, len(items), where)
     if several:

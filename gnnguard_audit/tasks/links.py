@@ -50,6 +50,11 @@ class LinkLevel(Level):
         graph = _described(replace(graph, schema=replace(graph.schema, asked=kind)), pairs, task, where)
         head, ys = self.labels_of(task, pairs, where)
         labels = {name: Labels(items_of(pairs[name], graph), y)[known] for name, (y, known) in ys.items()}
+        if boundary := graph.schema.first_target:  # a link that is listed both ways counts once
+            labels = {
+                name: own[(own.items[:, 0] < boundary) | (own.items[:, 1] >= boundary)]
+                for name, own in labels.items()
+            }
         count = min(MOST_ITEMS, 2 * max(len(links_of(graph)), len(labels["train"]) * (not graph.simple)))
         return Dataset(
             task,
@@ -212,7 +217,8 @@ def _described(graph: Query, pairs: Mapping[str, Pairs], task: Task, where: str)
             )
         schema = replace(schema, relations=int(torch.cat(relations).max()) + 1)
     elif schema.indexed and not schema.typed:
-        sources, targets = torch.cat([part.links().ends for part in pairs.values()], 1)
-        if len(sources) and sources.max() < targets.min():
-            schema = replace(schema, first_target=int(targets.min()))
+        ends = torch.cat([part.links().ends for part in pairs.values()], 1)
+        (users, items), forward = ends.sort(0).values, ends[0] < ends[1]
+        if len(users) and users.max() < items.min() and 2 * forward.sum() >= len(users):
+            schema = replace(schema, first_target=int(items.min()))
     return replace(graph, schema=schema)

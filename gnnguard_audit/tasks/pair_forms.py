@@ -52,6 +52,8 @@ def read_pairs(source: Any, kind: Kind) -> dict[str, Pairs]:
         }
     if masks_edges(store):
         return {name: _own(store).where(store[f"{name}_mask"]) for name in SPLITS if f"{name}_mask" in store}
+    if _holds_out(store):
+        return {"train": Pairs(store.edge_index, None, store.get("edge_type")), "test": _own(store)}
     return {"train": _own(store)}
 
 
@@ -73,6 +75,10 @@ def with_pairs(source: Any, kind: Kind, train: Pairs, test: Pairs, regraph: Call
     if masks_edges(store):
         _write_masks(store, {**read_pairs(source, kind), "train": train, "test": test.links()})
         return data
+    if _holds_out(store):
+        regraph(data)
+        _write(store, test)
+        return data
     if "train_edge_index" not in store:
         return part(source, "train")
     regraph(data)
@@ -81,6 +87,16 @@ def with_pairs(source: Any, kind: Kind, train: Pairs, test: Pairs, regraph: Call
             pairs = new[name] if f"{prefix}_edge_label" in store else new[name].links()
             _set(store, f"{prefix}_edge_index", f"{prefix}_edge_label", f"{prefix}_edge_type", pairs=pairs)
     return data
+
+
+def _holds_out(store: Any) -> bool:
+    """Whether the listed pairs are the test's, as in `AmazonBook`: they have no labels, and are no edges."""
+    pairs, edges = store.get("edge_label_index"), store.get("edge_index")
+    if "edge_label" in store or not all(
+        isinstance(ends, Tensor) and ends.shape[:-1] == (2,) for ends in (pairs, edges)
+    ):
+        return False
+    return not torch.isin(*(ends[0].long() << 32 | ends[1].long() for ends in (pairs, edges))).any()
 
 
 def _prefixes(store: Any) -> dict[str, str]:

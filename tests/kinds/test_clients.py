@@ -64,7 +64,11 @@ def assert_valid(query, data):
 def test_the_probes_are_valid_inputs_and_the_model_is_healthy(name):
     dataset, model = dataset_of(name), model_of(name)
     queries = Probes(1).queries(dataset)
-    for query in queries.values():
+    made_up = [
+        query for probe, query in Probes(1, real=False).queries(dataset).items() if probe in (MAIN, THINNED)
+    ]
+    assert all(model.ask(query).isfinite().all() for query in made_up)
+    for query in [*queries.values(), *made_up]:
         assert_valid(query, dataset.graph)
     assert all(model.ask(queries[probe]).isfinite().all() for probe in (MAIN, THINNED, SYNTHETIC))
     probes = health_queries(base := queries[MAIN], generator(0))

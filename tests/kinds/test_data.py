@@ -4,12 +4,14 @@ import copy
 
 import pytest
 import torch
-from torch_geometric.data import Data, TemporalData
+from torch_geometric.data import Data, HeteroData, TemporalData
 from torch_geometric.nn.models import GraphSAGE
+from torch_geometric.transforms import ToUndirected
 
 from gnnguard_audit.core import sampling
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.core.hashing import digest, generator
+from gnnguard_audit.core.heads import Regression
 from gnnguard_audit.data.generated import node_graph
 from gnnguard_audit.data.loading import load_dataset
 from gnnguard_audit.models.module import ModuleModel
@@ -127,3 +129,39 @@ def test_a_label_that_is_one_cell_of_a_table_can_be_hashed():
 def test_labels_text_and_missing_attributes_are_not_carried(name, cause):
     with pytest.raises(AuditError, match=cause):
         get_task("graph-regression", attributes=[name]).prepare(data_of("descriptors"))
+
+
+def test_of_a_graph_as_a_whole_only_single_numbers_are_carried():
+    data = data_of("rgcn").clone().update({"num_relations": 3, "nearest": data_of("rgcn").edge_index})
+    assert NODES.carrying("num_relations").prepare(data).graph.schema.constants == (("num_relations", 3),)
+    with pytest.raises(AuditError, match="`nearest` cannot be given"):
+        NODES.carrying("nearest").prepare(data)
+
+
+def test_one_recommenders_graph_trains_on_its_edges_and_tests_on_its_other_pairs():
+    splits = data_of("lightgcn")
+    held = splits["test"].edge_label_index[:, splits["test"].edge_label == 1]
+    data = Data(edge_index=splits["train"].edge_index, edge_label_index=held, num_nodes=180)
+    dataset = get_task("link-prediction").prepare(data)
+    assert (len(dataset.train), len(dataset.test)) == (data.num_edges // 2, held.shape[1])
+    assert dataset.graph.items[:, 0].max() < 100 <= dataset.graph.items[:, 1].min()
+    choice = Choice(Design(None, 0), "pool", 0)
+    assert choice(dataset).source.num_edges == 2 * len(choice.selection(choice.design.cohort(dataset)).kept)
+
+
+def test_a_link_is_withheld_from_its_own_reverse_where_another_relation_holds_it_too():
+    data = HeteroData(user={"num_nodes": 20}, item={"num_nodes": 20})
+    views = torch.cartesian_prod(torch.arange(20), torch.arange(20)).T
+    data["user", "views", "item"].edge_index, data["user", "buys", "item"].edge_index = views, views[:, ::3]
+    dataset = get_task("link-prediction", edge_type="buys").prepare(ToUndirected()(data))
+    edited = Choice(Design(None, 0), "pool", 0)(dataset).source
+    assert torch.equal(edited["rev_buys"].edge_index.flip(0), edited["buys"].edge_index)
+    assert (edited["buys"].num_edges, edited["rev_views"].num_edges) == (67, 400)
+
+
+@pytest.mark.parametrize("scale", [lambda y: y, lambda y: (y - y.mean()) / y.std(), lambda y: y.log() - 12])
+def test_an_exact_answer_is_close_on_any_scale_that_train_gave_the_labels(scale):
+    y = (12 + torch.randn(200, generator=generator())).exp()
+    answers = torch.cat([scale(y)[:120], scale(y)[120:].flip(0)])
+    closeness = Regression().confidence(answers[:, None], y, y).sigmoid()
+    assert closeness[:120].min() > 0.95 > 0.7 > closeness[120:].mean()

@@ -18,6 +18,7 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import SuspectSource, TargetSource
 from gnnguard_audit.tasks import get_task
+from gnnguard_audit.tasks.links import pairs_of
 from gnnguard_audit.tasks.probes import MAIN, THINNED, Probes
 from gnnguard_audit.tasks.ranking import CANDIDATES, as_places, ranked_items
 from tests.clients import CLIENTS
@@ -139,3 +140,55 @@ def test_a_top_k_list_is_read_as_the_order_of_the_candidates(tmp_path):
         asked("transe", lambda head: torch.rand(len(head), 5), tmp_path, query, output="top_k")
     with pytest.raises(AuditError, match="only a recommender or a knowledge graph"):
         asked("fraud", tails, Path(), output="top_k")
+
+
+@pytest.mark.parametrize(
+    ("name", "forward"),
+    [
+        ("transe", lambda h, t, r: h - t + 1e3 * r),
+        ("transe", lambda s, p, o: s - o + 1e3 * p),
+        ("lightgcn", lambda u, i: u - i),
+        ("lightgcn", lambda items, users: users - items),
+        ("hetero-links", lambda user_idx, movie_idx: user_idx - movie_idx),
+    ],
+)
+def test_the_numbers_of_a_pair_reach_a_table_under_any_names(name, forward):
+    dataset, model = with_what_is_read(
+        get_task("link-prediction").prepare(data_of(name)),
+        lambda d: ModuleModel(module_of(forward=forward), d),
+        lambda m: m,
+    )
+    (first, second), _, relations = pairs_of(dataset.graph.items, dataset.graph)
+    assert torch.equal(
+        model.ask(dataset.graph)[:, 0], first - second + (0.0 if relations is None else 1e3 * relations)
+    )
+
+
+def test_a_recommender_may_return_its_users_and_its_items_apart(tmp_path):
+    graph = dataset_of("lightgcn").graph
+    z = torch.rand(graph.nodes, 4)
+    answers = asked("lightgcn", module_of(forward=lambda edge_index: (z[:100], z[100:])), tmp_path)
+    torch.testing.assert_close(answers[:, 0], z[graph.items].prod(1).sum(1))
+
+
+class WithHead(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(180, 4), nn.Linear(4, 1)
+
+    def forward(self, edge_index):
+        return self.table.weight
+
+
+class WithPredict(WithHead):
+    def predict(self, x_i, x_j):
+        return self.head(x_i * x_j)
+
+
+def test_embeddings_are_not_multiplied_where_the_model_has_a_scoring_layer(tmp_path):
+    model, items = WithPredict(), dataset_of("lightgcn").graph.items
+    torch.testing.assert_close(
+        asked("lightgcn", model, tmp_path), model.predict(*model.table(items.T)).detach()
+    )
+    with pytest.raises(AuditError, match="scoring layer `head` unused"):
+        asked("lightgcn", WithHead(), tmp_path)

@@ -11,6 +11,8 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.heads.base import FLOOR, MAX_CLASSES, Head, known_columns, known_mean, ranks
 from gnnguard_audit.core.outputs import Output
 
+CLEARLY_BETTER = 0.02  # in correlation
+
 
 @dataclass(frozen=True)
 class Similarity(Head):
@@ -102,20 +104,37 @@ class Regression(Similarity):
     def confidence(self, logits: Tensor, labels: Tensor, trained: Tensor) -> Tensor:
         """The log-odds of 1 / (1 + e²), where e is the item's largest error in units of half the training
         labels' spread. That is 1 for an exact answer, and one half at that distance."""
-        y, (mean, spread) = self.targets(labels), _moments(self.targets(trained))
-        (own_mean, own_spread), (y_mean, y_spread) = _moments(logits), _moments(y)
-        scaled = (logits - own_mean) / own_spread * y_spread + y_mean
-        # `train` may have standardised the labels, or changed their unit. The reading that fits best holds.
-        errors = torch.stack([reading - y for reading in (logits, logits * spread + mean, scaled)]).abs()
-        best = errors.nanmean(1).nan_to_num().argmin(0)
-        error = errors[best, :, torch.arange(self.width)].T / (spread / 2)
-        return -2 * (error.nan_to_num().amax(1) + 2e-3).log().masked_fill(logits.isnan().any(1), torch.nan)
+        columns = zip(logits.T, self.targets(labels).T, self.targets(trained).T, strict=True)
+        errors = torch.stack([_errors(*column) for column in columns], 1)
+        return -2 * (errors.nan_to_num().amax(1) + 2e-3).log().masked_fill(logits.isnan().any(1), torch.nan)
 
     def score(self, logits: Tensor, labels: Tensor) -> float:
         """The mean over the targets. No change of scale or offset moves it."""
         columns = known_columns(logits, self.targets(labels))
         scores = [torch.stack(pair).double().corrcoef()[0, 1] for pair in columns if len(pair[0]) > 1]
         return float(torch.stack(scores).nan_to_num().mean()) if scores else 0.0
+
+
+def _errors(answers: Tensor, y: Tensor, trained: Tensor) -> Tensor:
+    """Of one target, in units of half the training labels' spread, on the scale that the model answers on.
+
+    `train` may have taken the labels' logarithm, standardised them or changed their unit.
+    """
+    known, lowest = ~y.isnan(), torch.cat([y, trained]).nan_to_num(torch.inf).min()
+    if lowest >= 0 and known.sum() > 2:
+        log = torch.log if lowest > 0 else torch.log1p
+        plain, logged = torch.stack([answers, y, log(y)])[:, known].double().corrcoef()[0, 1:]
+        if logged > plain + CLEARLY_BETTER:
+            y, trained = log(y), log(trained)
+    (mean, spread), (own_mean, own_spread), (y_mean, y_spread) = map(_moments, (trained, answers, y))
+    readings = (
+        answers,
+        answers + (y - answers).nanmedian(),
+        answers * spread + mean,
+        (answers - own_mean) / own_spread * y_spread + y_mean,
+    )
+    errors = (torch.stack(readings) - y).abs()
+    return errors[errors.nanmean(1).nan_to_num().argmin()] / (spread / 2)
 
 
 def _moments(values: Tensor) -> tuple[Tensor, Tensor]:

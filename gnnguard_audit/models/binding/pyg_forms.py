@@ -1,7 +1,7 @@
 """A level's flat tensors in the forms that PyG's models take, and their answers by type back again."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -54,6 +54,10 @@ def sparse_edges(graph: Mapping[str, Any], schema: Schema) -> Any:
 
 def of_asked_type(output: Any, graph: Mapping[str, Any], schema: Schema) -> Any:
     """Of outputs by type, those of the predicted one. Where pairs are asked, all the nodes' embeddings."""
+    if isinstance(output, tuple | list) and _users_and_items(output, graph, schema):
+        if not schema.typed:
+            return torch.cat(list(output))
+        output = dict(zip(schema.asked[::2], output, strict=True))
     if schema.typed and isinstance(output, tuple | list):
         return [of_asked_type(part, graph, schema) for part in output]
     if not schema.typed or not isinstance(output, Mapping):
@@ -67,6 +71,19 @@ def of_asked_type(output: Any, graph: Mapping[str, Any], schema: Schema) -> Any:
     return torch.cat(
         [output[k] if k in ends else like.new_zeros(count, like.shape[1]) for k, count in counts]
     )
+
+
+def _users_and_items(output: Sequence[Any], graph: Mapping[str, Any], schema: Schema) -> bool:
+    """Whether it is the embeddings of a recommender's users, and those of its items."""
+    tensors = [part for part in output if isinstance(part, Tensor) and not isinstance(part, StandIn)]
+    if isinstance(schema.asked, str) or [part.dim() for part in tensors] != [2, 2] or len(output) != 2:
+        return False
+    sizes = [part.shape[0] for part in tensors]
+    if not schema.typed:
+        return bool(schema.first_target) and sum(sizes) == value_of("num_nodes", graph)
+    return schema.asked[0] != schema.asked[2] and sizes == [
+        _node_counts(graph, schema)[end] for end in schema.asked[::2]
+    ]
 
 
 def _typed_data(graph: Mapping[str, Any], more: Mapping[str, Any], schema: Schema) -> HeteroData:

@@ -50,7 +50,7 @@ SIDES: dict[int, tuple[str, ...]] = {
 }
 # What an input for an attribute of the data is also called.
 ALIASES = {
-    "edgetype": "etypes?|types?|(edge)?rel(ation)?(type)?s?(ids?|index|idx)?|r|triple(t)?s?",
+    "edgetype": "etypes?|types?|(edge)?rel(ation)?(type)?s?(ids?|index|idx)?|r|p|pred(icate)?s?|triple(t)?s?",
     "edgetime": "t|ts|time(stamp)?s?",
     "pos": "positions?|coord(inate)?s?",
     "z": "atomicnum(ber)?s?",

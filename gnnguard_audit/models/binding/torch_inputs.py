@@ -14,11 +14,11 @@ from gnnguard_audit.core.conversion import LABELS
 from gnnguard_audit.core.graph import EDGE_VALUES
 from gnnguard_audit.core.schema import Schema
 from gnnguard_audit.models.binding.binder import Arguments, Slot, attribute_slots, bind, of_side, value_of
-from gnnguard_audit.models.binding.decoders import decoded
+from gnnguard_audit.models.binding.decoders import decoded, decoder_of, scoring_layers, spare_decoder
 from gnnguard_audit.models.binding.outputs import main_output
 from gnnguard_audit.models.binding.parameters import Parameters, parameters_of
 from gnnguard_audit.models.binding.pyg_forms import as_data, by_type, of_asked_type, sparse_edges
-from gnnguard_audit.models.binding.roles import PAIRS, RELATION, attribute_for, is_named
+from gnnguard_audit.models.binding.roles import ADJACENCIES, PAIRS, RELATION, attribute_for, is_named
 from gnnguard_audit.models.binding.uncarried import OPTIONAL, StandIn, UncarriedError
 
 DATA = "data"  # the role of a parameter that takes a whole `Data`
@@ -81,7 +81,7 @@ class _Parameter:
 
 
 @functools.lru_cache(maxsize=256)
-def signature(parameters: Parameters, arguments: tuple[str, ...]) -> dict[str, Slot]:
+def signature(parameters: Parameters, arguments: tuple[str, ...], indexed: bool = False) -> dict[str, Slot]:
     """The slot of each parameter that gets a value. It follows from the names alone, so a target and its
     twins share one."""
     sides = (0, 1) if "x_1" in arguments else (None,)
@@ -94,9 +94,22 @@ def signature(parameters: Parameters, arguments: tuple[str, ...]) -> dict[str, S
     like_data = all(re.match("(batch.*)?data|graph$|g$", name) for name in first)
     if len(first) == len(sides) and (like_data or (first == required and not tensors)):
         known |= {name: Slot(DATA, side) for name, side in zip(first, sides, strict=True)}
+    if indexed and "edge_label_index" in arguments:
+        known |= _two_ends([name for name in required if name not in known])
     derived = [role for role in DERIVED if role not in PAIRS or "edge_label_index" in arguments]
     more = [Slot(role) for role in derived if len(sides) == 1 and role not in arguments]
     return bind(inputs, [*more, *given], known)
+
+
+def _two_ends(names: Sequence[str]) -> dict[str, Slot]:
+    """Where nodes are known by their numbers, two parameters that name no part of a graph take a pair's."""
+    parts = ("x", "edge_index", "edge_label_index", *ADJACENCIES)
+    if len(names) != 2 or any(name != "h" and is_named(name, role) for name in names for role in parts):
+        return {}
+    backwards = is_named(names[0], "pair_target") or is_named(names[1], "pair_source")
+    return dict(
+        zip(names[::-1] if backwards else names, (Slot("pair_source"), Slot("pair_target")), strict=True)
+    )
 
 
 def _call(module: nn.Module, inputs: Mapping[str, Any], width: int, schema: Schema) -> Tensor:
@@ -110,11 +123,20 @@ def _call(module: nn.Module, inputs: Mapping[str, Any], width: int, schema: Sche
         return answer(_invoke(module if "pair_source" in inputs else _embedder(module), inputs, schema), None)
     if pairs is None:
         return answer(_invoke(module, inputs, schema))
-    roles = {slot.role for slot in signature(parameters_of(module.forward), tuple(inputs)).values()}
+    roles = {
+        slot.role for slot in signature(parameters_of(module.forward), tuple(inputs), schema.indexed).values()
+    }
     if roles.intersection(PAIRS):
         return answer(_invoke(module, inputs, schema))
     if not hasattr(module, "decode"):
-        output = answer(_invoke(module, inputs, schema))
+        with scoring_layers(module, width) as unused:
+            raw = _invoke(module, inputs, schema)
+        output = answer(raw)
+        if unused and output.dim() == 2 and output.shape[1] > max(2, width):  # they are embeddings
+            decode = spare_decoder(module, unused)
+            return answer(
+                decoded(decode, raw if isinstance(raw, dict) else output, pairs, inputs.get(RELATION), schema)
+            )
         scores_edges = schema.relations and DATA not in roles and output.dim() == 1
         triples = {"edge_index": pairs, "edge_type": inputs.get(RELATION)}
         return answer(_invoke(module, {**inputs, **triples}, schema)) if scores_edges else output
@@ -124,7 +146,7 @@ def _call(module: nn.Module, inputs: Mapping[str, Any], width: int, schema: Sche
     )
     if coder is module and not of_nodes:
         return answer(encoded)  # `forward(data)` has scored the pairs itself
-    return answer(decoded(module, encoded, pairs, inputs.get(RELATION), schema))
+    return answer(decoded(decoder_of(module), encoded, pairs, inputs.get(RELATION), schema))
 
 
 def _embedder(module: nn.Module) -> Any:
@@ -155,11 +177,12 @@ def _invoke(function: Any, inputs: Mapping[str, Any], schema: Schema) -> Any:
         if constant := attribute_for(name, constants):
             values[name] = constants[constant]
         elif attribute := attribute_for(name, schema.absent, "x_1" in inputs):
-            if hasattr(signed, "schema"):  # TorchScript would take a stand-in for an empty tensor
+            # TorchScript would take a stand-in for an empty tensor, and a triple cannot be bound without one.
+            if hasattr(signed, "schema") or (attribute == "edge_type" and dict(parameters)[name]):
                 raise UncarriedError(attribute)
             values[name] = StandIn.of(attribute)
     parameters = tuple(parameter for parameter in parameters if parameter[0] not in values)
-    slots = signature(parameters, tuple(inputs))
+    slots = signature(parameters, tuple(inputs), schema.indexed)
     for name in (name for name, required in parameters if required and name not in slots):
         for stand_in in (value for value in values.values() if isinstance(value, StandIn)):
             raise UncarriedError(stand_in.attribute)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gnnguard_audit.core.conversion import as_query, store_edges
+from gnnguard_audit.core.conversion import LABELS, as_query, store_edges
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.tasks.links import link_keys, links_of, pairs_of
@@ -56,7 +56,8 @@ class EdgeMembership(MembershipKind):
 
         def regraph(data: Any) -> None:
             # Every attribute of the edges has to follow them, not only those that the model reads.
-            others = [name for name in graph.schema.absent if "label" not in name and "mask" not in name]
+            others = [name for name in graph.schema.absent if not LABELS.fullmatch(name)]
+            others += ["edge_label"] * graph.schema.typed  # `ToUndirected` copies it to the reverse edges
             own = as_query([data], (*dataset.task.carried, *others))
             store_edges(
                 data, self._regraphed(dataset, replace(own, schema=graph.schema), withheld.items, kept.items)
@@ -131,7 +132,17 @@ def _reverse_type(graph: Query) -> int | None:
     edge."""
     schema, keys, flipped = graph.schema, _edge_keys(graph), _flipped(_typed(links_of(graph), graph))
     own = schema.edge_types.index(schema.asked)
-    for shift in (schema.relations, 0) if schema.relations else range(-own, len(schema.edge_types) - own):
+    # The smallest store that fits: another relation, such as "viewed", may hold the reverse of every link
+    # too.
+    stores = sorted(
+        range(len(schema.edge_types)),
+        key=lambda n: (
+            len(graph.edges_of(schema.edge_types[n])),
+            n != own,
+            "rev" not in schema.edge_types[n][1],
+        ),
+    )
+    for shift in (schema.relations, 0) if schema.relations else [number - own for number in stores]:
         if torch.isin(link_keys(flipped + torch.tensor([0, 0, shift]), graph), keys).all():
             return shift
     return None
