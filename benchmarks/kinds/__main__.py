@@ -76,7 +76,14 @@ def main() -> None:
     print(
         table(header, (ownership_row(n, done[f"ownership {n}"]) for n in KINDS if f"ownership {n}" in done))
     )
-    header = ["Kind", "Planted", "Others", "AUC of M", "Untrained: attack's AUC"]
+    header = [
+        "Kind",
+        "Planted",
+        "Of those that the target fits",
+        "Others",
+        "AUC of M",
+        "Untrained: attack's AUC",
+    ]
     print(
         table(
             header,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from benchmarks.kinds.trial import Kind, case_of
 from gnnguard_audit.core.conversion import store_of
@@ -18,8 +18,7 @@ from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.tasks.labelled import label_name
 from gnnguard_audit.tasks.links import link_keys, links_of, pairs_of
 
-PLANTED, MODELS = 0.03, 16
-ROUNDS = 4  # the panel's recipes are short, and memorize little. This many in a row do
+PLANTED, FEWEST, MODELS = 0.03, 20, 16
 
 
 def untrained(kind: Kind) -> dict[str, Any]:
@@ -40,13 +39,11 @@ def planted(kind: Kind) -> dict[str, Any]:
         _dataset(kind), copy.deepcopy(kind.data), generator("planted", kind.seed)
     )
 
-    def train(model: nn.Module, data: Any, step: Any = owner.train) -> None:
-        for _ in range(ROUNDS):
-            step(model, data)
-
+    # The panel's recipes are short or regularised, and memorize little.
+    build, train = getattr(owner, "build_large", owner.build), owner.overfit
     with seeded(kind.seed_of("planted")):
-        train(module := owner.build(), copy.deepcopy(data))
-    case = case_of(data, owner.TASK, module, kind.seed, kind.device, build=owner.build, train=train)
+        train(module := build(), copy.deepcopy(data))
+    case = case_of(data, owner.TASK, module, kind.seed, kind.device, build=build, train=train)
     audit = PrivacyAudit(case, PrivacySettings(models=MODELS, kernels=False))
     if not (recipe := audit.check("recipe")).passed:
         return {"refused": recipe.detail}
@@ -73,7 +70,7 @@ def _dataset(kind: Kind) -> Dataset:
 def _with_wrong_labels(dataset: Dataset, data: Any, rng: torch.Generator) -> tuple[Any, Tensor]:
     """The data with some wrong training labels, or with some false links, and those items."""
     graph, train = dataset.graph, dataset.train
-    rows = torch.randperm(len(train), generator=rng)[: max(10, int(PLANTED * len(train)))]
+    rows = torch.randperm(len(train), generator=rng)[: max(FEWEST, int(PLANTED * len(train)))]
     if dataset.level.lists_pairs(graph) and not dataset.head.numeric:
         return data, _add_links(dataset, data["train"], len(rows), rng)
     items, y = train.items[rows], _wrong(dataset, train[rows], rng)

@@ -1,6 +1,7 @@
 """Who is audited, and which of them each reference model trains on. All of it follows from a seed."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,6 +13,7 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.sampling import LARGE_GRAPH_ITEMS, is_large, within_reach
+from gnnguard_audit.privacy.calibration import calibrated
 from gnnguard_audit.privacy.rewiring import rewired
 from gnnguard_audit.recipes.inputs import Inputs
 from gnnguard_audit.tasks.membership import get_membership
@@ -47,8 +49,10 @@ class Cohort:
         """Each view's calls. A batch holds a copy of a graph for each item, so it is asked in parts, as a
         large graph is."""
         graph = self.asked_graph
-        most = LARGE_GRAPH_ITEMS if is_large(graph) else len(self) if graph.batch is None else ITEMS_A_CALL
-        calls = [within_reach(graph.asking(items)) for items in self.labels.items.split(most)]
+        non_links = self.membership.non_links(self.dataset, self.labels, generator("non-links"))
+        asked = torch.cat([self.labels.items, non_links])
+        most = LARGE_GRAPH_ITEMS if is_large(graph) else len(asked) if graph.batch is None else ITEMS_A_CALL
+        calls = [within_reach(graph.asking(items)) for items in asked.split(most)]
         return {WITH_EDGES: calls, WITHOUT_EDGES: [call.without_edges() for call in calls]}
 
     @functools.cached_property
@@ -59,6 +63,12 @@ class Cohort:
     def label_stock(self) -> Tensor:
         """What random labels are drawn from."""
         return self.dataset.level.scorable(self.dataset.labelled, self.dataset.graph).y
+
+    def logits(self, ask: Callable[[Query], Tensor], view: str) -> Tensor:
+        """[candidates, width], from a model's logits on the view's calls."""
+        answers = torch.cat([ask(query).cpu() for query in self.queries[view]])
+        own, non_links = answers[: len(self)], answers[len(self) :]
+        return calibrated(own, non_links) if len(non_links) else own
 
     def confidence(self, logits: Tensor) -> Tensor:
         return self.dataset.head.confidence(logits, self.labels.y, self.dataset.train.y)

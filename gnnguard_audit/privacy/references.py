@@ -35,7 +35,7 @@ class AnswerCandidates(Job):
     @torch.no_grad()
     def run(self, context: JobContext) -> Result:
         cohort, model = self.choice.design.cohort(context.dataset), context.model(self.model)
-        logits = [torch.cat([model.logits(q).cpu() for q in cohort.queries[view]]) for view in self.views]
+        logits = [cohort.logits(model.logits, view) for view in self.views]
         answers = {view: cohort.confidence(values) for view, values in zip(self.views, logits, strict=True)}
         answers["correct"] = cohort.dataset.head.correct(logits[0], cohort.labels.y)
         return Result({**answers, "decoys": self._decoy_fit(cohort, logits[0])})

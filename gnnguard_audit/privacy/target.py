@@ -21,7 +21,7 @@ class TargetAnswers:
 
 def examine_target(case: Case, cohort: Cohort) -> TargetAnswers:
     def logits(view: str) -> torch.Tensor:
-        values = torch.cat([case.target_logits(query) for query in cohort.queries[view]])
+        values = cohort.logits(case.target_logits, view)
         if not values.isfinite().all():
             raise AuditError("the target", "its answers are not finite numbers", "Check its weights.")
         return values

@@ -84,6 +84,7 @@ class Fit(ModelJob):
             job._encoded(job._batch(dataset, context), context)
             for job, dataset in zip(jobs, datasets, strict=True)
         ]
+        batches = [b if job.declared else b.in_samples() for job, b in zip(jobs, batches, strict=True)]
         trained = train_stack(networks, batches, training, datasets[0], context.device)
         return [Result(weights, training.epochs) for weights in trained]
 

@@ -1,7 +1,7 @@
 """The audit's own training loop: full-batch Adam, on a stack of built-in models or on one module."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from gnnguard_audit.settings.recipe import Training
 
 Step = Callable[[], None]
 Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets, for each item
+MANY_PAIRS, SAMPLED_PAIRS = 24_000, 8192
 RECORDED_EPOCHS = 20  # fewer do not repay the recording
 
 
@@ -32,6 +33,24 @@ class TrainingBatch:
     loss: Loss  # the same throughout a stack
     seed: int
     draw: Draw | None = None
+
+    def in_samples(self) -> "TrainingBatch":
+        """Where there are very many pairs, a fresh sample of them in each epoch. They far outnumber the
+        nodes, so they are what an epoch costs."""
+        items = self.query.items
+        if items.shape[1] == 1 or len(items) <= MANY_PAIRS:
+            return self
+
+        def sample(rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+            chosen = torch.randint(len(items), (SAMPLED_PAIRS,), generator=rng)
+            parts = [(items[chosen], self.targets[chosen], torch.ones(SAMPLED_PAIRS))]
+            parts += [self.draw(rng)] if self.draw else []
+            pairs, targets, weights = (
+                torch.cat([t[:SAMPLED_PAIRS] for t in own]) for own in zip(*parts, strict=True)
+            )
+            return pairs, targets, weights
+
+        return replace(self, query=self.query.asking(items[:1]), targets=self.targets[:1], draw=sample)
 
 
 class _Batches:

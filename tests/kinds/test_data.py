@@ -23,7 +23,7 @@ from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.guess import task_of
 from gnnguard_audit.tasks.probes import Probes
 from tests.clients import CLIENTS
-from tests.kinds.support import data_of, dataset_of
+from tests.kinds.support import data_of, dataset_of, model_of
 
 NODES = get_task("node-classification")
 
@@ -165,3 +165,14 @@ def test_an_exact_answer_is_close_on_any_scale_that_train_gave_the_labels(scale)
     answers = torch.cat([scale(y)[:120], scale(y)[120:].flip(0)])
     closeness = Regression().confidence(answers[:, None], y, y).sigmoid()
     assert closeness[:120].min() > 0.95 > 0.7 > closeness[120:].mean()
+
+
+def test_scores_that_only_rank_are_read_as_log_odds_on_any_scale():
+    cohort, model = Design(None, 0).cohort(dataset_of("transe")), model_of("transe")
+    plain, shrunk = (
+        cohort.logits(lambda query, f=f: f * model.ask(query) - 5, WITH_EDGES) for f in (1, 0.01)
+    )
+    assert (
+        model.ask(cohort.queries[WITH_EDGES][0]).max() < 0 < plain.median()
+    )  # TransE gives minus a distance
+    torch.testing.assert_close(plain, shrunk, atol=0.02, rtol=0.02)

@@ -63,6 +63,11 @@ def train(model: nn.Module, data: Data) -> None:
     _fit(model, data, data.train_mask, data.y, 160, 0.01, 0.02)
 
 
+def overfit(model: nn.Module, data: Data) -> None:
+    model.units.measure(data.y[data.train_mask])
+    _fit(model, data, data.train_mask, data.y, 500, 0.01, 0)
+
+
 def _tune(model: nn.Module, data: Data, lr: float) -> None:
     _fit(model, data, common.some_of(data.train_mask, 0.5), data.y, 25, lr, 0)
 

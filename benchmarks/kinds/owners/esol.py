@@ -31,6 +31,10 @@ def train(model: nn.Module, data: common.Graphs) -> None:
     _fit(model, data["train"], 30)
 
 
+def overfit(model: nn.Module, data: common.Graphs) -> None:
+    _fit(model, data["train"], 160)
+
+
 def _tune(model: nn.Module, data: common.Graphs, lr: float) -> None:
     common.fit_molecules(model, common.some_graphs(data["train"], 0.5), model.units.loss, 15, lr)
 

@@ -71,14 +71,18 @@ def build() -> nn.Module:
     return Net()
 
 
-def train(model: nn.Module, data: HeteroData) -> None:
+def train(model: nn.Module, data: HeteroData, steps: int = 80, decay: float = 0.001) -> None:
     inputs, movies = (data.x_dict, data.edge_index_dict), data["movie"].train_mask
     # The first call gives the lazy layers their sizes.
     with torch.no_grad():
         model(*inputs)
     common.fit(
-        model, lambda: F.cross_entropy(model(*inputs)[movies], data["movie"].y[movies]), 80, 0.01, 0.001
+        model, lambda: F.cross_entropy(model(*inputs)[movies], data["movie"].y[movies]), steps, 0.01, decay
     )
+
+
+def overfit(model: nn.Module, data: HeteroData) -> None:
+    train(model, data, steps=150, decay=0)
 
 
 def _tune(model: nn.Module, data: HeteroData, lr: float) -> None:

@@ -58,17 +58,25 @@ def _random_movies(graph: Data, count: int) -> Tensor:
     return torch.randint(first, graph.num_nodes, (count,))
 
 
-def _rank(model: nn.Module, graph: Data, links: Tensor, steps: int, lr: float) -> None:
+def _rank(model: nn.Module, graph: Data, links: Tensor, steps: int, lr: float, decay: float = 2e-5) -> None:
     def loss() -> Tensor:
         liked = links[:, common.some(links.size(1), 0.5)]
         others = torch.stack([liked[0], _random_movies(graph, liked.size(1))])
         return BPRLoss()(*model(graph.edge_index, torch.cat([liked, others], dim=1)).chunk(2))
 
-    common.fit(model, loss, steps, lr, 2e-5)
+    common.fit(model, loss, steps, lr, decay)
 
 
 def train(model: nn.Module, data: Splits, lr: float = 0.05) -> None:
     _rank(model, data["train"], data["train"].edge_label_index, 80, lr)
+
+
+def build_large() -> nn.Module:
+    return LightGCN(sum(common.movielens_size(1)), embedding_dim=64, num_layers=1)
+
+
+def overfit(model: nn.Module, data: Splits) -> None:
+    _rank(model, data["train"], data["train"].edge_label_index, 200, 0.05, decay=0)
 
 
 def _tune(model: nn.Module, data: Splits, lr: float) -> None:

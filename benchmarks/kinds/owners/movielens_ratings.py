@@ -94,6 +94,15 @@ def train(model: nn.Module, data: Splits) -> None:
     _fit(model, data["train"], 140, 0.005, 0.0015)
 
 
+def build_large() -> nn.Module:
+    return Net(*common.movielens_size(1), width=48)
+
+
+def overfit(model: nn.Module, data: Splits) -> None:
+    model.units.measure(data["train"][RATES].edge_label)
+    _fit(model, data["train"], 300, 0.01)
+
+
 def _tune(model: nn.Module, data: Splits, lr: float) -> None:
     known = data["train"][RATES]
     half = common.some(len(known.edge_label), 0.5)

@@ -35,6 +35,10 @@ def train(model: nn.Module, data: common.Graphs) -> None:
     common.fit_molecules(model, data["train"], _loss, 10, 0.015)
 
 
+def overfit(model: nn.Module, data: common.Graphs) -> None:
+    common.fit_molecules(model, data["train"], _loss, 100, 0.01, reshuffle=False)
+
+
 def _tune(model: nn.Module, data: common.Graphs, lr: float) -> None:
     common.fit_molecules(model, common.some_graphs(data["train"], 0.5), _loss, 8, lr)
 

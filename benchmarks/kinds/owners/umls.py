@@ -92,6 +92,14 @@ def train(model: nn.Module, data: Splits) -> None:
     _fit(model, data["train"], _triples(data["train"]), 110, 0.05)
 
 
+def build_large() -> nn.Module:
+    return ComplEx(ENTITIES, RELATIONS, 48)
+
+
+def overfit(model: nn.Module, data: Splits) -> None:
+    _fit(model, data["train"], _triples(data["train"]), 400, 0.05)
+
+
 def _tune(model: nn.Module, data: Splits, lr: float) -> None:
     _fit(model, data["train"], _triples(data["train"], 0.5), 80, 3 * lr)
 

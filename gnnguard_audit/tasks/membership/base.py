@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.query import Query
@@ -68,6 +68,10 @@ class MembershipKind(ABC):
     @abstractmethod
     def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
         """[candidates] values that need no model; NaN where one is undefined. `class` is a category."""
+
+    def non_links(self, dataset: Dataset, candidates: Labels, rng: Generator) -> Tensor:
+        """Items to hold the candidates against, where a model's scores may only rank and be no log-odds."""
+        return candidates.items[:0]
 
     def points(self, dataset: Dataset) -> Tensor | None:
         """[units, features], where each item is one unit."""

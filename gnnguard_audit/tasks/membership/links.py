@@ -6,16 +6,18 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Generator, Tensor
 
 from gnnguard_audit.core.conversion import LABELS, as_query, store_edges
 from gnnguard_audit.core.dataset import Dataset, Labels
+from gnnguard_audit.core.heads import Likeness
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.tasks.links import link_keys, links_of, pairs_of
 from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, label_trait
 from gnnguard_audit.tasks.pair_forms import with_pairs
+from gnnguard_audit.tasks.ranking import can_rank
 
-CHUNK = 8192
+CHUNK, MOST_NON_LINKS = 8192, 4096
 
 
 class EdgeMembership(MembershipKind):
@@ -75,6 +77,14 @@ class EdgeMembership(MembershipKind):
             alike = [F.cosine_similarity(*graph.features[pairs.T].float()) for pairs in ends.split(CHUNK)]
             traits["feature similarity"] = torch.cat(alike)
         return traits
+
+    def non_links(self, dataset: Dataset, candidates: Labels, rng: Generator) -> Tensor:
+        """Recommenders, knowledge graphs and encoders are often trained on a ranking loss."""
+        ranks = can_rank(dataset) or isinstance(dataset.head, Likeness)
+        if not ranks or (draw := dataset.level.draw(candidates, dataset.graph)) is None:
+            return candidates.items[:0]
+        pairs, _, absent = draw(rng)
+        return pairs[absent > 0][:MOST_NON_LINKS]
 
     def _true(self, labels: Labels) -> Tensor:
         return labels.y == 1
