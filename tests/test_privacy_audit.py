@@ -272,7 +272,7 @@ def test_each_task_is_audited_and_says_what_does_not_apply(task, skipped, tmp_pa
     assert {name: passed for name, passed in outcomes(audit).items() if not passed} == dict.fromkeys(skipped)
     assert audit.finding().membership.auc > 0.5
     assert audit.scores().member.sum() == audit.finding().population.members
-    assert "only where the items are nodes" in page_of(audit)
+    assert "only where the items are the nodes" in page_of(audit)
     limited = audited(case, max_memorization_rate=0.99, max_tpr_at_1pct_fpr=0.99)
     assert outcomes(limited)["memorization"] is ("memorization" not in skipped)
     assert outcomes(limited)["membership"] is False  # too few non-members to check

@@ -12,6 +12,7 @@ from gnnguard_audit.core.conversion import store_of
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.hashing import generator, seeded
 from gnnguard_audit.core.heads import auc
+from gnnguard_audit.data.splits import with_split
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.settings.privacy import PrivacySettings
@@ -26,7 +27,9 @@ def untrained(kind: Kind) -> dict[str, Any]:
     dataset, build = _dataset(kind), kind.owner.build
     with seeded(kind.seed_of("untrained")):
         ModuleModel(module := build(), dataset).ask(dataset.graph)  # gives lazy layers their sizes
-    case = case_of(kind.data, kind.owner.TASK, module, kind.seed, kind.device, build=build)
+    # An encoder's members are its edges, so some have to be held out.
+    data = with_split(kind.data, dataset.task, 0, False, "") if dataset.test is None else kind.data
+    case = case_of(data, kind.owner.TASK, module, kind.seed, kind.device, build=build)
     audit = PrivacyAudit(case, PrivacySettings())
     audit.check("membership")
     attack = audit.finding().membership.chosen

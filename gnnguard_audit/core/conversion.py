@@ -15,6 +15,7 @@ from gnnguard_audit.core.schema import EDGE, NODE, EdgeType, Kind, Schema
 
 USUAL = ("x", *EDGE_VALUES)  # every query has these, if the data does
 LABELS = re.compile(r"y|labels?|(train|val|valid|test)_(mask|idx|index|y|edge_\w+)|.*edge_label(_index)?")
+LOADER_IDS = "n_id"
 NO_ATTRIBUTES = {"edge_index", "adj_t", "num_nodes", "batch", "ptr", "random_x"}
 
 
@@ -94,7 +95,9 @@ class _Joining:
                     self.numbered.append((name, kind))
                 else:
                     self.stores[kind][name] = joined(values).detach()
-        if name not in self.added and all(name in graph.stores[0] for graph in self.graphs):
+        if name == LOADER_IDS and name not in self.added and self.alone:
+            self.numbered += [(name, kind) for kind in self.node_types]
+        elif name not in self.added and all(name in graph.stores[0] for graph in self.graphs):
             self._add_whole(name, [graph[name] for graph in self.graphs])
 
     def finish(self) -> HeteroData:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from gnnguard_audit.core.conversion import LABELS
+from gnnguard_audit.core.conversion import LABELS, LOADER_IDS
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.model import Model
@@ -26,8 +26,7 @@ def with_what_is_read(
         opened: Opened | None = None
         try:
             opened = opener(dataset)
-            if any(not LABELS.fullmatch(name) for name in dataset.graph.schema.absent):
-                model_of(opened).ask(dataset.query(dataset.graph.items[:TRIAL_ITEMS]))
+            model_of(opened).ask(dataset.query(dataset.graph.items[:TRIAL_ITEMS]))
             return dataset, opened
         except AuditError as error:
             if (name := _wanted(error, dataset)) is None:
@@ -43,5 +42,5 @@ def _wanted(error: AuditError, dataset: Dataset) -> str | None:
         name = cause.attribute
     else:  # a molecule's atomic numbers may go to a parameter that is called `x`
         name = "z" if "x" not in dataset.graph.tensors() or dataset.random_attributes else ""
-    new = name in dataset.graph.schema.absent and name not in dataset.task.carried
+    new = name in (*dataset.graph.schema.absent, LOADER_IDS) and name not in dataset.task.carried
     return name if new and not LABELS.fullmatch(name) else None

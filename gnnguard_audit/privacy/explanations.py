@@ -33,7 +33,7 @@ def explain(
         traits[LDS] = disagreement
     else:
         notes.append(
-            "Homophily, label disagreement and the kernel alignments need classes; this task has none."
+            "Homophily, label disagreement and the kernel alignments need one class for each node or graph."
         )
     tests = []
     if memorized is not None:

@@ -57,7 +57,7 @@ def _changed(references: ReferenceRuns, change: Change) -> tuple[ReferenceRuns |
     recipe, cohort = references.recipe, references.cohort
     if change == "rewiring":
         if not cohort.membership.on_nodes:
-            return None, "It applies only where the items are nodes."
+            return None, "It applies only where the items are the nodes of one graph."
         if cohort.graph.schema.typed:
             return None, "It applies only to a graph with one type of node."
         if cohort.dataset.random_attributes:

@@ -164,7 +164,7 @@ def joined_graphs(graphs: Sequence[Any], task: Task, where: str, batch: bool) ->
                 raise AuditError(at, cause, "Give every graph the same features.")
     query = as_query(graphs, task.carried, batch)
     for name in task.carried:
-        if name not in graphs[0].keys():  # noqa: SIM118 (`in` asks `HeteroData` for a type)
+        if name not in graphs[0].keys() and name not in dict(query.schema.numbered):  # noqa: SIM118
             raise AuditError(where, f"it has no attribute `{name}`", "Check `attributes` under [data].")
         if name in query.schema.absent or LABELS.fullmatch(name):
             remedy = (

@@ -192,3 +192,14 @@ def test_embeddings_are_not_multiplied_where_the_model_has_a_scoring_layer(tmp_p
     )
     with pytest.raises(AuditError, match="scoring layer `head` unused"):
         asked("lightgcn", WithHead(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "forward", [lambda data: data.n_id[:, None], lambda x, edge_index, n_id: n_id[:, None]]
+)
+def test_a_model_that_reads_its_loaders_node_numbers_gets_them(forward):
+    dataset, model = with_what_is_read(
+        dataset_of("clusters"), lambda d: ModuleModel(module_of(forward=forward), d), lambda m: m
+    )
+    assert dataset.graph.schema.indexed
+    assert torch.equal(model.ask(dataset.graph), dataset.graph.items.float())

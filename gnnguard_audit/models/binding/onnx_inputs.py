@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from gnnguard_audit.core.conversion import LABELS
+from gnnguard_audit.core.conversion import LABELS, LOADER_IDS
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.schema import Kind, Schema
@@ -146,7 +146,7 @@ def _offered(role: str, given: Collection[str], schema: Schema) -> bool:
 
 
 def _refuse_absent(names: Sequence[str], schema: Schema, where: object) -> None:
-    absent = [name for name in schema.absent if not LABELS.fullmatch(name)]
+    absent = [name for name in (*schema.absent, LOADER_IDS) if not LABELS.fullmatch(name)]
     for name in names:
         if "type" in name.lower() or not any(
             is_named(name, role) for role in ROLES if role not in (RELATION, "triples")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnguard_audit.core.conversion import LOADER_IDS
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.graph import as_edge_weights
@@ -18,7 +19,8 @@ from gnnguard_audit.models.binding.roles import attribute_for
 from gnnguard_audit.settings.recipe import Architecture
 
 # A `Data` gives None for these where it lacks them, so the error that follows would not name them.
-OPTIONAL = ("pos", "time", "face")
+# A model that trained in mini-batches may also read the nodes' numbers, which only its loader added.
+OPTIONAL = ("pos", "time", "face", LOADER_IDS)
 MOVES = {"to", "cpu", "cuda", "float", "double", "long", "clone", "detach", "contiguous", "__deepcopy__"}
 
 

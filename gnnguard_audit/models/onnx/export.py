@@ -57,7 +57,7 @@ def export_onnx(
         data, lambda dataset: ModuleModel(own, dataset, name), lambda opened: opened
     )
     rng = generator("export")
-    example = dataset.graph.asking(dataset.level.sample_items(dataset.graph, ITEMS, rng))
+    example = dataset.sample.asking(dataset.level.sample_items(dataset.sample, ITEMS, rng))
     model.ask(example)
     example = example.untyped() if model.untyped else example
     arguments, schema = dataset.level.arguments(example), replace(example.schema, sparse=False, absent=())
@@ -109,7 +109,7 @@ class _Plain(nn.Module):
 
 
 def _check(path: Path, model: ModuleModel, rng: torch.Generator) -> None:
-    dataset, graph = model.dataset, model.dataset.graph
+    dataset, graph = model.dataset, model.dataset.sample
     if graph.schema.indexed:
         part = thinned(graph, rng)
     else:

@@ -29,6 +29,9 @@ MEMBERSHIPS: dict[str, tuple[MembershipKind, ...]] = {
 
 def get_membership(dataset: Dataset, kind: str | None = None) -> MembershipKind:
     offered, several = MEMBERSHIPS[dataset.level.item], isinstance(dataset.source, Mapping)
+    if dataset.graph.schema.sparse and dataset.level.item == "node" and (several or kind == "node"):
+        remedy = "Give `edge_index` in `load`, and apply `ToSparseTensor` in `train`."
+        raise AuditError("privacy", "nodes cannot be taken out of an `adj_t`", remedy)
     if dataset.graph.schema.on_edges:
         offered = (EdgesOfGraphs() if several else EdgeLabelMembership(),)
     elif several and dataset.level.item == "node":

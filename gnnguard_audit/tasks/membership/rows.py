@@ -75,8 +75,6 @@ class NodeMembership(LabelMembership):
         def renumbered(labels: Labels) -> Labels:
             return Labels(number[labels.items], labels.y)[present[labels.items[:, 0]]]
 
-        if graph.schema.sparse:
-            store_edges(data, graph.keep_units(present))
         return replace(
             dataset,
             source=data,
