@@ -40,7 +40,8 @@ class ModuleModel:
     ) -> None:
         self.dataset, self.where, self.device = dataset, where, torch.device(device)
         self.module, self.plain = module.to(device), plain or not fast.available()
-        self.untyped = self._answered = False  # `untyped`: it takes a heterogeneous graph as one plain graph
+        self.untyped = False  # it takes a heterogeneous graph as one plain graph
+        self._answered = False  # which settles that
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
         for part in module.modules():
             part.training = False

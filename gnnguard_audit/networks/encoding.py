@@ -125,6 +125,7 @@ class _FullEncoding(Encoding):
             for kind in schema.kinds
         }
         self.shells, self.ids = _shells(graph), graph.nodes if schema.indexed else 0
+        self.usual_size = graph.nodes / graph.units
         super().__init__(graph)
 
     def items(self, items: Tensor, query: Query) -> Tensor:
@@ -152,6 +153,8 @@ class _FullEncoding(Encoding):
                     )
             blocks.append(torch.cat([*parts, torch.ones(len(nodes), int(self.schema.typed))], 1))
         around = [self._on_edges(query), *([self._near(query, blocks[0])] if self.shells is not None else [])]
+        if query.batch is not None:  # a mean over the nodes would lose the graph's size
+            around.append((query.batch.bincount()[query.batch, None] / self.usual_size).log())
         x = torch.cat([torch.block_diag(*blocks) if len(blocks) > 1 else blocks[0], *around], 1)
         if self.schema.on_edges:
             own = self._coded(query, self.schema.asked)[query.items[:, 2] - query.asked_edges.start]

@@ -68,6 +68,7 @@ class JobBuilder:
         **how: Any,
     ) -> ModelJob:
         training = self.training(STUDY, weight_decay=self.usual.training.weight_decay if dropout else 0.0)
+        training = self.usual.student or training
         distillation = Distillation(teacher, queries or StudentQueries(), **how)
         return Fit(self.architecture(kind, dropout=dropout), training, self.seed, distillation=distillation)
 

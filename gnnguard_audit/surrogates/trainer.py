@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,14 @@ Step = Callable[[], None]
 Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets, for each item
 MANY_PAIRS, SAMPLED_PAIRS = 24_000, 8192
 RECORDED_EPOCHS = 20  # fewer do not repay the recording
+
+
+@dataclass(frozen=True, kw_only=True)
+class Annealed(Training):
+    """The rate rises over the first tenth of the epochs, and falls to zero over the second half."""
+
+    def rate(self, epoch: int) -> float:
+        return self.lr * min(1, 10 * (epoch + 1) / self.epochs, 2 * (self.epochs - epoch) / self.epochs)
 
 
 @dataclass(frozen=True)
@@ -164,7 +173,12 @@ def _descend(
     trained = [tensor for tensor in tensors if tensor.requires_grad]
     if not trained:
         return
-    optimizer = torch.optim.Adam(trained, training.lr, weight_decay=training.weight_decay, fused=True)
+    # A tensor, so that a recorded epoch sees the rate change.
+    rate = torch.tensor(training.lr, device=padded.device)
+    options: dict[str, Any] = (
+        {"lr": rate, "betas": (0.9, 0.95)} if isinstance(training, Annealed) else {"lr": training.lr}
+    )
+    optimizer = torch.optim.Adam(trained, weight_decay=training.weight_decay, fused=True, **options)
     best = [tensor.detach().clone() for tensor in trained] if validation else []
     lowest = torch.tensor(torch.inf, device=padded.device)
     current = padded.epoch()
@@ -179,6 +193,8 @@ def _descend(
 
     again: Step = step
     for epoch in range(training.epochs):
+        if isinstance(training, Annealed):
+            rate.fill_(training.rate(epoch))
         if epoch and padded.fresh:
             for tensor, drawn in zip(current, padded.epoch(), strict=True):
                 tensor.copy_(drawn)

@@ -6,12 +6,14 @@ from typing import Any
 from gnnguard_audit.core.task import Task
 from gnnguard_audit.networks.encoding import SurrogateArchitecture
 from gnnguard_audit.settings.recipe import Architecture, Training
+from gnnguard_audit.surrogates.trainer import Annealed
 
 
 @dataclass(frozen=True)
 class UsualModels:
     shapes: tuple[Architecture, ...]
     training: Training
+    student: Training | None = None  # default: `training`, for longer
 
 
 def _gcn(hidden: int, layers: int, **more: Any) -> Architecture:
@@ -22,6 +24,9 @@ _POOLED = (_gcn(32, 3), _gcn(32, 2, pooling="diff"))
 _PAIRS = UsualModels((_gcn(64, 2, embedding=32), _gcn(32, 3)), Training(epochs=80))
 # Pairs of nodes that each have a vector: more layers would only blur those, and a table needs larger steps.
 _TABLES = UsualModels((_gcn(32, 1), _gcn(24, 1)), Training(epochs=80, lr=0.04))
+# Two runs of a regression on whole graphs differ so little that a student must fit closely to show its
+# teacher.
+_GRAPH_VALUES = UsualModels(_POOLED[:1], Training(epochs=80), Annealed(epochs=240, lr=0.02))
 # By `Level.item`.
 _USUAL = {
     "node": UsualModels(
@@ -38,4 +43,6 @@ _USUAL = {
 def usual_models(task: Task) -> UsualModels:
     if task.indexed and task.level.arity == 2:
         return _TABLES
+    if task.level.item == "graph" and task.head.numeric:
+        return _GRAPH_VALUES
     return _USUAL[task.level.item]

@@ -29,14 +29,9 @@ class RankingLevel(LinkLevel):
     item = "ranking"
 
     def arguments(self, query: Query) -> dict[str, Tensor]:
-        asked = _lists(query.items)[0]
-        arguments = super().arguments(query.asking(asked))
-        return {
-            ("pair_source" if name == "edge_label_index" else name): value[0]
-            if name == "edge_label_index"
-            else value
-            for name, value in arguments.items()
-        }
+        arguments = super().arguments(query.asking(_lists(query.items)[0]))
+        sources = arguments.pop("edge_label_index")[0]
+        return arguments | {"pair_source": sources}
 
     def lists_pairs(self, query: Query) -> bool:
         return False
