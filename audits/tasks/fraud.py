@@ -31,6 +31,7 @@ class Detector(nn.Module):
     def __init__(self, width):
         super().__init__()
         kinds = [(kind, f"rev_{relation}", "account") for kind, (relation, *_) in OTHERS.items()]
+        kinds += [("account", relation, kind) for kind, (relation, *_) in OTHERS.items()]
         self.conv = HeteroConv({kind: SAGEConv((-1, -1), width) for kind in kinds})
         self.head = nn.Linear(width, 2)
 

@@ -79,7 +79,6 @@ def main() -> None:
     header = [
         "Kind",
         "Planted",
-        "Of those that the target fits",
         "Others",
         "AUC of M",
         "Untrained: attack's AUC",

@@ -1,5 +1,6 @@
 """What `gnnguard inspect` says of a model file."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -69,6 +70,11 @@ def _onnx(file: OnnxFile) -> Iterator[str]:
     yield from (f"External data: {side.name}" for side in file.side_files)
     yield from (f"Input {port}" for port in file.inputs)
     yield from (f"Output {port}" for port in file.outputs)
+    real = any(port.dtype.kind == "f" and len(port.shape or (0, 0)) > 1 for port in file.inputs)
+    further = any(re.search("__|^pos$|edge_type", port.name) for port in file.inputs)
+    if file.inputs and (further or not real):
+        yield "Health: not probed: only the data can give it valid types, categories or ids. Run an audit."
+        return
     unclear, failed = [], []
     for reading in _readings(file):
         if isinstance(reading, AuditError):

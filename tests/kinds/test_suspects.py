@@ -14,6 +14,7 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.models.attributes import with_what_is_read
 from gnnguard_audit.models.binding.onnx_inputs import typed_slots
+from gnnguard_audit.models.inspection import describe_file
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import SuspectSource, TargetSource
@@ -40,6 +41,7 @@ def test_an_export_names_what_it_reads_and_gives_the_models_answers(name, tmp_pa
         lambda opened: opened.model,
     )
     assert dataset.task == dataset_of(name).task
+    assert "not probed: only the data" in describe_file(tmp_path / "m.onnx")
     for query in (Probes(0).queries(dataset)[probe] for probe in (MAIN, THINNED)):
         torch.testing.assert_close(target.model.ask(query), model_of(name).ask(query), atol=1e-3, rtol=1e-3)
     target.model.close()

@@ -100,7 +100,7 @@ def build_large() -> nn.Module:
 
 def overfit(model: nn.Module, data: Splits) -> None:
     model.units.measure(data["train"][RATES].edge_label)
-    _fit(model, data["train"], 300, 0.01)
+    _fit(model, data["train"], 1000, 0.015)
 
 
 def _tune(model: nn.Module, data: Splits, lr: float) -> None:

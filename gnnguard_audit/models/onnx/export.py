@@ -83,6 +83,9 @@ def export_onnx(
     # Each node records the source lines, and so the paths, that it came from. The file is for others.
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
+    if schema.indexed:  # whoever gets the file has no use for the random features that the data was given
+        inputs = program.model.graph.inputs
+        inputs[:] = [value for value in inputs if value.uses() or value.is_graph_output()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
