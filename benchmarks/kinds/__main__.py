@@ -1,6 +1,6 @@
 """Molecules, typed graphs, recommenders, knowledge graphs and encoders, with owners' models in plain PyG.
 
-About 90 CPU-minutes; an interrupted run goes on where it was. The molecules need rdkit.
+About 80 CPU-minutes; an interrupted run goes on where it was. The molecules need rdkit.
 """
 
 from functools import partial

@@ -176,3 +176,11 @@ def test_scores_that_only_rank_are_read_as_log_odds_on_any_scale():
         model.ask(cohort.queries[WITH_EDGES][0]).max() < 0 < plain.median()
     )  # TransE gives minus a distance
     torch.testing.assert_close(plain, shrunk, atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("task", ["edge-classification", "edge-regression"])
+def test_a_table_of_edges_with_only_its_header_is_refused(task, tmp_path):
+    (tmp_path / "n.csv").write_text("id,age\na,1\nb,2\n")
+    (tmp_path / "e.csv").write_text("source,target,label,split\n")
+    with pytest.raises(AuditError, match=r"e\.csv: it has no rows"):
+        load_dataset(task, DataSource(nodes="n.csv", edges="e.csv"), tmp_path)

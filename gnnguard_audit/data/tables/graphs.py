@@ -125,6 +125,8 @@ class Tables:
         return table
 
     def _labels(self, table: Table, masks: dict[str, np.ndarray]) -> Tensor:
+        if not len(table):
+            raise AuditError(table.path, "it has no rows, and so no labels", "Give one row for each item.")
         if self.task.head.has_classes:
             return torch.from_numpy(class_numbers(table, self.source.classes, masks.get("train")))
         return torch.from_numpy(label_values(table))
