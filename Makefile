@@ -11,8 +11,9 @@ audit: $(INSTALLED)
 examples: $(INSTALLED)
 	$(BIN)/pytest audits/tasks $(ARGS)
 
+# Each of the two workers has one core, on which more threads would only wait for each other.
 test: lint
-	$(BIN)/pytest tests -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
