@@ -10,12 +10,12 @@ from torch import Tensor
 from torch_geometric.data import HeteroData
 from torch_geometric.transforms import RandomLinkSplit
 
-from gnnguard_audit.core.conversion import edges_of, store_of
+from gnnguard_audit.core.conversion import store_of
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator, seeded
 from gnnguard_audit.core.task import Task
 from gnnguard_audit.tasks.checks import checked_graph
-from gnnguard_audit.tasks.labelled import SPLITS, asked_type, is_graph, label_name
+from gnnguard_audit.tasks.labelled import SPLITS, asked_type, is_graph, label_name, labelled_type, row_count
 from gnnguard_audit.tasks.pair_forms import lists_pairs, masks_edges
 
 MASKS = tuple(f"{name}_mask" for name in SPLITS)
@@ -39,11 +39,8 @@ def with_split(loaded: Any, task: Task, number: int | None, public: bool, where:
         checked, edges = checked_graph(loaded, where, task.carried), level.arity == 2
         listed = any(map(lists_pairs, checked.edge_stores))
         if not edges or (level.item == "edge" and not listed):
-            kind = asked_type(
-                checked, task, ("train_mask", "edge_label" if edges else "y", "y"), where, edges
-            )
-            own = store_of(checked, kind)
-            rows = edges_of(own)["edge_index"].shape[1] if edges else own.num_nodes
+            kind = labelled_type(checked, task, where, edges)
+            rows = row_count(store_of(checked, kind), edges)
             _add_masks(store_of(loaded := copy.copy(loaded), kind), task, rows, number, public, where)
             return loaded
         if not listed and not any(map(masks_edges, checked.edge_stores)):

@@ -206,8 +206,10 @@ class ReferenceAnswers:
 
     @cached_property
     def _takes_fingerprint(self) -> bool:
-        dataset = self.case.dataset
-        fingerprint = first_fingerprint(dataset, self.plan.schedule.shape, generator())
+        dataset, shape = self.case.dataset, self.plan.schedule.shape
+        if not shape.in_place:  # the plan chose a new graph because the target answered on one
+            return True
+        fingerprint = first_fingerprint(dataset, shape, generator())
         return answers_on(self.case.target.model, fingerprint.query(dataset))
 
     @cached_property

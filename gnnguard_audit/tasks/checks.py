@@ -50,13 +50,15 @@ def checked_graph(graph: Any, where: str, carried: Collection[str] = ()) -> Any:
         raise AuditError(where, "no edge type has an `edge_index`", "Give the edges of each type.")
     kind: Any
     for kind in edge_types:
-        _check_form(store_of(graph, kind), _at(where, graph, kind))
+        _check_form(store_of(graph, kind), in_store(where, graph, kind))
     counts: dict[str, Any] = {}
     for kind in dict.fromkeys([*node_types, *(end for ends in edge_types for end in ends[::2])]):
         with warnings.catch_warnings(action="ignore"):  # PyG warns where it counts the nodes by their edges
             counts[kind] = store_of(graph, kind).num_nodes if kind in node_types else None
         if typed and counts[kind] is None:
-            raise AuditError(_at(where, graph, kind), "it has no `x` and no `num_nodes`", "Give one of them.")
+            raise AuditError(
+                in_store(where, graph, kind), "it has no `x` and no `num_nodes`", "Give one of them."
+            )
     if not any(counts.values()):
         raise AuditError(where, "the graph has no nodes", "Leave it out.")
     edges = {kind: edges_of(store_of(graph, kind))["edge_index"] for kind in edge_types}
@@ -65,16 +67,16 @@ def checked_graph(graph: Any, where: str, carried: Collection[str] = ()) -> Any:
     if not typed and graph.x is None and not any(_rows(graph.get(name)) == counts[NODE] for name in carried):
         graph.x, graph.random_x = random_attributes(counts[NODE]), True
     for kind in node_types:
-        _check_node_store(store_of(graph, kind), counts[kind], carried, _at(where, graph, kind))
+        _check_node_store(store_of(graph, kind), counts[kind], carried, in_store(where, graph, kind))
     for kind, index in edges.items():
-        at = _at(where, graph, kind)
+        at = in_store(where, graph, kind)
         for side, end in zip(index, kind[::2], strict=True):
             check_nodes(side, counts[end], "edge_index", at)
         _check_edge_store(store_of(graph, kind), index.shape[1], at)
     return graph
 
 
-def _at(where: str, graph: Any, kind: Kind) -> str:
+def in_store(where: str, graph: Any, kind: Kind) -> str:
     return f"{where} (store {kind!r})" if isinstance(graph, HeteroData) else where
 
 
@@ -152,7 +154,10 @@ def joined_graphs(graphs: Sequence[Any], task: Task, where: str, batch: bool) ->
     kind: Any
     for kinds, names in ((node_types, ("x", *task.carried)), (edge_types, EDGE_VALUES + task.carried)):
         for kind, name in itertools.product(kinds, names):
-            values, at = [store_of(graph, kind).get(name) for graph in graphs], _at(where, graphs[0], kind)
+            values, at = (
+                [store_of(graph, kind).get(name) for graph in graphs],
+                in_store(where, graphs[0], kind),
+            )
             if len({value is None for value in values}) > 1:
                 remedy = "Give it to every graph, with no rows where there is nothing to describe."
                 raise AuditError(at, f"only some of the graphs have `{name}`", remedy)

@@ -67,9 +67,6 @@ class EdgeLevel(LinkLevel):
         edges = all_rows(query)
         return edges[torch.randperm(len(edges), generator=rng)[:count].sort().values]
 
-    def covering_items(self, query: Query, pairs: int) -> Tensor:
-        return all_rows(query)[:pairs] if query.schema.on_edges else super().covering_items(query, pairs)
-
     def grid(self, query: Query, rows: int, anchors: int, rng: Generator) -> Tensor | None:
         return None if query.schema.on_edges else super().grid(query, rows, anchors, rng)
 

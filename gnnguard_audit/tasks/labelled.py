@@ -14,7 +14,7 @@ from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.task import Task
-from gnnguard_audit.tasks.checks import check_nodes, checked_graph, joined_graphs
+from gnnguard_audit.tasks.checks import check_nodes, checked_graph, in_store, joined_graphs
 
 SPLITS = ("train", "val", "test")
 
@@ -28,10 +28,10 @@ def rows_dataset(task: Task, source: Any, where: str, edges: bool) -> Dataset:
         else {"train": [checked_graph(source, where, task.carried)]}
     )
     graphs = [graph for part in parts.values() for graph in part]
-    kind = asked_type(graphs[0], task, ("train_mask", "edge_label" if edges else "y", "y"), where, edges)
+    kind = labelled_type(graphs[0], task, where, edges)
     query, stores = joined_graphs(graphs, task, where, batch=False), [store_of(g, kind) for g in graphs]
     query = replace(query, schema=replace(query.schema, asked=kind, on_edges=edges))
-    where = f"{where} (store {kind!r})" if query.schema.typed else where
+    where = in_store(where, graphs[0], kind)
     items, values = all_rows(query), [store.get(label_name(store, edges)) for store in stores]
     if values[0] is None and "train_y" in stores[0]:
         remedy = (
@@ -41,7 +41,7 @@ def rows_dataset(task: Task, source: Any, where: str, edges: bool) -> Dataset:
     alike = all(isinstance(y, Tensor) and y.dim() and y.shape[1:] == values[0].shape[1:] for y in values)
     head, y, known = task.head.of_labels(torch.cat(values) if alike else None, len(items), where)
     if several:
-        counts = [edges_of(store)["edge_index"].shape[1] if edges else store.num_nodes for store in stores]
+        counts = [row_count(store, edges) for store in stores]
         owners = [number for number, part in enumerate(parts.values()) for _ in part]
         split = torch.tensor(owners).repeat_interleave(torch.tensor(counts))
         masks = {name: (split == number) & known for number, name in enumerate(parts)}
@@ -64,6 +64,15 @@ def all_rows(query: Query) -> Tensor:
         return torch.arange(query.ends[0].start, query.ends[0].stop)[:, None]
     places = torch.arange(query.asked_edges.start, query.asked_edges.stop, device=query.items.device)
     return torch.cat([query.edge_index[:, places].T, places[:, None]], 1)
+
+
+def labelled_type(data: Any, task: Task, where: str, edges: bool) -> Any:
+    """The type whose nodes, or whose edges, have the labels."""
+    return asked_type(data, task, ("train_mask", "edge_label" if edges else "y", "y"), where, edges)
+
+
+def row_count(store: Any, edges: bool) -> int:
+    return edges_of(store)["edge_index"].shape[1] if edges else store.num_nodes
 
 
 def label_name(store: Any, edges: bool) -> str:

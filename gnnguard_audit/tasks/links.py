@@ -111,10 +111,6 @@ class LinkLevel(Level):
         anchors = torch.randint(query.nodes, (ANCHORS,), generator=rng)
         return query.asking(torch.cartesian_prod(torch.arange(query.nodes), anchors))
 
-    def covering_items(self, query: Query, pairs: int) -> Tensor:
-        items, relations = super().covering_items(query, pairs), query.schema.relations
-        return torch.cat([items, torch.arange(pairs)[:, None] % relations], 1) if relations else items
-
     def grid(self, query: Query, rows: int, anchors: int, rng: Generator) -> Tensor | None:
         pairs = super().grid(query, rows, anchors, rng)
         if pairs is None or not query.schema.relations:

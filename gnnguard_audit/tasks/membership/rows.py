@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
-from gnnguard_audit.core.conversion import edges_of, store_edges, store_of
+from gnnguard_audit.core.conversion import store_edges, store_of
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.query import Query
-from gnnguard_audit.tasks.labelled import SPLITS, graphs_of, is_graph, label_name
+from gnnguard_audit.tasks.labelled import SPLITS, graphs_of, is_graph, label_name, row_count
 from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, label_trait
 
 
@@ -97,9 +97,7 @@ class NodesOfGraphs(LabelMembership):
         rows, parts = _rows(dataset, withheld), {name: list[Any]() for name in masks}
         for graph in (g for name in SPLITS if source.get(name) is not None for g in graphs_of(source[name])):
             store = store_of(graph := copy.copy(graph), dataset.graph.schema.asked)
-            count = (
-                edges_of(store)["edge_index"].shape[1] if dataset.graph.schema.on_edges else store.num_nodes
-            )
+            count = row_count(store, dataset.graph.schema.on_edges)
             own = (rows >= start) & (rows < start + count)
             _store_labels(store, dataset, rows[own] - start, withheld.y[own])
             for name, mask in masks.items():
