@@ -1,4 +1,4 @@
-"""The paper's six data sets, split 7/1/2 as in its section 4.1.1."""
+"""The paper's six data sets, and molecules, split 7/1/2 as in its section 4.1.1."""
 
 import functools
 import os
@@ -64,12 +64,26 @@ def _links(name: str) -> dict[str, Data]:
 
 def _graphs(name: str) -> dict[str, list[Data]]:
     """The measured attributes are standardised: they differ in scale by a factor of hundreds."""
+    if name.startswith("BBBP"):
+        return _molecules(int(name.partition("-")[2] or 0) or None)
     graphs = datasets.TUDataset(writable("TU"), name, use_node_attr=True)
     measured, x = graphs.num_node_attributes, torch.cat([graph.x for graph in graphs])
     mean, spread = x.mean(0), x.std(0)
     mean[measured:], spread[measured:] = 0, 1
     scaled = [Data((graph.x - mean) / spread, graph.edge_index, y=graph.y) for graph in graphs]
     return {split: [scaled[i] for i in part] for split, part in _parts(len(scaled)).items()}
+
+
+def _molecules(count: int | None) -> dict[str, list[Data]]:
+    """BBBP, or so many of its molecules. An atom is its element, one-hot, and there are two classes."""
+    graphs = list(datasets.MoleculeNet(writable("MoleculeNet"), "BBBP"))
+    elements = torch.cat([graph.x[:, 0] for graph in graphs]).unique()
+    chosen = torch.randperm(len(graphs), generator=generator("molecules"))[:count].tolist()
+    coded = [
+        Data((g.x[:, :1] == elements).float(), g.edge_index, y=g.y.long().view(1))
+        for g in (graphs[i] for i in chosen)
+    ]
+    return {split: [coded[i] for i in part] for split, part in _parts(len(coded)).items()}
 
 
 def _pairs(name: str) -> dict[str, list[tuple[Data, Data, float]]]:

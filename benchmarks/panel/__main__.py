@@ -16,6 +16,8 @@ SETS = (
     (LINK, "CiteSeer", "GraphSAGE"),
     (GRAPH, "ENZYMES", "GCNMean"),
     (GRAPH, "PROTEINS", "GraphSAGEMean"),
+    (GRAPH, "BBBP", "GCNMean"),
+    (GRAPH, "BBBP-200", "GCNMean"),
     (MATCH, "AIDS700nef", "SimGNN"),
     (MATCH, "LINUX", "GCNMean"),
 )
