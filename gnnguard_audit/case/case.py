@@ -12,6 +12,7 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.model import Model
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.findings.evidence import Registered
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.job import ExistingModel
 from gnnguard_audit.pool.pool import Pool
@@ -31,6 +32,8 @@ class Target:
     # What `load` does to the generators: the first order holds unless another one's replay is nearer.
     orders: tuple[ScriptOrder, ...] = ()
     selected_from: int = 1  # the target is the best of this many runs
+    from_scratch: bool = False  # the owner declares that it began from fresh random weights
+    registered: Registered | None = None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,9 @@ ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest an
 def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
     path = folder / source.file
     blueprint = _blueprint(source, folder)
-    claims: dict[str, Any] = {name: getattr(source, name) for name in ("seed", "selected_from")}
+    claims: dict[str, Any] = {
+        name: getattr(source, name) for name in ("seed", "selected_from", "from_scratch")
+    }
     claims["output"] = _declared(source.output, dataset)
     if source.output == "top_k":
         raise AuditError(path, "a target has to give scores, not a list", "Remove `output`.")
@@ -101,6 +103,7 @@ def target_from_memory(
     depends: Sequence[Path] = (),
     seed: int | None = None,
     selected_from: int = 1,
+    from_scratch: bool = False,
 ) -> Target:
     """A trained module, which is not changed, or a state dict with its `build`."""
     blueprint: Blueprint
@@ -124,6 +127,7 @@ def target_from_memory(
         recipe=Recipe(blueprint, steps) if steps else None,
         seed=seed,
         selected_from=selected_from,
+        from_scratch=from_scratch,
     )
 
 

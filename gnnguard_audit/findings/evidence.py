@@ -31,6 +31,14 @@ class Recording:
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Registered:
+    """What a verdict takes from a record that `gnnguard register` made, and that fits the audit."""
+
+    dated: str | None = None  # by a time-stamping authority, in UTC
+    trained: bool = False  # the command itself trained the target, from a seed that it drew
+
+
 @dataclass(frozen=True)
 class BundleFile:
     name: str

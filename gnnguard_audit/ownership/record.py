@@ -10,6 +10,7 @@ from gnnguard_audit.core.heads import HEADS, Head
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.evidence import Registered
 from gnnguard_audit.findings.ownership import Bound
 
 FINGERPRINT = "fingerprint"
@@ -67,6 +68,7 @@ class FixedSettings:
     fixed_seed: FixedSeed | None = None
     has_fingerprint: bool
     selected_from: int
+    registered: Registered | None = None
     trial_kinds: tuple[str, ...]
     student_kinds: tuple[str, ...]  # those that keep none of the target's weights
     omissions: tuple[str, ...] = ()

@@ -84,6 +84,7 @@ class ReferenceAnswers:
             else None,
             has_fingerprint=self._takes_fingerprint,
             selected_from=target.selected_from,
+            registered=target.registered,
             trial_kinds=tuple(model.kind for model in self.plan.trials),
             student_kinds=tuple(sorted({model.kind for model in self.plan.trials if model.is_student})),
             omissions=tuple(omissions),

@@ -88,6 +88,7 @@ class TargetSource(ModelSource):
     training: Training | None = None
     seed: int | None = field(default=None, metadata={"ge": 0, "lt": 2**64})
     selected_from: int = field(default=1, metadata={"ge": 1})
+    from_scratch: bool = False  # it began from fresh random weights
 
     def __post_init__(self) -> None:
         super().__post_init__()
