@@ -21,11 +21,13 @@ _FORM = 'Write `seed = N` at the top for the audits, and under [targets."its fil
 @dataclass(frozen=True, kw_only=True)
 class _TargetSecrets:
     seed: int = field(metadata={"ge": 0, "lt": 2**64})
+    drawn: bool = False  # by `gnnguard register --train`
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Secrets:
     seed: int | None = field(default=None, metadata={"ge": 0})
+    salt: str | None = field(default=None, metadata={"min_length": 32})  # of the records' commitments
     targets: dict[str, _TargetSecrets] = field(default_factory=dict)
 
 
@@ -54,19 +56,40 @@ class SecretsFile:
                 )
                 raise AuditError(sent[0], "its queries follow from a seed that is not kept here", remedy)
             seed = new_seed()
-            self._write(f"{_HEADING}seed = {seed}\n{self._text().removeprefix(_HEADING)}")
+            self._add_at_top(f"seed = {seed}")
         return seed
+
+    def kept_seed(self) -> int | None:
+        """The audit's, if one has been drawn."""
+        return self._read().seed
+
+    def salt(self) -> str:
+        """Drawn the first time."""
+        if (salt := self.kept_salt()) is not None:
+            return salt
+        with self._changing():
+            if (salt := self.kept_salt()) is None:
+                salt = secrets.token_hex(32)
+                self._add_at_top(f'salt = "{salt}"')
+        return salt
+
+    def kept_salt(self) -> str | None:
+        return self._read().salt
 
     def target_seed(self, target: str) -> int | None:
         """The owner's seed for a target's file, or for the name of an audit in memory."""
-        kept = {_spelled(name): entry.seed for name, entry in self._read().targets.items()}
-        return kept.get(_spelled(target))
+        return entry.seed if (entry := self._target(target)) else None
 
-    def add_target(self, target: str, seed: int) -> None:
+    def drawn_seed(self, target: str) -> int | None:
+        """The same, only if it was added as `drawn`."""
+        return entry.seed if (entry := self._target(target)) and entry.drawn else None
+
+    def add_target(self, target: str, seed: int, drawn: bool = False) -> None:
         """A seed that is kept already stays."""
         with self._changing():
             if self.target_seed(target) is None:
                 table = f"[targets.{json.dumps(target, ensure_ascii=False)}]\nseed = {seed}\n"
+                table += "drawn = true  # by `gnnguard register --train`\n" * drawn
                 self._write(f"{self._text() or _HEADING}\n{table}")
 
     def protect(self) -> None:
@@ -76,6 +99,12 @@ class SecretsFile:
             if self.path.stat().st_mode & 0o077:
                 with suppress(OSError):  # on a read-only mount, or another user's
                     self.path.chmod(0o600)
+
+    def _target(self, target: str) -> _TargetSecrets | None:
+        return {_spelled(name): entry for name, entry in self._read().targets.items()}.get(_spelled(target))
+
+    def _add_at_top(self, line: str) -> None:
+        self._write(f"{_HEADING}{line}\n{self._text().removeprefix(_HEADING)}")
 
     def _ignore(self) -> None:
         ignore_file(self.path, f"/*{NAME}?*", DRAFT)  # with its lock, and an editor's backups
@@ -103,6 +132,10 @@ class SecretsFile:
     def _write(self, text: str) -> None:
         from gnnguard_audit.core.storage import write_atomically
 
+        try:
+            tomllib.loads(text)
+        except tomllib.TOMLDecodeError:  # an inline table of targets takes no more
+            raise AuditError(self.path, "no secret can be added to it as it is written", _FORM) from None
         write_atomically(self.path.resolve(), text.encode())
 
     @contextmanager
