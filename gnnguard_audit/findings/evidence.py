@@ -39,6 +39,15 @@ class Registered:
     trained: bool = False  # the command itself trained the target, from a seed that it drew
 
 
+@dataclass(frozen=True, kw_only=True)
+class Registration:
+    """A record as a report holds it, with what its token says."""
+
+    record: Mapping[str, Any]  # as in its file
+    dated: str | None
+    authority: str | None
+
+
 @dataclass(frozen=True)
 class BundleFile:
     name: str

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gnnguard_audit.findings.common import Check
-from gnnguard_audit.findings.evidence import Recording, Seal
+from gnnguard_audit.findings.evidence import Recording, Registration, Seal
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.privacy import PrivacyFinding
 
@@ -44,6 +44,7 @@ class Report:
     settings: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     suspect_code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # hashes, for each suspect
+    registration: Registration | None = None
     cost: Cost = Cost()
     recording: Recording | None = None
     seal: Seal = field(default_factory=Seal)
@@ -95,6 +96,7 @@ class Report:
             settings=self.settings or later.settings,
             versions=self.versions or later.versions,
             suspect_code={**self.suspect_code, **later.suspect_code},
+            registration=self.registration or later.registration,
             cost=self.cost + later.cost,
             recording=recording,
         )
@@ -123,6 +125,7 @@ class Report:
             "hashes": self.hashes,
             "settings": self.settings,
             "versions": self.versions,
+            "registration": self.registration,
             "evidence": self.seal,
         }
         return json.dumps(plain(record), indent=2, allow_nan=False) + "\n"
@@ -139,6 +142,7 @@ class Claims:
     hashes: dict[str, str]
     settings: dict[str, Any]
     versions: dict[str, str]
+    registration: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         for entry in self.ownership:

@@ -12,7 +12,16 @@ from gnnguard_audit.networks import fast
 
 PACKAGE = Path(__file__).parents[1]
 # No job runs any of these. All else counts, so that a new module cannot be forgotten.
-OUTSIDE_JOBS = {"audit.py", "cli.py", "evidence", "plugin", "report", "starter", "verification"}
+OUTSIDE_JOBS = {
+    "audit.py",
+    "cli.py",
+    "evidence",
+    "plugin",
+    "registration",
+    "report",
+    "starter",
+    "verification",
+}
 
 
 def source_digest(package: Path) -> str:
