@@ -13,6 +13,7 @@ from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Cost, Report
 from gnnguard_audit.findings.texts import without_seed
+from gnnguard_audit.registration.files import record_path
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.secrets_file import SecretsFile
 from gnnguard_audit.settings.sources import DataSource, SuspectSource
@@ -45,6 +46,7 @@ class Request:
     target_seed: int | None = None  # no message may hold it
     data: DataSource | None = None  # of a spec
     sources: tuple[SuspectSource, ...] = ()  # of a spec
+    record: Path | None = None  # where a spec's record lies, if it has one
 
     @staticmethod
     def of(spec: Spec, name: str, folder: Path) -> "Request":
@@ -69,6 +71,7 @@ class Request:
             target_seed=spec.target.seed,
             data=spec.data,
             sources=spec.suspects,
+            record=record_path(folder, name),
         )
 
 
@@ -234,8 +237,12 @@ class Audit:
         from gnnguard_audit.pool.pool import Pool
         from gnnguard_audit.pool.workers import check_device
         from gnnguard_audit.recipes.made_features import with_made_features
+        from gnnguard_audit.registration.fit import check_fit, record_for
 
-        request, asked = self.request, self._settings()
+        request = self.request
+        # First, so that no seed is drawn in place of a registered one that is missing.
+        record = record_for(request.record, request.settings.seed, request.target_seed)
+        asked = self._settings()
         if not self.runtime.scheduler:
             check_device(self.runtime.device)
         first, target = with_what_is_read(
@@ -254,10 +261,14 @@ class Audit:
         if dataset is not first:
             target = request.open_target(dataset, self.runtime)
         pool = Pool(dataset, self.runtime, self.progress)
-        case = Case(dataset, replace(target, orders=orders), pool, asked.seed, request.folder)
+        target = replace(target, orders=orders, registered=record.registered if record else None)
+        case = Case(dataset, target, pool, asked.seed, request.folder)
         settings = provenance.settings(case, asked)
-        versions = provenance.versions(self.runtime.device)
-        self.add(settings=settings, hashes=provenance.hashes(case, settings), versions=versions)
+        hashes, versions = provenance.hashes(case, settings), provenance.versions(self.runtime.device)
+        if record and request.record:
+            check_fit(record, request.record, hashes, without_seed(settings, request.target_seed))
+            self.add(registration=record.registration)
+        self.add(settings=settings, hashes=hashes, versions=versions)
         return case
 
 

@@ -30,6 +30,7 @@ def settings(case: Case, asked: Settings) -> dict[str, Any]:
             "seed_given": target.seed is not None,
             "output": case.dataset.own_output or target.output,
             "selected_from": target.selected_from,
+            "from_scratch": target.from_scratch,
         },
         **({"tables": case.dataset.tables} if case.dataset.tables else {}),
         "ownership": {**asdict(asked.ownership), "fingerprint": fingerprint and PurePath(fingerprint).name},

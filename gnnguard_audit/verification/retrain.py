@@ -44,7 +44,9 @@ def retrain(bundle: Bundle, path: Path, count: int, device: str, results: Result
     spec = replace(read_spec(path), seed=bundle.index.seed)
     with tempfile.TemporaryDirectory(prefix="gnnguard-") as folder:
         runtime = Runtime(cache=Path(folder), workers=1, device=device)
-        with closing(Audit(Request.of(spec, path.name, path.resolve().parent), runtime)) as audit:
+        # The report holds any record, and the expert may lack the salt that an audit checks it with.
+        request = replace(Request.of(spec, path.name, path.resolve().parent), record=None)
+        with closing(Audit(request, runtime)) as audit:
             case, recorded = audit.open(), bundle.index.hashes
             found, settings = dict(audit.report.hashes), audit.report.settings
             # The owner may withhold the seed from the other side's expert.
