@@ -4,13 +4,22 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.gitignore import ignore_file
-from gnnguard_audit.settings.evidence import Verification
+from gnnguard_audit.registration.files import RECORD_SUFFIX, SPEC_SUFFIX
+from gnnguard_audit.settings.evidence import Registering, Verification
 from gnnguard_audit.settings.runtime import Runtime
+
+if TYPE_CHECKING:
+    from gnnguard_audit.findings.report import Report
+    from gnnguard_audit.settings.spec import Spec
 
 Parser = argparse.ArgumentParser
 Arguments = argparse.Namespace
@@ -70,7 +79,7 @@ def cache(parser: Parser) -> Command:
 
 
 def keygen(parser: Parser) -> Command:
-    """Make a key to sign reports with."""
+    """Make a key to sign reports and records with."""
     parser.add_argument("file", type=_path, help="for the private key; the public one goes to FILE.pub")
 
     def run(arguments: Arguments) -> None:
@@ -87,19 +96,54 @@ def keygen(parser: Parser) -> Command:
     return run
 
 
+def register(parser: Parser) -> Command:
+    """Before release, write a record that fixes a spec's target, data, recipe, settings and seeds."""
+    add, add_one = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("spec", type=_path, help="it needs no suspect yet")
+    add("--train", action="store_true", help="first train the target, from a fresh secret seed")
+    add("--key", type=_path, metavar="FILE", help="sign the record with this key from `gnnguard keygen`")
+    add_one("--tsa", type=_filled, metavar="URL", help="have the record dated by this RFC 3161 authority")
+    add_one("--tsa-request", type=_path, metavar="FILE", help="offline: write a request for an authority")
+    add_one("--tsa-reply", type=_path, metavar="FILE", help="offline: date the record by its reply")
+    add("--cache", type=_path, metavar="DIR", default=Runtime.cache, help="default: %(default)s")
+    add("--device", type=_filled, default=Runtime.device, help="the torch device that audits will use")
+
+    def run(arguments: Arguments) -> None:
+        from gnnguard_audit.audit import Audit, Request
+        from gnnguard_audit.registration import command
+
+        runtime = Runtime(cache=arguments.cache.resolve(), workers=1, device=arguments.device.lower())
+        flags = {
+            name: getattr(arguments, name) for name in ("train", "key", "tsa", "tsa_request", "tsa_reply")
+        }
+        path = arguments.spec.absolute()
+
+        def opened(spec: "Spec", name: str) -> "Report":
+            with closing(Audit(Request.of(spec, name, path.parent), runtime)) as audit:
+                audit.open(guarded=True)
+            return audit.report
+
+        command.register(path, Registering(**flags, runtime=runtime), opened, partial(print, flush=True))
+
+    return run
+
+
 def verify(parser: Parser) -> Command:
-    """Check a report's files and signature, and recompute its verdicts from its bundle."""
+    """Check a report's files, signature and record, and recompute its verdicts from its bundle."""
     add = parser.add_argument
-    add("report", nargs="?", type=_path, default=Path("reports"), help="its folder, or a folder of reports")
+    what = "its folder, a folder of reports, a record, or a registered spec, whose code is then run"
+    add("report", nargs="?", type=_path, default=Path("reports"), help=what)
     add("--key", type=_filled, help="the auditor's public key: its file, or its 64 digits")
     add("--bundle", type=_path, help="the confidential bundle, or the folder that has it")
     add("--retrain", type=_path, metavar="SPEC", help="also retrain some twins; this runs the owner's code")
     add("--twins", type=int, metavar="N", help=f"how many to retrain (default: {Verification.twins})")
     add("--device", type=_filled, default=Verification.device, help="the torch device to retrain on")
+    add("--root", type=_path, metavar="FILE", help="the root certificate of the record's dating authority")
+    add("--record-key", type=_filled, metavar="KEY", help="the public key of whoever signed the record")
 
     def run(arguments: Arguments) -> int:
         from gnnguard_audit.evidence import keys
-        from gnnguard_audit.verification import verify
+        from gnnguard_audit.verification import registered, verify
 
         if arguments.twins is not None and not (arguments.retrain and arguments.twins > 0):
             parser.error("--twins needs --retrain, and a number of 1 or more")
@@ -109,7 +153,16 @@ def verify(parser: Parser) -> Command:
             retrain=arguments.retrain,
             twins=arguments.twins or Verification.twins,
             device=arguments.device,
+            root=arguments.root,
+            record_key=None if arguments.record_key is None else keys.load_public(arguments.record_key),
         )
+        if arguments.report.name.endswith((RECORD_SUFFIX, SPEC_SUFFIX)) and not arguments.report.is_dir():
+            if asked.bundle or asked.retrain or (asked.public_key and asked.record_key):
+                parser.error("a record takes one key, and neither --bundle nor --retrain")
+            asked = replace(asked, record_key=asked.record_key or asked.public_key)
+            results = registered.verify_beside(arguments.report.absolute(), asked)
+            print(results.text(str(arguments.report)))
+            return int(bool(results.failures))
         folders, failed = verify.report_folders(arguments.report), False
         for folder in folders:
             results = verify.verify(folder, asked)
@@ -122,7 +175,7 @@ def verify(parser: Parser) -> Command:
     return run
 
 
-COMMANDS = (init, inspect, cache, keygen, verify)
+COMMANDS = (init, inspect, cache, keygen, register, verify)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

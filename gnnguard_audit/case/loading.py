@@ -73,6 +73,21 @@ def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: R
     )
 
 
+def untrained_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
+    """Stands for a target that has a recipe and no file yet. It has no weights."""
+    blueprint, train = _blueprint(source, folder), _code(source.train, source, folder) or source.training
+    assert blueprint is not None
+    assert train is not None
+    check_stock_weights(blueprint, dataset, source.file)
+    return Target(
+        model=ModuleModel(untrained_module(blueprint, dataset), dataset, source.file, runtime.device),
+        digest="",
+        existing=ExistingModel(blueprint, {}),
+        recipe=Recipe(blueprint, train),
+        output=_declared(source.output, dataset),
+    )
+
+
 @contextmanager
 def open_suspect(
     source: SuspectSource, dataset: Dataset, folder: Path, runtime: Runtime

@@ -53,6 +53,18 @@ def reproduced(
     raise _unrepeatable(source, "a replay from the owner's seed does not give the target")
 
 
+def for_new_run(
+    source: DataSource, folder: Path, first: Dataset, recipe: Recipe, seed: int
+) -> tuple[Dataset, ScriptOrder]:
+    """The data and the order that `reproduced` tries first, to train a target that it will confirm."""
+    loads = list(_loads(source, folder, first, recipe, seed))
+    loaded, order = loads[0]
+    if any(each.dataset.digest != first.digest for each, _ in loads):
+        return loaded.dataset, order
+    plain = _own_start(loaded, seed)
+    return first, ScriptOrder(plain, plain)
+
+
 def _loads(
     source: DataSource, folder: Path, first: Dataset, recipe: Recipe, seed: int
 ) -> Iterator[tuple[Loaded, ScriptOrder]]:

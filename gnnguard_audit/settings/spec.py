@@ -49,10 +49,10 @@ class Spec(Asked):
     suspects: tuple[SuspectSource, ...] = ()
 
 
-def read_spec(path: Path) -> Spec:
+def read_spec(path: Path, needs_tests: bool = True) -> Spec:
     """The owner's seed may come from the secrets file. Raises AuditError, with all that is wrong."""
     table = _table(path)
-    problems = list(_planning_problems(table))
+    problems = list(_planning_problems(table, needs_tests))
     spec = validated(Spec, _portable(table, (), problems), path.name, problems)
     if spec.target.seed is not None:
         return spec
@@ -90,9 +90,9 @@ def _table(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _planning_problems(table: dict[str, Any]) -> Iterator[AuditError]:
+def _planning_problems(table: dict[str, Any], needs_tests: bool) -> Iterator[AuditError]:
     suspects = table.get("suspects")
-    if not suspects and "privacy" not in table:
+    if needs_tests and not suspects and "privacy" not in table:
         yield AuditError(
             "the spec", "it would check nothing", "Add [[suspects]], a [privacy] table, or both."
         )

@@ -15,6 +15,7 @@ from gnnguard_audit.evidence.report_files import FILES, MANIFEST, REPORT, SIGNAT
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import FORMAT, Claims
 from gnnguard_audit.settings.evidence import FOLDER, Verification
+from gnnguard_audit.verification import registered
 from gnnguard_audit.verification.results import Results
 from gnnguard_audit.verification.tightened import tightened_rules
 
@@ -69,6 +70,8 @@ def verify(folder: Path, asked: Verification) -> Results:
             claims = record_of(Claims, table, REPORT)
             if manifest.bundle is None:
                 _check_none_is_needed(claims, asked, results)
+            with results.attempt():
+                registered.check_report(claims, asked, results)
             _check_findings(claims, bundle, asked, results)
     return results
 
@@ -164,6 +167,8 @@ def _check_against_bundle(claims: Claims, path: Path, asked: Verification, resul
     from gnnguard_audit.verification.recompute import recompute
 
     with open_bundle(path) as bundle:
+        with results.attempt():
+            registered.check_terms(claims, bundle.index.terms, results)
         before = len(results.failures)
         with results.attempt():
             recompute(claims, bundle, results)
