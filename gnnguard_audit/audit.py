@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -98,6 +99,7 @@ class Audit:
         self._case: Case | None = None
         self._ownership: OwnershipAudit | None = None
         self._privacy: PrivacyAudit | None = None
+        self._screened: dict[str, OwnershipFinding] = {}
         # What stopped one suspect would stop the next, perhaps after the same long work.
         self._ownership_error: AuditError | None = None
 
@@ -114,28 +116,30 @@ class Audit:
             raise
 
     def judge_file(self, source: SuspectSource) -> OwnershipFinding:
-        @contextmanager
-        def opened(dataset: "Dataset", runtime: Runtime) -> Iterator["Suspect"]:
-            from gnnguard_audit.case.loading import open_suspect
-            from gnnguard_audit.evidence.provenance import suspect_code
-
-            with open_suspect(source, dataset, self.request.folder, runtime) as suspect:
-                self.add(suspect_code={source.name: suspect_code(source, self.request.folder)})
-                yield suspect
-
-        return self.judge(source.name, opened, source.expect)
+        """With screening, the first call judges all the spec's suspects."""
+        if not self.request.settings.ownership.screening:
+            return self.judge(source.name, self._opener(source), source.expect)
+        if not self._screened:
+            self.screen({each.name: self._opener(each) for each in self.request.sources})
+        return self._screened[source.name]
 
     def judge(self, name: str, opened: OpenSuspect, expect: Verdict | None = None) -> OwnershipFinding:
         """A suspect's own failure is its verdict. One of the target, recipe or data raises AuditError."""
+        if self.request.settings.ownership.screening:
+            raise AuditError(
+                name, "with `screening`, no suspect is judged alone", "Give them all to `screen`."
+            )
         self.add(expected={name: expect})
-        try:
-            with self._working() as case:
-                finding = self._judge(case, name, opened)
-        except Exception as error:
-            self.add(ownership=(OwnershipFinding(suspect=name, verdict="inconclusive", reason=_why(error)),))
-            raise
-        self.add(ownership=(finding,))
-        return finding
+        return self._judged({name: opened})[name]
+
+    def screen(self, suspects: Mapping[str, OpenSuspect]) -> dict[str, OwnershipFinding]:
+        """As `judge`, for all the suspects of an audit with `screening`."""
+        if self._screened or not self.request.settings.ownership.screening:
+            remedy = 'Give `ownership={"screening": True}`, and all the suspects in one call.'
+            raise AuditError(self.request.name, "it has no `screening`, or has been screened already", remedy)
+        self.add(expected={name: self.report.expected.get(name) for name in suspects})
+        self._screened = self._judged(suspects)
+        return self._screened
 
     def check(self, name: str) -> Check:
         """One of the names in `report.asked_checks`. Raises AuditError if it cannot be carried out."""
@@ -164,26 +168,52 @@ class Audit:
             self._case.pool.close()
         self._case = self._ownership = self._privacy = None
 
-    def _judge(self, case: "Case", name: str, opened: OpenSuspect) -> OwnershipFinding:
+    def _opener(self, source: SuspectSource) -> OpenSuspect:
+        @contextmanager
+        def opened(dataset: "Dataset", runtime: Runtime) -> Iterator["Suspect"]:
+            from gnnguard_audit.case.loading import open_suspect
+            from gnnguard_audit.evidence.provenance import suspect_code
+
+            with open_suspect(source, dataset, self.request.folder, runtime) as suspect:
+                self.add(suspect_code={source.name: suspect_code(source, self.request.folder)})
+                yield suspect
+
+        return opened
+
+    def _judged(self, suspects: Mapping[str, OpenSuspect]) -> dict[str, OwnershipFinding]:
+        try:
+            with self._working() as case:
+                findings = self._judge(case, suspects)
+        except Exception as error:
+            failed = (
+                OwnershipFinding(suspect=n, verdict="inconclusive", reason=_why(error)) for n in suspects
+            )
+            self.add(ownership=tuple(failed))
+            raise
+        self.add(ownership=tuple(findings))
+        return {finding.suspect: finding for finding in findings}
+
+    def _judge(self, case: "Case", suspects: Mapping[str, OpenSuspect]) -> list[OwnershipFinding]:
+        from gnnguard_audit.case.loading import opened_in_turn
         from gnnguard_audit.evidence.recorder import record
         from gnnguard_audit.ownership.suspects import OwnershipAudit
 
         if self._ownership_error:
             raise self._ownership_error
-        with ExitStack() as stack:
-            try:
-                suspect = stack.enter_context(opened(case.dataset, self.runtime))
-            except AuditError as error:
-                return OwnershipFinding(suspect=name, verdict="inconclusive", reason=str(error))
-            try:
-                self._ownership = self._ownership or OwnershipAudit(case, self.request.settings.ownership)
-                finding = self._ownership.judge(suspect)
-                if self.store and name in self._ownership.answers_by_suspect:
-                    self.add(recording=record(self._ownership, name, self.store, self.report.recording))
-                return finding
-            except AuditError as error:
-                self._ownership_error = error
-                raise
+        settings = self.request.settings.ownership
+        openers = {name: partial(opened, case.dataset, self.runtime) for name, opened in suspects.items()}
+        try:
+            audit = self._ownership or OwnershipAudit(case, settings, len(suspects) * settings.screening)
+            self._ownership = audit
+            with closing(opened_in_turn(openers)) as opened:
+                findings = audit.screen(opened) if settings.screening else list(map(audit.judge, opened))
+            for name in suspects:
+                if self.store and name in audit.answers_by_suspect:
+                    self.add(recording=record(audit, name, self.store, self.report.recording))
+            return findings
+        except AuditError as error:
+            self._ownership_error = error
+            raise
 
     @contextmanager
     def _privacy_audit(self) -> Iterator["PrivacyAudit"]:

@@ -1,4 +1,4 @@
-"""Power and false accusations at alpha = 0.01. About one CPU-hour; an interrupted run goes on where it
+"""Power and false accusations at alpha = 0.01. About two CPU-hours; an interrupted run goes on where it
 was."""
 
 from functools import partial
@@ -24,7 +24,7 @@ SETS = (
 
 
 def main() -> None:
-    flags = parser(__doc__, seed=4).parse_args()
+    flags = parser(__doc__, seed=5).parse_args()
     panels = {
         f"{task} {data}": Panel(task, data, model, flags.seed, flags.device) for task, data, model in SETS
     }

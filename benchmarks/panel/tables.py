@@ -1,17 +1,18 @@
 """The panel's results, as the tables of docs/figures.md."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
 from benchmarks.harness import share, table
-from benchmarks.panel.trial import BACKGROUNDS, BUDGETS, DISGUISES, THEFTS
+from benchmarks.panel.trial import BUDGETS, DISGUISES, THEFTS
 from gnnguard_audit.surrogates.thefts import UNSEEN_THEFTS
 
-TASKS = (NODE, LINK, GRAPH, MATCH)
-LIGHT = ("fine-tuned, last layer", "fine-tuned, all layers", "int8")
-Rows = list[dict[str, Any]]
+GROUPS = {NODE: "nodes", LINK: "links", GRAPH: "graphs", "molecules": "molecules", MATCH: "matching"}
+Row = dict[str, Any]
+Rows = list[Row]
 
 
 def _flatten(results: dict[str, Any]) -> tuple[Rows, Rows]:
@@ -20,7 +21,11 @@ def _flatten(results: dict[str, Any]) -> tuple[Rows, Rows]:
         _, task, data, _ = name.split()
         # The Univerifier alone gets the threshold that flags 1% of this target's honest models.
         threshold = np.quantile([row["score"] for row in result["honest"]], 0.99)
-        where = {"task": task, "data": data}
+        where = {
+            "group": GROUPS["molecules" if data.startswith("BBBP") else task],
+            "data": data,
+            "target": name,
+        }
         thefts += [row | where | {"alone": row["score"] > threshold} for row in result["thefts"]]
         honest += [row | where for row in result["honest"]]
     return thefts, honest
@@ -30,123 +35,132 @@ def _where(rows: Rows, **wanted: Any) -> Rows:
     return [row for row in rows if all(row[key] == value for key, value in wanted.items())]
 
 
-def _verdicts(rows: Rows, *verdicts: str) -> str:
-    return share(row["verdict"] in verdicts for row in rows)
+def _derived(rows: Rows, key: str = "verdict", *others: str) -> str:
+    return share(row[key] in ("derived", *others) for row in rows)
 
 
-def _unseen(rows: Rows) -> Rows:
-    return [row for row in rows if row["kind"] in UNSEEN_THEFTS]
+def _interval(rows: Rows) -> str:
+    """From the 5th to the 95th percentile of the `derived` rate, resampling by target."""
+    targets = {row["target"] for row in rows}
+    rates = [np.mean([r["verdict"] == "derived" for r in _where(rows, target=t)]) for t in sorted(targets)]
+    means = np.random.default_rng(0).choice(rates or [0], (10_000, len(rates) or 1)).mean(1)
+    return " to ".join(f"{value:.1%}" for value in np.quantile(means, [0.05, 0.95]))
+
+
+def _by_group(title: str, lines: dict[str, tuple[Rows, Callable[[Row], Any]]]) -> str:
+    cells = [
+        (name, *(share(map(outcome, _where(rows, group=group))) for group in GROUPS.values()))
+        for name, (rows, outcome) in lines.items()
+    ]
+    return table((title, *GROUPS.values()), cells)
+
+
+def _power(attempts: Rows) -> str:
+    places = [{"group": group} for group in GROUPS.values()]
+    places += [{"group": g, "data": d} for g, d in dict.fromkeys((r["group"], r["data"]) for r in attempts)]
+    lines = [
+        (
+            ", ".join(place.values()),
+            _derived(rows := _where(attempts, worked=True, **place)),
+            _derived(_where(rows, student=True)),
+            _derived([row for row in rows if row["kind"] in UNSEEN_THEFTS]),
+            _derived(_where(attempts, **place)),
+            _derived(rows, "answers"),
+            share(row["alone"] for row in rows),
+        )
+        for place in places
+    ]
+    header = (
+        "As files",
+        "Students",
+        "Unseen kinds",
+        "With failed thefts",
+        "By answers alone",
+        "Univerifier alone",
+    )
+    return table(("Thefts `derived`", *header), lines)
+
+
+def _kinds(thefts: Rows) -> str:
+    def counts(rows: Rows) -> str:
+        return " / ".join(
+            str(sum(row[key] == "derived" for row in rows)) for key in ("verdict", "answers")
+        ) + (f" / {len(rows)}")
+
+    lines = [
+        (
+            kind + " (unseen)" * (kind in UNSEEN_THEFTS),
+            *(counts(_where(thefts, kind=kind, group=group)) for group in GROUPS.values()),
+        )
+        for kind in THEFTS
+    ]
+    return table(("As files / by answers alone / thefts", *GROUPS.values()), lines)
+
+
+def _false_accusations(honest: Rows) -> str:
+    lines = [
+        (
+            place.get("group", "all"),
+            _derived(rows := _where(honest, **place)),
+            _interval(rows),
+            _derived([row for row in rows if row["kind"] not in THEFTS]),
+            _derived(rows, "verdict", "suspected"),
+            share(row["verdict"] == "inconclusive" for row in rows),
+        )
+        for place in (*({"group": group} for group in GROUPS.values()), {})
+    ]
+    header = (
+        "`derived`",
+        "90% interval",
+        "Of those from scratch",
+        "`derived` or `suspected`",
+        "`inconclusive`",
+    )
+    return table(("Honest pairs, as files", *header), lines)
 
 
 def of_panel(results: dict[str, Any]) -> str:
     attempts, honest = _flatten(results)
     thefts = _where(attempts, worked=True)
-    groups = [{"task": task} for task in TASKS]
-    sets = [
-        {"task": task, "data": data}
-        for task in TASKS
-        for data in dict.fromkeys(r["data"] for r in _where(thefts, task=task))
-    ]
+    copies, disguised = _where(attempts, student=False), [row for row in thefts if "disguised" in row]
+    asked = [*(f"{budget} {output}" for output in ("logits", "labels") for budget in BUDGETS), "embeddings"]
 
-    def name(group: dict[str, str]) -> str:
-        return ", ".join(group.values()) or "all"
+    def is_derived(key: str, *others: str) -> Callable[[Row], bool]:
+        return lambda row: row[key] in ("derived", *others)
 
-    def pair(rows: Rows) -> str:
-        return (
-            f"{sum(r['verdict'] == 'derived' for r in rows)} / {sum(r['alone'] for r in rows)} / {len(rows)}"
-        )
+    def surely(row: Row) -> bool:
+        return row["no recipe"] == "derived" and row["no recipe p"] <= 1e-6
 
-    power = [
-        (
-            name(group),
-            _verdicts(rows := _where(thefts, **group), "derived"),
-            _verdicts(_unseen(rows), "derived"),
-            _verdicts(_where(attempts, **group), "derived"),
-            share(row["alone"] for row in rows),
-        )
-        for group in (*groups, *sets)
-    ]
-    kinds = [
-        (
-            kind + " (unseen)" * (kind in UNSEEN_THEFTS),
-            *(pair(_where(thefts, kind=kind, task=task)) for task in TASKS),
-        )
-        for kind in THEFTS
-    ]
-    false = [
-        (
-            name(group),
-            _verdicts(rows := _where(honest, **group), "derived"),
-            _verdicts([row for row in rows if row["kind"] not in THEFTS], "derived"),
-            _verdicts(rows, "derived", "suspected"),
-            _verdicts(_unseen(rows), "derived", "suspected"),
-            _verdicts(rows, "inconclusive"),
-        )
-        for group in (*groups, {})
-    ]
-    budgets = [
-        (
-            f"{budget or 'no limit'}, {output}",
-            *(share(r[f"{budget} {output}"] for r in _where(thefts, **g)) for g in groups),
-        )
-        for output in ("logits", "labels")
-        for budget in BUDGETS
-    ]
-    backgrounds = [
-        (size, *(share(r[f"background of {size}"] for r in _where(thefts, **g)) for g in groups))
-        for size in BACKGROUNDS
-    ]
-    disguised = [row for row in thefts if "disguised" in row]
-    disguises = [
-        (
-            kind,
-            *(share(row["disguised"][kind] == "derived" for row in _where(disguised, **g)) for g in groups),
-        )
-        for kind in DISGUISES
-    ]
-    disguises.append(
-        (
-            "embeddings",
-            *(share(r["embeddings"] for r in _where(thefts, **g) if "embeddings" in r) for g in groups),
-        )
-    )
-    levels = [
-        (f"p <= {level}", share(row["p"] <= level for row in honest))
-        for level in (0.01, 0.05, 0.1, 0.25, 0.5)
-    ]
-    unseeded = [
-        (
-            name(group),
-            *(
-                share(row["no seed"] in verdicts for row in _where(rows, **group))
-                for rows in (thefts, honest)
-                for verdicts in (("derived",), ("derived", "suspected"))
-            ),
-        )
-        for group in (*groups, {})
-    ]
-    typical = {key: result for key, result in results.items() if not result["outlier"]}
-    light = [row for result in typical.values() for row in result["thefts"] if row["kind"] in LIGHT]
-    or_suspected = "`derived` or `suspected`", "The same, unseen kinds"
+    weights = {
+        "No recipe: `derived`, with p <= 1e-6": (copies, surely),
+        "The same, for those pruned to 90% and tuned": (_where(copies, kind="pruned 90% and tuned"), surely),
+        "No recipe: honest models `derived`": (honest, is_derived("no recipe")),
+        "With the seed, and their units shuffled: `derived`": (
+            _where(copies, worked=True),
+            is_derived("shuffled"),
+        ),
+    }
+    unseeded = {
+        "Thefts `derived`": (thefts, is_derived("no seed")),
+        "or `suspected`": (thefts, is_derived("no seed", "suspected")),
+        "Honest models `derived`": (honest, is_derived("no seed")),
+        "or `suspected` ": (honest, is_derived("no seed", "suspected")),
+    }
+    levels = [(f"p <= {p}", share(row["p"] <= p for row in honest)) for p in (0.01, 0.05, 0.1, 0.25, 0.5)]
     return "\n".join(
         [
-            table(("Thefts", "`derived`", "Unseen kinds", "With failed thefts", "Univerifier alone"), power),
-            table(("`derived` / Univerifier alone / thefts", *TASKS), kinds),
-            table(
-                ("Honest pairs", "`derived`", "Of those from scratch", *or_suspected, "`inconclusive`"),
-                false,
+            _power(attempts),
+            _kinds(thefts),
+            _by_group("Thefts that keep the weights", weights),
+            _by_group("Thefts", {key: (thefts, lambda row, key=key: row[key]) for key in asked}),
+            _by_group("Honest models", {key: (honest, lambda row, key=key: row[key]) for key in asked}),
+            _by_group(
+                "Disguise",
+                {k: (disguised, lambda row, k=k: row["disguised"][k] == "derived") for k in DISGUISES},
             ),
+            _false_accusations(honest),
             table(("Honest pairs", "Share"), levels),
-            table(("Queries, output", *TASKS), budgets),
-            table(("Independents", *TASKS), backgrounds),
-            table(("Disguise", *TASKS), disguises),
-            table(
-                ("With no seed", "Thefts `derived`", "or `suspected`", "Honest `derived`", "or `suspected`"),
-                unseeded,
-            ),
+            _by_group("With no seed, by answers alone", unseeded),
             f"Targets refused as outliers: {share(result['outlier'] for result in results.values())}",
-            "Of the others, exact copies:"
-            f" {share(r['copy with no seed'] == 'derived' for r in typical.values())}",
-            f"Lightly tuned copies: {share(row['no seed'] == 'derived' for row in light)}",
         ]
     )

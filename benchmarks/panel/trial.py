@@ -1,9 +1,9 @@
 """One data set's targets, their thefts and the honest models, each put through the product's judge."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -11,32 +11,33 @@ from torch import Tensor
 
 from benchmarks.datasets import load
 from benchmarks.harness import runtime
+from benchmarks.panel.suspects import Suspects
 from benchmarks.paper.rows import recipe_of
 from gnnguard_audit.case.case import Case, Target
 from gnnguard_audit.core.hashing import derive_seed, generator
 from gnnguard_audit.core.heads import Head
 from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.ownership.answers import THEFT_SKILL, competent
 from gnnguard_audit.ownership.budget import fingerprint_share
-from gnnguard_audit.ownership.fingerprint.trained import AnswerFingerprint
 from gnnguard_audit.ownership.judge import Judge
-from gnnguard_audit.ownership.lineup.guesses import guessed_runs
-from gnnguard_audit.ownership.lineup.members import HIDDEN
-from gnnguard_audit.ownership.record import FINGERPRINT, Recorded, SuspectAnswers, SuspectFacts
+from gnnguard_audit.ownership.lineup.guesses import Reruns
+from gnnguard_audit.ownership.lineup.ranks import rank
+from gnnguard_audit.ownership.record import FINGERPRINT, Recorded
 from gnnguard_audit.ownership.references import ReferenceAnswers
-from gnnguard_audit.ownership.verdict import decide
+from gnnguard_audit.ownership.suspects import OwnershipAudit
 from gnnguard_audit.pool.job import ExistingModel, ModelJob
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.surrogates.population import Reference, Surrogates
 from gnnguard_audit.surrogates.thefts import KNOWN_THEFTS, UNSEEN_THEFTS
-from gnnguard_audit.tasks.probes import LINEAR, TASK
+from gnnguard_audit.tasks.probes import MAIN, TASK
 
 THEFTS = KNOWN_THEFTS | UNSEEN_THEFTS
 TARGETS, COPIES, INDEPENDENTS = 5, 2, 36
-BUDGETS = (10, 100, 1000, None)
-BACKGROUNDS = (7, 28, 56, 112)
+BUDGETS = (10, 100, 1000)
+SIZE = 101  # of the line-up
 
 
 def _noisy(logits: Tensor, head: Head) -> Tensor:
@@ -90,117 +91,92 @@ class Panel:
             *(theft for other in others for theft in self.thefts(other)),
         ]
 
-    def references(self, weights: Tensors, seed: int | None = None, **changes: Any) -> ReferenceAnswers:
-        recipe, dataset = recipe_of(self.task, self.model), self.pool.dataset
-        model = Checkpoint(recipe.blueprint, weights).load(dataset)
+    def audit(
+        self, weights: Tensors, seed: int | None = None, recipe: bool = True, **changes: Any
+    ) -> OwnershipAudit:
+        """Without its recipe, the target is declared to be from scratch."""
+        made, dataset = recipe_of(self.task, self.model), self.pool.dataset
         target = Target(
-            model=model,
+            model=Checkpoint(made.blueprint, weights).load(dataset),
             digest="",
-            existing=ExistingModel(recipe.blueprint, weights),
-            recipe=recipe,
+            existing=ExistingModel(made.blueprint, weights),
+            recipe=made if recipe else None,
             seed=seed,
+            from_scratch=not recipe,
         )
-        return ReferenceAnswers(
-            Case(dataset, target, self.pool, self.seed), replace(self.settings, **changes)
-        )
+        return OwnershipAudit(Case(dataset, target, self.pool, self.seed), replace(self.settings, **changes))
 
     def train(self) -> int:
         """All the models in one go, which makes the largest stacks on a GPU."""
         jobs = [model.job for model in (*self.honest(0), *self.thefts(0))]
         for weights in self.pool.results([self.target(index) for index in range(TARGETS)]):
-            references = self.references(weights)
+            references = self.audit(weights).references
             plan = references.plan
             jobs += [
-                *plan.twins(1, 100),
-                *guessed_runs(references.case.twins),
+                *plan.twins(1, SIZE),
+                *Reruns(references.case).guessed,
                 *(m.job for m in (*plan.background, *plan.trials)),
             ]
         self.pool.ensure(jobs)
         return len({job.digest for job in jobs})
 
     def judge(self, index: int) -> dict[str, Any]:
-        weights = self.pool.results([self.target(index)])[0]
-        references = self.references(weights, self.target_seed(index))
+        weights, seed = self.pool.results([self.target(index)])[0], self.target_seed(index)
+        seeded = self.audit(weights, seed)
+        references = seeded.references
         references.prepare()
+        thefts, honest = (
+            Suspects.of(models, references) for models in (self.thefts(index), self.honest(index))
+        )
         judge, head = Judge(references.fixed, references), self.pool.dataset.head
-        thefts, honest = self.thefts(index), self.honest(index)
-        stolen, clean = answers_of(thefts, references, inside=True), answers_of(honest, references)
-        labels = references(Recorded.LABELS)
-        members = judge.members(judge.sizes[0])
-        worked = competent(torch.cat([stolen[TASK], members[TASK]]), labels[TASK], head, THEFT_SKILL).tolist()
-        rows = [
-            {"kind": model.kind, "worked": worked[i], **outcome(judge, references, stolen, i)}
-            for i, model in enumerate(thefts)
-        ]
-        for i, row in enumerate(rows[: len(THEFTS)]):
+        answers = torch.cat([thefts.answers[TASK], judge.line_up.members(judge.line_up.sizes[0])[TASK]])
+        worked = competent(answers, references(Recorded.LABELS)[TASK], head, THEFT_SKILL).tolist()
+        thefts.note("worked", worked[: len(thefts.rows)])
+        for group in (thefts, honest):
+            group.judge_as_files(seeded, judge)
+            group.note("answers", (group.verdict(judge, i) for i in range(len(group.rows))))
+            layers = references.layers([model.job for model in group.models])
+            group.note("embeddings", _derived(judge, layers, (MAIN,), "embeddings"))
+        for i, row in enumerate(thefts.rows[: len(THEFTS)]):
             row["disguised"] = {
-                name: outcome(judge, references, stolen, i, lambda logits, f=disguise: f(logits, head))[
-                    "verdict"
-                ]
+                name: thefts.verdict(judge, i, partial(disguise, head=head))
                 for name, disguise in DISGUISES.items()
             }
-        if HIDDEN in stolen:
-            for row, hit in zip(
-                rows, judge.caught(stolen, (LINEAR,), "embeddings", 100).tolist(), strict=True
-            ):
-                row["embeddings"] = hit
+        thefts.judge_shuffled(seeded, judge)
         for budget in BUDGETS:
-            limited = self.references(weights, self.target_seed(index), queries=budget)
-            limited.made = {name: made for name, made in references.made.items() if name != "sent"}
-            # The line-up needs only the fingerprint's share of the budget, not a fingerprint of that size.
-            whole = references.queries[FINGERPRINT]
-            fitted = whole.asking(whole.items[: fingerprint_share(budget, True) if budget else None])
-            limited.queries = references.queries | {FINGERPRINT: fitted}
-            asked = tuple(sorted(limited(Recorded.SENT).keys() & stolen.keys() - {TASK, FINGERPRINT}))
-            thrifty = Judge(limited.fixed, limited) if budget else judge
-            for output in ("logits", "labels"):
-                for row, hit in zip(rows, thrifty.caught(stolen, asked, output, 100).tolist(), strict=True):
-                    row[f"{budget} {output}"] = hit
-        for size in BACKGROUNDS:
-            background = references(Recorded.BACKGROUND)
-            part = torch.randperm(len(background[TASK]), generator=generator("background"))[:size]
-            fewer = copy.copy(references)
-            fewer.made = references.made | {"background": {name: a[part] for name, a in background.items()}}
-            smaller = Judge(references.fixed, fewer) if size < len(background[TASK]) else judge
-            for row, hit in zip(rows, smaller.caught(stolen, asked, "logits", 100).tolist(), strict=True):
-                row[f"background of {size}"] = hit
-        unseeded = self.references(weights)
+            limited = self._limited(references, weights, seed, budget)
+            asked = tuple(sorted(limited(Recorded.SENT).keys() & thefts.answers.keys() - {TASK, FINGERPRINT}))
+            thrifty = Judge(limited.fixed, limited)
+            for output, group in product(("logits", "labels"), (thefts, honest)):
+                group.note(f"{budget} {output}", _derived(thrifty, group.answers, asked, output))
+        unseeded = self.audit(weights).references
         unseeded.made = dict(references.made)
-        twice = Judge(unseeded.fixed, unseeded)
-        clean_rows = [{"kind": m.kind, **outcome(judge, references, clean, i)} for i, m in enumerate(honest)]
-        for group, answers in ((rows, stolen), (clean_rows, clean)):
-            for i, row in enumerate(group):
-                row["no seed"] = outcome(twice, unseeded, answers, i)["verdict"]
+        twice, alone = Judge(unseeded.fixed, unseeded), self.audit(weights, recipe=False)
+        for group in (thefts, honest):
+            group.note("no seed", (group.verdict(twice, i) for i in range(len(group.rows))))
+            group.judge_weights_alone(alone)
         return {
-            "thefts": rows,
-            "honest": clean_rows,
-            "copy with no seed": outcome(twice, unseeded, references(Recorded.TARGET), 0)["verdict"],
-            "outlier": twice.traits(100).deviation().outlier,
+            "thefts": thefts.rows,
+            "honest": honest.rows,
+            "outlier": twice.line_up.traits(SIZE).deviation().outlier,
         }
 
+    def _limited(self, whole: ReferenceAnswers, weights: Tensors, seed: int, budget: int) -> ReferenceAnswers:
+        """The line-up needs only the fingerprint's share of the budget, not a fingerprint of that size."""
+        limited, fingerprint = (
+            self.audit(weights, seed, queries=budget).references,
+            whole.queries[FINGERPRINT],
+        )
+        limited.made = {name: made for name, made in whole.made.items() if name != Recorded.SENT}
+        fitted = fingerprint.asking(fingerprint.items[: fingerprint_share(budget, True)])
+        limited.queries = whole.queries | {FINGERPRINT: fitted}
+        return limited
 
-def answers_of(models: Sequence[Reference], references: ReferenceAnswers, inside: bool = False) -> Tensors:
-    jobs = tuple(model.job for model in models)
-    job = references.case.pool.results([AnswerFingerprint(jobs, references.fingerprint)])[0]
-    return references.answers(jobs, inside) | job
 
-
-def outcome(
-    judge: Judge,
-    references: ReferenceAnswers,
-    answers: Tensors,
-    index: int,
-    disguise: Callable[[Tensor], Tensor] = Tensor.clone,
-) -> dict[str, Any]:
-    """The product's verdict, from the answers that an interview would have recorded."""
-    facts = SuspectFacts(name="")
-    heard = SuspectAnswers(facts, {name: disguise(answers[name][index]) for name in references.queries})
-    finding = decide(judge.fixed, facts, judge.numbers(heard))
-    found = finding.univerifier
-    return {
-        "verdict": finding.verdict,
-        "p": finding.p_value,
-        "score": found and found.score,
-        "threshold": found and found.threshold,
-        "failed": [check.name for check in (*finding.health, *finding.conditions) if check.passed is False],
-    }
+def _derived(judge: Judge, models: Tensors, probes: tuple[str, ...], output: Output) -> list[bool]:
+    """Beside a replay: first place, with a score above any hub's."""
+    answers = judge.as_heard(models, probes, output)
+    scores, hub = (
+        measure(answers, SIZE, output) for measure in (judge.line_up.scores, judge.line_up.hub_score)
+    )
+    return ((rank(scores) == 1) & (scores[:, 0] > (-torch.inf if hub is None else hub))).tolist()

@@ -32,6 +32,7 @@ class Target:
     # What `load` does to the generators: the first order holds unless another one's replay is nearer.
     orders: tuple[ScriptOrder, ...] = ()
     selected_from: int = 1  # the target is the best of this many runs
+    imitated: bool = False  # its blueprint is a copy of the module with new weights, not the owner's `build`
     from_scratch: bool = False  # the owner declares that it began from fresh random weights
     registered: Registered | None = None
 

@@ -2,8 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from gnnguard_audit.case.case import Target
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
-from gnnguard_audit.core.model import Model, Suspect
+from gnnguard_audit.core.model import Model, Suspect, UnusableFile
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.models.binding.uncarried import check_stock_weights
@@ -23,7 +23,7 @@ from gnnguard_audit.models.formats import format_of
 from gnnguard_audit.models.module import ModuleModel, weights_of
 from gnnguard_audit.models.onnx.recovery import recovered
 from gnnguard_audit.models.preprocess import Preprocessed, preprocess
-from gnnguard_audit.models.pytorch.checkpoints import weights_for
+from gnnguard_audit.models.pytorch.checkpoints import comparable_weights, weights_for
 from gnnguard_audit.models.pytorch.copies import copy_of, untrained
 from gnnguard_audit.models.pytorch.file import read_pytorch
 from gnnguard_audit.networks.network import Network
@@ -108,6 +108,21 @@ def open_suspect(
         yield _finished(suspect, transform, _declared(source.output, dataset))
 
 
+def opened_in_turn(
+    openers: Mapping[str, Callable[[], AbstractContextManager[Suspect]]],
+) -> Generator[Suspect, None, None]:
+    """Each is closed before the next is opened. One that cannot be opened has its error as its model."""
+    for name, opened in openers.items():
+        with ExitStack() as stack:
+            try:
+                suspect = stack.enter_context(opened())
+            except UnusableFile as error:
+                suspect = Suspect(name, error, error.digest, error.weights)
+            except AuditError as error:
+                suspect = Suspect(name, UnusableFile(error))
+            yield suspect
+
+
 def target_from_memory(
     module: nn.Module | Mapping[str, Any],
     dataset: Dataset,
@@ -142,6 +157,7 @@ def target_from_memory(
         recipe=Recipe(blueprint, steps) if steps else None,
         seed=seed,
         selected_from=selected_from,
+        imitated=build is None and not isinstance(module, Network),
         from_scratch=from_scratch,
     )
 
@@ -163,10 +179,8 @@ def suspect_from_memory(
         transform = MemoryCode.of(preprocess) if preprocess else None
         if isinstance(model, nn.Module):
             module = copy_of(model)
-            weights = weights_of(module)
-            suspect = Suspect(
-                name, ModuleModel(module, dataset, name, runtime.device), digest(weights), weights
-            )
+            identity, weights = digest(weights_of(module)), comparable_weights(module)
+            suspect = Suspect(name, ModuleModel(module, dataset, name, runtime.device), identity, weights)
         elif isinstance(model, str | os.PathLike):
             source = SuspectSource(name=name, file=os.fspath(model), output=output)
             suspect = _open_file(source, None, dataset, folder, runtime, transform, stack)
@@ -194,21 +208,27 @@ def _open_file(
 
         file = OnnxFile(path)
         example = preprocess(dataset.sample, transform) if transform else dataset.sample
-        runner = OnnxModel(file, source, dataset.level, dataset.head, example)
+        try:
+            runner = OnnxModel(file, source, dataset.level, dataset.head, example)
+        except AuditError as error:
+            raise UnusableFile(error, file.digest, file.weights()) from error
         stack.callback(runner.close)
         return Suspect(name, runner, file.digest, file.weights(), defects=runner.defects())
     script = blueprint.path if isinstance(blueprint, FileCode) else None
     saved = read_pytorch(path, kind, source.trust, folder, script)
-    if isinstance(saved, nn.Module) and not (blueprint and isinstance(source, TargetSource)):
-        model = ModuleModel(saved, dataset, str(path), runtime.device)
-    elif blueprint is None:
-        remedy = 'Add `build = "file.py:function"`, or `architecture` for one of PyG\'s stock models.'
-        raise AuditError(path, "it holds weights, and nothing says what model they belong to", remedy)
-    else:
-        if transform and isinstance(blueprint, Architecture):  # its first layer takes the new features
-            dataset = replace(dataset, graph=preprocess(dataset.graph, transform))
-        model = _fitted(saved, blueprint, dataset, str(path), runtime)
-    return Suspect(name, model, file_digest(path), weights_of(model.module))
+    try:
+        if isinstance(saved, nn.Module) and not (blueprint and isinstance(source, TargetSource)):
+            model = ModuleModel(saved, dataset, str(path), runtime.device)
+        elif blueprint is None:
+            remedy = 'Add `build = "file.py:function"`, or `architecture` for one of PyG\'s stock models.'
+            raise AuditError(path, "it holds weights, and nothing says what model they belong to", remedy)
+        else:
+            if transform and isinstance(blueprint, Architecture):  # its first layer takes the new features
+                dataset = replace(dataset, graph=preprocess(dataset.graph, transform))
+            model = _fitted(saved, blueprint, dataset, str(path), runtime)
+    except AuditError as error:
+        raise UnusableFile(error, file_digest(path), comparable_weights(saved)) from error
+    return Suspect(name, model, file_digest(path), comparable_weights(model.module))
 
 
 def _fitted(saved: Any, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime) -> ModuleModel:

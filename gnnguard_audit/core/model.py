@@ -36,3 +36,14 @@ class Suspect:
     weights: Tensors | None = None  # where they can be read, to compare with the target's
     output: Output | None = None  # default: worked out from its answers
     defects: tuple[str, ...] = ()  # signs of breakage seen in the file itself, each with its remedy
+
+
+class UnusableFile(AuditError):
+    """Why a model cannot be run, with its weights if they can be read. As a model, it answers nothing."""
+
+    def __init__(self, error: AuditError, digest: str | None = None, weights: Tensors | None = None) -> None:
+        super().__init__(*error.args)
+        self.digest, self.weights = digest, weights
+
+    def ask(self, query: Query) -> Tensor:
+        raise AuditError(*self.args)

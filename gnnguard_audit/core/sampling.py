@@ -8,11 +8,18 @@ from gnnguard_audit.core.query import Query
 # A layer holds a message for each edge: at a width of 256, this many take 2 GB.
 MOST_EDGES = 2_000_000
 MOST_ITEMS, LARGE_GRAPH_ITEMS = 200_000, 4096
-HOPS = 4
+HOPS, FEWEST_ITEMS = 4, 8
 
 
 def is_large(query: Query) -> bool:
     return query.edges > MOST_EDGES
+
+
+def small_part(query: Query, edges: int, rng: torch.Generator) -> Query:
+    """A few of the items, with about so many edges around them. It is for trying a model many times."""
+    count = max(FEWEST_ITEMS, edges * query.units // max(1, 4 * query.edges))
+    part = query.asking(query.items[torch.randperm(len(query.items), generator=rng)[: min(count, 64)]])
+    return _around_items(part, edges) if query.edges > edges else part
 
 
 def within_reach(query: Query) -> Query:
@@ -21,8 +28,10 @@ def within_reach(query: Query) -> Query:
 
     The sample follows from the query alone, so every model is asked on the same one.
     """
-    if not is_large(query):
-        return query
+    return _around_items(query, MOST_EDGES) if is_large(query) else query
+
+
+def _around_items(query: Query, edges: int) -> Query:
     asked = torch.zeros(query.units, dtype=torch.bool).index_fill_(0, query.items[:, :2].flatten(), True)
     if query.batch is not None:
         return query.keep_units(asked)
@@ -34,7 +43,7 @@ def within_reach(query: Query) -> Query:
     for hop in range(HOPS):
         incoming = places[frontier[target]]
         # Each hop may use half of what is left. If that is too little, every node keeps equally many edges.
-        if len(incoming) > (share := (MOST_EDGES - int(kept.sum())) // (1 if hop == HOPS - 1 else 2)):
+        if len(incoming) > (share := (edges - int(kept.sum())) // (1 if hop == HOPS - 1 else 2)):
             incoming = incoming[torch.randperm(len(incoming), generator=rng)]
             owners, order = target[incoming].sort(stable=True)
             rank = torch.empty_like(order).index_put_(

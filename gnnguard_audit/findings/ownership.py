@@ -7,6 +7,20 @@ from gnnguard_audit.findings.common import Check, Rate
 
 Verdict = Literal["derived", "suspected", "no-evidence", "inconclusive"]
 Ranked = Literal["replay", "target"]
+Test = Literal["weights", "line-up", "univerifier"]
+# What is known of the target's first weights: that the owner's seed drew them; that it did not; that the
+# owner declares them fresh; or nothing.
+Start = Literal["seed", "another seed", "declared", "unknown"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightResult:
+    """The test on the order of hidden units."""
+
+    p_value: float
+    alpha: float  # this test's share, for this suspect
+    units: int  # that were compared
+    start: Start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,13 +30,16 @@ class LineUpResult:
     target_score: float
     twin_scores: tuple[float, ...]
     rank: int  # the target's, from 1; a tie counts against it
-    ranked: Ranked = (
-        "target"  # what stood in the target's place: its replay, where the owner's seed gives one
-    )
+    p_value: float
+    ranked: Ranked = "target"  # or its replay, where the owner's seed gives one
     # Without a replay the target is ranked again, with its score lowered by an allowance for a slip in the
     # recipe. That is in standard deviations of the twins' scores.
     allowance: float | None = None
     second_rank: int | None = None
+    answers_rank: int | None = None  # by the answers alone, where matched weights count in the scores
+    screened_rank: int | None = None  # against each twin's best score with any of the screened suspects
+    # Where many of the audit's own honest models rank the target first: the score that they reach with it.
+    hub_score: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +96,9 @@ class OwnershipFinding:
     verdict: Verdict
     reason: str  # one or two plain sentences; for `inconclusive`, the cause and the remedy
     cause: str | None = None  # a code for the rule that gave the verdict
-    p_value: float | None = None
+    test: Test | None = None  # that gave it
+    p_value: float | None = None  # that test's
+    direction_shown: bool = False  # a replay shows that the target was not taken from the suspect
     alpha: float | None = None
     digest: str | None = None  # of the suspect's file or weights
     output: str | None = None  # the kind of output that it was taken to give
@@ -89,6 +108,7 @@ class OwnershipFinding:
     fresh_calls: int | None = None  # a service's: the calls that were made in this run
     identical_weights: bool | None = None  # None where they cannot be compared
     performance: Performance | None = None
+    weights: WeightResult | None = None
     lineup: LineUpResult | None = None
     univerifier: UniverifierResult | None = None
     bound: Bound | None = None

@@ -65,8 +65,11 @@ class Report:
 
     @property
     def false_accusations(self) -> float:
-        """The most `derived` verdicts to expect, on average, if every suspect is honest."""
-        return math.fsum(f.alpha or 0 for f in self.ownership if f.p_value is not None)
+        """The most `derived` verdicts to expect, on average, if every suspect is honest. With screening, the
+        chance of any."""
+        chances = [f.alpha or 0 for f in self.ownership if f.lineup or f.weights]
+        screened = self.settings.get("ownership", {}).get("screening")
+        return max(chances, default=0.0) if screened else math.fsum(chances)
 
     def merged(self, later: "Report") -> "Report":
         """Two parts of one audit, from one process or from two, in the order that they were asked for."""

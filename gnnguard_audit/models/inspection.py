@@ -66,7 +66,7 @@ def _onnx(file: OnnxFile) -> Iterator[str]:
     yield f"SHA-256{' (with its external data)' * bool(file.side_files)}: {file.digest}"
     yield f"Made by: {proto.producer_name or 'unknown'} {proto.producer_version}"
     yield "Opset: " + ", ".join(f"{o.domain} {o.version}".strip() for o in proto.opset_import)
-    yield f"Weights: {sum(t.numel() for t in file.weights().values()):,} floating-point values"
+    yield f"Weights: {sum(t.numel() for t in file.weights().values()):,} values"
     yield from (f"External data: {side.name}" for side in file.side_files)
     yield from (f"Input {port}" for port in file.inputs)
     yield from (f"Output {port}" for port in file.outputs)

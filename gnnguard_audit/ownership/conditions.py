@@ -53,6 +53,12 @@ def recipe_checks(numbers: Numbers) -> list[Check]:
                 " not draw its first weights. Check the seed and the recipe, or declare no seed."
             )
         checks.append(Check("the owner can remake the target", passed, detail, "replay"))
+    if numbers.weights and numbers.same_order and numbers.weights.start == "another seed":
+        detail = (
+            "Its hidden units are in the target's order, but the declared seed is not seen to have drawn the"
+            " target's first weights. Check the seed, or remove it and declare `from_scratch = true`."
+        )
+        checks.append(Check("the owner's seed drew the target's start", False, detail, "replay"))
     if (deviation := numbers.deviation) is not None:
         distance = (
             f"in its {deviation.trait}, the target lies {deviation.excess:.1f} times as far out as the"
@@ -76,10 +82,9 @@ def secrecy_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
     stranger = "A stranger who starts from that seed gets a like model honestly."
     retrain = "Only a model that was trained from a secret seed can be defended."
     if not numbers.guessed:
-        replayed = numbers.replay and numbers.replay.same_run
         detail = (
-            "The seed that replays the target is not a short one, a date or a pattern."
-            if replayed
+            "The owner's seed is not a short one, a date or a pattern."
+            if numbers.replayed or (numbers.weights and numbers.weights.start == "seed")
             else "No seed that was searched for shows in the target's weights or gives a like model."
         )
     elif (seed := fixed.fixed_seed) and seed.value is None:

@@ -2,8 +2,9 @@
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, pairwise
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -11,7 +12,13 @@ from torch import Tensor
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Rate
-from gnnguard_audit.findings.ownership import LineUpResult, Performance, Power, Ranked, UniverifierResult
+from gnnguard_audit.findings.ownership import (
+    LineUpResult,
+    Performance,
+    Power,
+    UniverifierResult,
+    WeightResult,
+)
 from gnnguard_audit.ownership.answers import (
     THEFT_SKILL,
     Competence,
@@ -23,20 +30,22 @@ from gnnguard_audit.ownership.answers import (
 )
 from gnnguard_audit.ownership.fingerprint.trained import TrainedFingerprint
 from gnnguard_audit.ownership.lineup import ranks, traits
-from gnnguard_audit.ownership.lineup.members import HIDDEN, NORMS, SKETCH
-from gnnguard_audit.ownership.lineup.scores import Scorer, with_weights
-from gnnguard_audit.ownership.lineup.start import Replay, likeness, replay_of, shares_start
+from gnnguard_audit.ownership.lineup.line_up import LineUp, Shown, as_sent
+from gnnguard_audit.ownership.lineup.members import LAYER
+from gnnguard_audit.ownership.lineup.start import Replay
 from gnnguard_audit.ownership.record import (
     FINGERPRINT,
+    ORDER,
     FixedSettings,
     Groups,
     Recorded,
     SuspectAnswers,
-    TwinRange,
     head_of,
 )
-from gnnguard_audit.tasks.probes import LINEAR, MAIN, RANKED, TASK, TRAINED
-from gnnguard_audit.tasks.ranking import as_places
+from gnnguard_audit.ownership.weights import order
+from gnnguard_audit.tasks.probes import MAIN, TASK
+
+SECRET_STARTS = ("seed", "declared")
 
 
 @dataclass(kw_only=True)
@@ -47,8 +56,8 @@ class Numbers:
     unreadable: dict[str, str] = field(default_factory=dict)  # by probe: why its answers were left out
     competence: Competence | None = None
     performance: Performance | None = None
+    weights: WeightResult | None = None
     lineup: LineUpResult | None = None
-    p_value: float | None = None
     scores_finite: bool = True
     univerifier: UniverifierResult | None = None
     copy_caught: bool | None = None
@@ -57,64 +66,87 @@ class Numbers:
     deviation: traits.Deviation | None = None  # only where the target itself is ranked
     guessed: bool | None = None  # only where there is an accusation
 
-    def accuses(self, alpha: float) -> bool:
-        return (self.p_value or 1) <= alpha or bool(self.univerifier and self.univerifier.flagged)
+    @property
+    def p_value(self) -> float | None:
+        """The line-up's."""
+        return self.lineup.p_value if self.lineup else None
 
+    @property
+    def same_order(self) -> bool:
+        return self.weights is not None and self.weights.p_value <= self.weights.alpha
 
-@dataclass(frozen=True)
-class _Asking:
-    """All that a scorer depends on."""
+    @property
+    def replayed(self) -> bool:
+        return self.replay is not None and self.replay.same_run
 
-    probes: tuple[str, ...]
-    size: int
-    labels: bool = False  # the suspect gives nothing more
-    as_sent: bool = True  # only the items that the budget allows
+    @property
+    def accuses(self) -> bool:
+        first = self.lineup is not None and self.lineup.rank == 1
+        return self.same_order or first or bool(self.univerifier and self.univerifier.flagged)
 
 
 class Judge:
-    def __init__(self, fixed: FixedSettings, groups: Groups) -> None:
-        self.fixed, self.groups = fixed, groups
-        self.head = head_of(fixed)
-        self.sizes = ranks.stages(fixed.alpha, fixed.selected_from)
-        self.members = functools.cache(lambda size: self._members_of(size, self.ranked))
-        self.scorer = functools.lru_cache(3)(self._scorer_of)
-        self.traits = functools.cache(self._traits_of)
+    def __init__(self, fixed: FixedSettings, groups: Groups, screened: Sequence[SuspectAnswers] = ()) -> None:
+        """`screened` are all the suspects that `alpha` holds for together."""
+        self.fixed, self.groups, self.screened = fixed, groups, screened
+        self.head, self.line_up = head_of(fixed), LineUp(fixed, groups)
         self._consensus = functools.cache(self._consensus_of)
         self._power = functools.cache(self._power_of)
 
-    @functools.cached_property
-    def replay(self) -> Replay | None:
-        if not (self.fixed.has_recipe and self.fixed.has_seed):
-            return None
-        return replay_of(self.groups, self._members_of(self.sizes[0], "target"))
-
-    @property
-    def ranked(self) -> Ranked:
-        """The group that stands as member 0. A replay is a twin however the target was really made."""
-        return "replay" if self.replay and self.replay.same_run else "target"
-
     def numbers(self, suspect: SuspectAnswers) -> Numbers:
-        found = Numbers(replay=self.replay)
-        if self.fixed.has_recipe and self.ranked == "target":
-            found.deviation = self.traits(self.sizes[0]).deviation()
-        heard = {name: value for name, value in suspect.answers.items() if name != SKETCH}
-        found.output, answers, found.unreadable = read(
-            replace(suspect, answers=heard), self.head, self._consensus
+        line_up = self.line_up
+        found = Numbers(replay=line_up.replay, weights=self._weight_test(suspect))
+        if self.fixed.has_recipe and line_up.ranked == "target":
+            found.deviation = line_up.traits(line_up.sizes[0]).deviation()
+        found.output, answers, found.unreadable = self._read(suspect)
+        if answers and found.output:
+            self._score_answers(answers, self._shown(suspect, answers, found.output), found.output, found)
+        if found.accuses if self.fixed.has_recipe else found.same_order:
+            found.guessed = self._guessed(found.weights)
+        return found
+
+    def _weight_test(self, suspect: SuspectAnswers) -> WeightResult | None:
+        fixed = self.fixed
+        tables = [table for name, table in sorted(suspect.answers.items()) if name.startswith(ORDER)]
+        if not tables or suspect.facts.start is None:
+            return None
+        share = ranks.left_by_line_up(fixed.alpha, fixed.selected_from) if fixed.has_recipe else fixed.alpha
+        return WeightResult(
+            p_value=min(1.0, fixed.selected_from * order.p_value(tables)),
+            alpha=share / max(1, fixed.screened),
+            units=sum(map(len, tables)),
+            start=suspect.facts.start,
         )
-        if not answers or (output := found.output) is None:
-            return found
-        embeddings = output == "embeddings"
-        self._measure_competence(answers, embeddings, found)
-        probes = sorted(answers.keys() & {LINEAR} if embeddings else answers.keys() - {TASK, FINGERPRINT})
-        shown = {name: answers[name][None] for name in probes} if self.fixed.has_recipe else {}
-        size = self._line_up(shown, suspect.answers.get(SKETCH), output, found) if shown else self.sizes[0]
-        if FINGERPRINT in answers and not embeddings:
+
+    def _read(self, suspect: SuspectAnswers) -> tuple[Output | None, Tensors, dict[str, str]]:
+        heard = {name: value for name, value in suspect.answers.items() if not name.startswith(ORDER)}
+        return read(replace(suspect, answers=heard), self.head, self._consensus)
+
+    def _shown(self, suspect: SuspectAnswers, answers: Tensors, output: Output | None) -> Shown | None:
+        probes = answers.keys() & {MAIN} if output == "embeddings" else answers.keys() - {TASK, FINGERPRINT}
+        if not (self.fixed.has_recipe and probes and output):
+            return None
+        # A start that the recipe does not declare would show in the weights, so they count only if it is
+        # known.
+        counted = self.line_up.ranked == "replay" or suspect.facts.start in SECRET_STARTS
+        weights = suspect.facts.weights if counted else None
+        return Shown({name: answers[name][None] for name in sorted(probes)}, output, weights)
+
+    @functools.cached_property
+    def _screened(self) -> list[Shown]:
+        readings = ((suspect, self._read(suspect)) for suspect in self.screened)
+        return [shown for s, (output, answers, _) in readings if (shown := self._shown(s, answers, output))]
+
+    def _score_answers(self, answers: Tensors, shown: Shown | None, output: Output, found: Numbers) -> None:
+        self._measure_competence(answers, output == "embeddings", found)
+        size = self.line_up.sizes[0]
+        if shown:
+            found.lineup, found.scores_finite = self.line_up.standing(shown, self._screened)
+            size = len(found.lineup.twin_scores) + 1
+        if FINGERPRINT in answers and output != "embeddings":
             found.univerifier = self._univerifier.result(answers[FINGERPRINT], output)
         if shown or (found.univerifier and not self.fixed.has_recipe):
-            found.copy_caught, found.power = self._power(tuple(probes), output, size)
-        if self.fixed.has_recipe and found.accuses(self.fixed.alpha):
-            found.guessed = self._guessed
-        return found
+            found.copy_caught, found.power = self._power(tuple(shown.answers) if shown else (), output, size)
 
     def _measure_competence(self, answers: Tensors, embeddings: bool, found: Numbers) -> None:
         enough = TASK in answers and len(answers[TASK]) >= 30
@@ -138,55 +170,21 @@ class Judge:
                 metric=self.head.metric,
                 items=len(labels),
                 suspect=self.head.score(logits, labels),
-                target=self.head.score(self._as_sent(self.groups(Recorded.TARGET))[TASK][0], labels),
+                target=self.head.score(as_sent(self.groups(Recorded.TARGET), self.groups)[TASK][0], labels),
                 chance=self.head.chance(labels),
             )
-
-    def _line_up(self, answers: Tensors, sketch: Tensor | None, output: Output, found: Numbers) -> int:
-        """Returns the size that it reached."""
-        for size in self.sizes:
-            scores = self.scores(answers, size, output)[0]
-            # Only beside a replay: a start that the recipe does not declare would show in the weights too.
-            if sketch is not None and self.ranked == "replay":
-                scores = with_weights(scores, likeness(sketch[None], self.members(size)[SKETCH])[0])
-            rank = int(ranks.rank(scores))
-            if rank > 1:
-                break
-        found.p_value = ranks.p_value(rank, size, self.fixed.selected_from)
-        found.scores_finite = bool(scores.isfinite().all())
-        allowance = self.traits(size).allowance() if self.ranked == "target" else None
-        shown = scores.nan_to_num(0).tolist()
-        found.lineup = LineUpResult(
-            target_score=shown[0],
-            twin_scores=tuple(shown[1:]),
-            rank=rank,
-            ranked=self.ranked,
-            allowance=allowance,
-            second_rank=None if allowance is None else int(ranks.rank(ranks.lowered(scores, allowance))),
-        )
-        return size
-
-    def scores(self, answers: Tensors, size: int, output: Output = "logits") -> Tensor:
-        """[suspects, members]"""
-        scorer = self.scorer(_Asking(tuple(sorted(answers)), size, labels=output == "labels"))
-        scores = (
-            scorer.embedding_scores(list(answers[LINEAR]))
-            if output == "embeddings"
-            else scorer.scores(answers)
-        )
-        return scores - self.traits(size).discounts() if self.ranked == "target" else scores
 
     def _power_of(
         self, probes: tuple[str, ...], output: Output, size: int
     ) -> tuple[bool | None, tuple[Power, ...]]:
         """Whether a copy is caught, and how many of each kind of theft, had they answered as the suspect
         did."""
-        if output == "embeddings" and not all(
-            HIDDEN in self.groups(name) for name in (Recorded.TARGET, Recorded.TRIALS)
-        ):
-            return None, ()
-        trials = self.groups(Recorded.TRIALS)
+        target, trials = self.groups(Recorded.TARGET), self.groups(Recorded.TRIALS)
         counted = competent(trials[TASK], self.groups(Recorded.LABELS)[TASK], self.head, THEFT_SKILL)
+        if output == "embeddings":
+            if (layers := self.groups(Recorded.EMBEDDINGS).get(LAYER)) is None:
+                return None, ()
+            target, trials = {LAYER: layers[:1]}, {LAYER: layers[1:]}
         caught = self.caught(trials, probes, output, size) & counted
         hits, totals = (
             Counter(compress(self.fixed.trial_kinds, mask.tolist())) for mask in (caught, counted)
@@ -195,83 +193,40 @@ class Judge:
             Power(kind, Rate.of(hits[kind], total), kind in self.fixed.student_kinds)
             for kind, total in totals.items()
         )
-        return bool(self.caught(self.groups(Recorded.TARGET), probes, output, size)[0]), power
+        return bool(self.caught(target, probes, output, size)[0]), power
 
     def caught(self, models: Tensors, probes: tuple[str, ...], output: Output, size: int) -> Tensor:
-        """[models]: which would not be cleared. They rank member 0 first or, without a recipe, are flagged.
-
-        Where `alpha` needs more than `size` members, first place has to hold against those too.
-        """
+        """[models]: which would not be cleared. They rank member 0 first or, without a recipe, are
+        flagged."""
         if not self.fixed.has_recipe:
             return self._univerifier.odds(models[FINGERPRINT], output) > self._univerifier.threshold(output)
+        return self.line_up.would_come_first(self.as_heard(models, probes, output), size, output)
+
+    def as_heard(self, models: Tensors, probes: tuple[str, ...], output: Output) -> Tensors:
+        """The audit's own models, had they been asked as a suspect is and given that kind of output."""
         if output == "embeddings":
-            answers = {LINEAR: models[HIDDEN]}
-        else:
-            sent = self._as_sent(models)
-            answers = {name: as_output(sent[name].nan_to_num(), output, self.head) for name in probes}
-        scores = self.scores(answers, size, output)
-        return ranks.rank(ranks.lowered(scores, ranks.rise_of_best(size, self.sizes[-1]))) == 1
+            return {MAIN: models[LAYER]}
+        sent = as_sent(models, self.groups)
+        return {name: as_output(sent[name].nan_to_num(), output, self.head) for name in probes}
 
     @functools.cached_property
     def _univerifier(self) -> TrainedFingerprint:
         return TrainedFingerprint(self.groups(Recorded.UNIVERIFIER), self.head, self.fixed.has_recipe)
 
-    @functools.cached_property
-    def _guessed(self) -> bool:
-        """Of a dozen guesses, one would rank the target first by chance in every eighth audit. So its weights
-        have to be like the target's too."""
-        if self.fixed.guessable_seed or self.fixed.fixed_seed:
+    def _guessed(self, weights: WeightResult | None) -> bool:
+        fixed = self.fixed
+        if fixed.guessable_seed or fixed.fixed_seed:
             return True
-        if self.ranked == "replay":
+        if self.line_up.ranked == "replay" or (not fixed.has_recipe and weights and weights.start == "seed"):
             return False
-        if (self.groups(Recorded.SEARCH)["strength"] >= 1).any():
-            return True
-        guesses = self.groups(Recorded.GUESSES)
-        first = ranks.rank(self._whole_scorer(self.sizes[0]).scores(guesses)) == 1
-        return bool((first & shares_start(guesses, self.members(self.sizes[0]))).any())
+        return self._found_by_search
 
-    def _whole_scorer(self, size: int) -> Scorer:
-        """For the auditor's own models. They cost no queries, so they answer every probe in full."""
-        answers, sent = self.members(size), self.groups(Recorded.SENT)
-        probes = tuple(sorted(answers.keys() - {TASK, TRAINED, RANKED, HIDDEN, NORMS, SKETCH}))
-        whole = all(len(sent.get(name, ())) == answers[name].shape[1] for name in probes)
-        return self.scorer(_Asking(probes, size, as_sent=whole))
+    @functools.cached_property
+    def _found_by_search(self) -> bool:
+        found = bool((self.groups(Recorded.SEARCH)["strength"] >= 1).any())
+        return found or (self.fixed.has_recipe and self.line_up.resembles_a_guess())
 
-    def _members_of(self, size: int, first: Ranked) -> Tensors:
-        edges = [1, *(stage for stage in self.sizes if stage <= size)]
-        parts = [self.groups(Recorded(first)), *(self.groups(TwinRange(*ends)) for ends in pairwise(edges))]
-        return {
-            name: torch.cat([p[name] for p in parts]) for name in parts[1] if all(name in p for p in parts)
-        }
-
-    def _traits_of(self, size: int) -> traits.MemberTraits:
-        novelty = self._whole_scorer(size).novelty()
-        return traits.MemberTraits(
-            self.members(size), self.groups(Recorded.LABELS)[TRAINED], self.head, novelty
-        )
-
-    def _scorer_of(self, asking: _Asking) -> Scorer:
-        members, background = self.members(asking.size), self.groups(Recorded.BACKGROUND)
-        if asking.as_sent:
-            members, background = self._as_sent(members), self._as_sent(background)
-        return Scorer(members, background, asking.probes, self.head, asking.labels)
-
-    def _as_sent(self, answers: Tensors) -> Tensors:
-        sent = self.groups(Recorded.SENT)
-        return {
-            name: value[:, sent[name]] if name in sent and len(sent[name]) < value.shape[1] else value
-            for name, value in answers.items()
-        }
-
-    def _consensus_of(self, name: str) -> Tensor:
-        """The usual answer. With stages it is the background's: the first stage's members include the
-        target and not the later twins, and would break the symmetry between them."""
-        if not self.fixed.has_recipe:
-            return self.groups(Recorded.TARGET)[name][0, self.groups(Recorded.SENT)[name]]
-        twins = (
-            self.members(self.sizes[0])[name]
-            if len(self.sizes) == 1
-            else self.groups(Recorded.BACKGROUND)[name]
-        )
-        twins = twins[:, self.groups(Recorded.SENT)[name]]
-        return (as_places(twins) if name == RANKED else twins).sort(0).values.nanmean(0)
+    def _consensus_of(self, probe: str) -> Tensor:
+        if self.fixed.has_recipe:
+            return self.line_up.consensus(probe)
+        return self.groups(Recorded.TARGET)[probe][0, self.groups(Recorded.SENT)[probe]]

@@ -4,16 +4,16 @@ bundle."""
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
 
 from gnnguard_audit.core.heads import HEADS, Head
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.evidence import Registered
-from gnnguard_audit.findings.ownership import Bound
+from gnnguard_audit.findings.ownership import Bound, Ranked, Start
 
 FINGERPRINT = "fingerprint"
+ORDER = "order"  # begins the names of the weight test's tables, among a suspect's answers
 
 
 class Recorded(StrEnum):
@@ -26,7 +26,9 @@ class Recorded(StrEnum):
     REPLAY = "replay"
     BACKGROUND = "background"  # the independents' answers
     TRIALS = "trials"  # those of the thefts that power is measured on
-    GUESSES = "guesses"  # those of runs from guessable seeds
+    EMBEDDINGS = "embeddings"  # the last hidden layers of the target and of those thefts
+    HONEST_EMBEDDINGS = "honest-embeddings"  # and those of the independents
+    GUESSES = "guesses"  # the answers of runs from guessable seeds
     SEARCH = "search"  # how strongly any guessable seed shows in the target's weights
     DECLARED = "declared"  # how strongly the declared seed does
     LABELS = "labels"  # of the labelled probes
@@ -34,7 +36,8 @@ class Recorded(StrEnum):
     UNIVERIFIER = "guard"  # with its held-out models' answers
 
 
-class TwinRange(NamedTuple):
+@dataclass(frozen=True)
+class TwinRange:
     """The answers of twins `start` to `stop` - 1."""
 
     start: int
@@ -44,7 +47,31 @@ class TwinRange(NamedTuple):
         return f"twins-{self.start}-{self.stop}"
 
 
-Groups = Callable[[Recorded | TwinRange], Tensors]
+@dataclass(frozen=True)
+class Layers:
+    """The last hidden layers of a line-up's members."""
+
+    first: Ranked
+    size: int
+
+    def __str__(self) -> str:
+        return f"layers-{self.first}-{self.size}"
+
+
+@dataclass(frozen=True)
+class Matched:
+    """How like some weights each member's are, once their units are matched."""
+
+    weights: str  # their hash
+    first: Ranked
+    size: int
+
+    def __str__(self) -> str:
+        return f"matched-{self.weights[:32]}-{self.first}-{self.size}"
+
+
+Group = Recorded | TwinRange | Layers | Matched
+Groups = Callable[[Group], Tensors]
 
 
 @dataclass(frozen=True)
@@ -68,6 +95,7 @@ class FixedSettings:
     fixed_seed: FixedSeed | None = None
     has_fingerprint: bool
     selected_from: int
+    screened: int = 0  # how many suspects `alpha` holds for together
     registered: Registered | None = None
     trial_kinds: tuple[str, ...]
     student_kinds: tuple[str, ...]  # those that keep none of the target's weights
@@ -94,10 +122,13 @@ class SuspectFacts:
     health: tuple[Check, ...] = ()
     identical_weights: bool | None = None
     like_weights: bool = False
+    matched_weights: bool = False  # it has the target's units, in some order
+    weights: str | None = None  # their hash, where they can be held against the target's units
+    start: Start | None = None
     bound: Bound | None = None
 
 
 @dataclass(frozen=True)
 class SuspectAnswers:
     facts: SuspectFacts
-    answers: Tensors  # as it gave them, by probe
+    answers: Tensors  # as it gave them, by probe; and the tables of the weight test

@@ -1,28 +1,42 @@
 """The reference side of an audit: the groups of a record, made by the pool when they are first needed."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from gnnguard_audit.case.case import Case
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest, generator
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.findings.ownership import Ranked
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.models.health import answers_on
-from gnnguard_audit.ownership.budget import allocate
+from gnnguard_audit.ownership.budget import allocate, fingerprint_share, most_telling
 from gnnguard_audit.ownership.fingerprint.file import load_fingerprint, save_fingerprint
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, first_fingerprint
 from gnnguard_audit.ownership.fingerprint.trained import AnswerFingerprint, RefitUniverifier, part
 from gnnguard_audit.ownership.lineup.guessable import is_guessable
-from gnnguard_audit.ownership.lineup.guesses import declared_search, guessed_runs, searches
-from gnnguard_audit.ownership.lineup.members import ExamineMember
+from gnnguard_audit.ownership.lineup.guesses import Reruns
+from gnnguard_audit.ownership.lineup.line_up import LineUp
+from gnnguard_audit.ownership.lineup.members import TEACHER, Embed, ExamineMember
 from gnnguard_audit.ownership.lineup.ranks import stages
+from gnnguard_audit.ownership.lineup.students import Lessons
 from gnnguard_audit.ownership.plan import Plan
-from gnnguard_audit.ownership.record import FINGERPRINT, FixedSeed, FixedSettings, Recorded, TwinRange
+from gnnguard_audit.ownership.record import (
+    FINGERPRINT,
+    FixedSeed,
+    FixedSettings,
+    Group,
+    Layers,
+    Matched,
+    Recorded,
+    TwinRange,
+)
+from gnnguard_audit.ownership.weights.comparison import WeightComparison
 from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.pool.job import Job, ModelJob
 from gnnguard_audit.recipes.twins import Twins
@@ -31,11 +45,12 @@ from gnnguard_audit.surrogates.population import SPARE
 from gnnguard_audit.tasks.probes import MAIN, TASK, TRAINED, Probes
 from gnnguard_audit.tasks.ranking import can_rank, ranked_items
 
-MOST_MEMBERS = 2000
+MOST_MEMBERS = 2001
 
 
 class ReferenceAnswers:
-    def __init__(self, case: Case, settings: OwnershipSettings) -> None:
+    def __init__(self, case: Case, settings: OwnershipSettings, screened: int = 0) -> None:
+        self.screened = screened
         self.case, self.settings, self.plan = case, settings, Plan(case, settings)
         self.sizes = stages(settings.alpha, case.target.selected_from)
         if case.target.recipe and self.sizes[-1] > MOST_MEMBERS:
@@ -44,13 +59,32 @@ class ReferenceAnswers:
                 "[ownership]", cause, "Raise `alpha`, or move the selection of runs into `train`."
             )
         self.made: dict[str, Tensors] = {}
+        self.suspect_weights: dict[str, Tensors] = {}  # by their hash
+        self._matcher = cache(
+            lambda first, size: self.weights.matcher(case.pool.stream(self._members(first, size)))
+        )
 
-    def __call__(self, group: Recorded | TwinRange) -> Tensors:
+    def __call__(self, group: Group) -> Tensors:
+        if str(group) not in self.made:
+            self.made[str(group)] = self._make(group)
+        return self.made[str(group)]
+
+    def _make(self, group: Group) -> Tensors:
+        match group:
+            case TwinRange(start, stop):
+                return self.answers(self.plan.twins(start, stop), inside=True)
+            case Layers(first, size):
+                return self.layers(self._members(first, size), thinned=True)
+            case Matched(weights, first, size):
+                likeness = self._matcher(first, size).likeness(self.suspect_weights[weights])
+                return {} if likeness is None else {"likeness": likeness}
         makers = {
             Recorded.TARGET: self._target,
             Recorded.REPLAY: self._replay,
             Recorded.BACKGROUND: self._background,
             Recorded.TRIALS: self._trials,
+            Recorded.EMBEDDINGS: self._embeddings,
+            Recorded.HONEST_EMBEDDINGS: lambda: self.layers([m.job for m in self.plan.background]),
             Recorded.GUESSES: self._guesses,
             Recorded.SEARCH: self._search,
             Recorded.DECLARED: self._declared,
@@ -58,16 +92,19 @@ class ReferenceAnswers:
             Recorded.SENT: self._sent,
             Recorded.UNIVERIFIER: self._univerifier,
         }
-        if str(group) not in self.made:
-            made = self._twins(*group) if isinstance(group, TwinRange) else makers[group]()
-            self.made[str(group)] = made
-        return self.made[str(group)]
+        return makers[group]()
+
+    @cached_property
+    def weights(self) -> WeightComparison:
+        return WeightComparison(self.case, self.case.twins is not None and self._line_up.ranked == "replay")
 
     @cached_property
     def fixed(self) -> FixedSettings:
         target, head = self.case.target, self.case.dataset.head
         kept, omissions = self.case.twins.fixed_seed if self.case.twins else None, []
-        if not self._takes_fingerprint:
+        if not self._affords_fingerprint:
+            omissions.append("The Univerifier: the line-up needs all of so small a budget of queries.")
+        elif not self._takes_fingerprint:
             omissions.append(
                 "The Univerifier: the target cannot answer on a graph of the fingerprint's size."
             )
@@ -84,9 +121,10 @@ class ReferenceAnswers:
             else None,
             has_fingerprint=self._takes_fingerprint,
             selected_from=target.selected_from,
+            screened=self.screened,
             registered=target.registered,
             trial_kinds=tuple(model.kind for model in self.plan.trials),
-            student_kinds=tuple(sorted({model.kind for model in self.plan.trials if model.is_student})),
+            student_kinds=tuple(sorted({model.kind for model in self.plan.trials if model.teacher})),
             omissions=tuple(omissions),
         )
 
@@ -98,7 +136,7 @@ class ReferenceAnswers:
         if plan.recipe:
             jobs += self._examinations([plan.victim, *plan.twins(1, self.sizes[0])], inside=True)
             jobs += self._examinations([model.job for model in plan.background], inside=False)
-        jobs += self._examinations([model.job for model in plan.trials], inside=True)
+        jobs += self._examinations([model.job for model in plan.trials], inside=False)
         self.case.pool.ensure(jobs, "Ownership")
 
     @cached_property
@@ -130,35 +168,50 @@ class ReferenceAnswers:
             raise AuditError("the target", "its answers are not all finite", "Check its weights.")
         return answers
 
-    def _twins(self, start: int, stop: int) -> Tensors:
-        return self.answers(self.plan.twins(start, stop), inside=True)
+    def _members(self, first: Ranked, size: int) -> list[ModelJob]:
+        return [self._twins.replay if first == "replay" else self.plan.victim, *self.plan.twins(1, size)]
 
     def _background(self) -> Tensors:
-        return self.answers([model.job for model in self.plan.background], inside=False)
+        models = self.plan.background
+        places = {model.job: place for place, model in enumerate(models)}
+        teachers = torch.tensor([places[model.teacher] if model.teacher else -1 for model in models])
+        return self.answers([model.job for model in models], inside=False) | {TEACHER: teachers}
+
+    def _embeddings(self) -> Tensors:
+        return self.layers([self.plan.victim, *(model.job for model in self.plan.trials)])
+
+    def layers(self, models: Sequence[ModelJob], thinned: bool = False) -> Tensors:
+        sent = tuple(self(Recorded.SENT)[MAIN].tolist())
+        jobs = [Embed(model, self._probes, sent, thinned) for model in models]
+        return stacked(self.case.pool.results(jobs, "Hidden layers"))
 
     def _trials(self) -> Tensors:
         jobs = [model.job for model in self.plan.trials]
-        answers = self.answers(jobs, inside=True)
+        answers = self.answers(jobs, inside=False)
         if self._takes_fingerprint and not self.plan.recipe:
             job = AnswerFingerprint(tuple(jobs), self.fingerprint)
             answers |= self.case.pool.results([job], "Measuring power")[0]
         return answers
 
     def _guesses(self) -> Tensors:
-        return self.answers(guessed_runs(self._reruns), inside=True, title="Guessable seeds")
+        return self.answers(Reruns(self.case).guessed, inside=True, title="Guessable seeds")
 
     def _replay(self) -> Tensors:
-        return self.answers([self._reruns.replay], inside=True, title="Replay")
+        return self.answers([self._twins.replay], inside=True, title="Replay")
 
     def _search(self) -> Tensors:
-        found = self.case.pool.results(searches(self._reruns), "Searching for a guessable seed")
-        return {"strength": torch.cat([part["strength"] for part in found]).max()[None]}
+        target, reruns = self.weights, Reruns(self.case)
+        return {
+            "strength": target.strength(reruns.searches(target.weights), [*reruns.guessed, *reruns.begun])[
+                None
+            ]
+        }
 
     def _declared(self) -> Tensors:
-        return self.case.pool.results([declared_search(self._reruns)], "Replay")[0]
+        return self.case.pool.results([Reruns(self.case).declared_search], "Replay")[0]
 
     @property
-    def _reruns(self) -> Twins:
+    def _twins(self) -> Twins:
         assert self.case.twins is not None
         return self.case.twins
 
@@ -172,16 +225,23 @@ class ReferenceAnswers:
         }
 
     def _sent(self) -> Tensors:
-        spread = {}
-        if self.plan.recipe and self.settings.queries:
-            spare = torch.tensor([model.kind == SPARE for model in self.plan.background])
-            head, answers = self.case.dataset.head, self(Recorded.BACKGROUND)
-            for name in (name for name in self.queries if name in answers):
-                values = head.stabilised(answers[name])
-                signal, noise = (values[group].var(0, correction=0).sum(1) for group in (spare, ~spare))
-                spread[name] = signal / (noise + 0.3 * noise.mean())
         sizes = {name: len(query.items) for name, query in self.queries.items()}
-        return allocate(sizes, self.settings.queries, spread)
+        return allocate(sizes, self.settings.queries, self._most_telling if self.plan.recipe else None)
+
+    def _most_telling(self, probe: str, start: int, count: int) -> Tensor:
+        """All the members have an equal say. Where later twins may join them, none has: spare twins
+        choose."""
+        background = self(Recorded.BACKGROUND)
+        if len(self.sizes) == 1:
+            runs = self._line_up.members(self.sizes[0])[probe]
+        else:
+            runs = background[probe][torch.tensor([model.kind == SPARE for model in self.plan.background])]
+        lessons = Lessons.among(background[probe][:, start:], background[TEACHER])
+        return start + most_telling(runs[:, start:], lessons, self.case.dataset.head, count)
+
+    @property
+    def _line_up(self) -> LineUp:
+        return LineUp(self.fixed, self)
 
     def _examinations(self, models: Sequence[ModelJob], inside: bool) -> list[Job]:
         return [(ExamineMember if inside else Ask)(model, self._probes) for model in models]
@@ -205,8 +265,15 @@ class ReferenceAnswers:
             ranked = ranked_items(dataset, model, generator("ranked", probes.seed)).numpy().tobytes()
         return Probes(probes.seed, probes.real, skip, ranked)
 
+    @property
+    def _affords_fingerprint(self) -> bool:
+        budget = self.settings.queries
+        return not budget or fingerprint_share(budget, self.plan.recipe is not None) > 0
+
     @cached_property
     def _takes_fingerprint(self) -> bool:
+        if not self._affords_fingerprint:
+            return False
         dataset, shape = self.case.dataset, self.plan.schedule.shape
         if not shape.in_place:  # the plan chose a new graph because the target answered on one
             return True

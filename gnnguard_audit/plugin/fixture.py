@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gnnguard_audit.audit import Request
+from gnnguard_audit.audit import OpenSuspect, Request
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
@@ -33,6 +33,7 @@ class _AuditArguments(Asked):
     training: Training | None = None
     target_seed: int | None = field(default=None, metadata={"ge": 0, "lt": 2**64})
     selected_from: int = field(default=1, metadata={"ge": 1})
+    from_scratch: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,24 @@ class ModelAudit:
         preprocess: Callable[[Any], Any] | None = None,
     ) -> OwnershipFinding:
         """The finding on a module, a model file, or a function that is called as a model is."""
+        return self._audit.judge(name, self._opener(name, suspect, expect, output, preprocess), expect)
+
+    def screen(
+        self,
+        suspects: "Mapping[str, nn.Module | Path | str | Callable[..., Any]]",
+        *,
+        output: Output | None = None,
+        preprocess: Callable[[Any], Any] | None = None,
+    ) -> dict[str, OwnershipFinding]:
+        """The findings on all the suspects of an audit with `screening`, by their names."""
+        openers = {
+            name: self._opener(name, each, None, output, preprocess) for name, each in suspects.items()
+        }
+        return self._audit.screen(openers)
+
+    def _opener(
+        self, name: str, suspect: Any, expect: Verdict | None, output: Output | None, preprocess: Any
+    ) -> OpenSuspect:
         from torch import nn
 
         from gnnguard_audit.case.loading import suspect_from_memory
@@ -78,9 +97,7 @@ class ModelAudit:
         model = Path(suspect) if isinstance(suspect, str) else suspect
         folder = self._audit.request.folder
         opened = partial(suspect_from_memory, name, model, preprocess=preprocess, output=asked.output)
-        return self._audit.judge(
-            name, lambda dataset, runtime: opened(dataset, folder, runtime), asked.expect
-        )
+        return lambda dataset, runtime: opened(dataset, folder, runtime)
 
     def assert_verdict(
         self, name: str, suspect: Any, *, expect: Verdict = "no-evidence", **options: Any
@@ -126,6 +143,7 @@ class Auditor:
         depends: Sequence[Path | str] = (),
         target_seed: int | None = None,
         selected_from: int = 1,
+        from_scratch: bool = False,
         seed: int | None = None,
         ownership: Table | None = None,
         privacy: Table | None = None,
@@ -145,7 +163,7 @@ class Auditor:
         table = {
             **{"name": name, "task": task, "seed": seed, "ownership": ownership or {}, "privacy": privacy},
             **{"architecture": architecture, "training": training, "target_seed": target_seed},
-            "selected_from": selected_from,
+            **{"selected_from": selected_from, "from_scratch": from_scratch},
         }
         asked = validated(_AuditArguments, table, f"the audit {name!r}", clashes)
         folder = self._source.parent
@@ -159,6 +177,7 @@ class Auditor:
             depends=[folder / path for path in depends],
             seed=target_seed,
             selected_from=asked.selected_from,
+            from_scratch=asked.from_scratch,
         )
         load = partial(get_task(asked.task, node_type, edge_type, attributes).prepare, data)
         request = Request(

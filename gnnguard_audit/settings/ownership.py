@@ -7,6 +7,7 @@ from typing import Literal
 @dataclass(frozen=True, kw_only=True)
 class OwnershipSettings:
     alpha: float = field(default=0.01, metadata={"ge": 5e-4, "le": 0.25})
+    screening: bool = False  # `alpha` bounds the chance of any false accusation among all the suspects
     fingerprint: str | None = None  # a file: loaded if it exists, else built and saved
     queries: int | None = field(default=None, metadata={"ge": 10})  # the most answers to ask of a suspect
     probe_data: Literal["real", "synthetic"] = "real"  # synthetic: no real node or edge is sent

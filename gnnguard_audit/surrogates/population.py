@@ -26,8 +26,9 @@ class Reference:
     job: ModelJob
 
     @property
-    def is_student(self) -> bool:
-        return isinstance(self.job, Fit) and self.job.distillation is not None
+    def teacher(self) -> ModelJob | None:
+        """Of a student."""
+        return self.job.distillation.teacher if isinstance(self.job, Fit) and self.job.distillation else None
 
     @property
     def in_paper(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 # The keys of a finding that hold words for people. Any release may reword them.
 PROSE = ("reason", "name", "detail", "metric", "assumptions", "not_checked")
 EXACT = ("p_value", "alpha")
+P_TOLERANCE = 1e-6  # of its own size: the weight test's is no simple fraction
 TOLERANCE = 1e-3  # for another machine's rounding
 
 
@@ -24,13 +25,14 @@ def differences(reported: Any, computed: Any, key: str = "") -> Iterator[str]:
     elif isinstance(reported, list) and isinstance(computed, list) and len(reported) == len(computed):
         for place, pair in enumerate(zip(reported, computed, strict=True)):
             yield from differences(*pair, key=f"{key}[{place}]")
-    elif reported != computed and (key.endswith(EXACT) or not _rounded_apart(reported, computed)):
+    elif reported != computed and not _rounded_apart(reported, computed, key.endswith(EXACT)):
         yield f"{key} is {_shown(reported)} in the report, and {_shown(computed)} by the bundle"
 
 
-def _rounded_apart(one: Any, other: Any) -> bool:
+def _rounded_apart(one: Any, other: Any, exact: bool) -> bool:
+    relative, absolute = (P_TOLERANCE, 0.0) if exact else (TOLERANCE, TOLERANCE)
     floats = isinstance(one, float) and isinstance(other, float)
-    return floats and math.isclose(one, other, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
+    return floats and math.isclose(one, other, rel_tol=relative, abs_tol=absolute)
 
 
 def _shown(value: Any) -> str:

@@ -44,12 +44,21 @@ def _format_1(bundle: Bundle) -> Scoring:
 
 
 def _present(bundle: Bundle) -> Scoring:
-    judge = Judge(_terms(bundle, FixedSettings, "head", HEADS), lambda group: bundle.group(str(group)))
+    fixed = _terms(bundle, FixedSettings, "head", HEADS)
     statements = record_of(list[SuspectFacts], bundle.index.statements, bundle.name, SAME_RELEASE)
+    if bool(fixed.screened) != bundle.index.settings["ownership"]["screening"] or 0 < fixed.screened < len(
+        statements
+    ):
+        raise AuditError(bundle.name, "its verdicts are not screened as the report states", ASK_AGAIN)
+
+    def heard(place: int) -> SuspectAnswers:
+        return SuspectAnswers(statements[place], bundle.answers(place))
+
+    screened = [heard(place) for place in range(len(statements)) if fixed.screened]
+    judge = Judge(fixed, lambda group: bundle.group(str(group)), screened)
 
     def finding(place: int) -> dict[str, Any]:
-        numbers = judge.numbers(SuspectAnswers(statements[place], bundle.answers(place)))
-        return plain(decide(judge.fixed, statements[place], numbers))
+        return plain(decide(fixed, statements[place], judge.numbers(heard(place))))
 
     return Scoring(finding, plain(OwnershipFinding(suspect="", verdict="inconclusive", reason="")))
 

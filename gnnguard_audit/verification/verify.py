@@ -37,6 +37,17 @@ class _Accusation:
     lineup: _Lineup
 
 
+@dataclass(frozen=True)
+class _WeightTest:
+    p_value: float
+    alpha: float
+
+
+@dataclass(frozen=True)
+class _AccusationByWeights(_WeightTest):
+    weights: _WeightTest
+
+
 def report_folders(path: Path) -> list[Path]:
     """From one audit's folder, a file in it, or a folder of such folders."""
     if not path.exists():
@@ -191,6 +202,9 @@ def _check_against_bundle(claims: Claims, path: Path, asked: Verification, resul
 
 def _borne_out(entry: dict[str, Any]) -> bool:
     """Even without the bundle, an accusation can be held to the scores that the report itself gives."""
+    if entry.get("test") == "weights":
+        stated = record_of(_AccusationByWeights, entry, REPORT)
+        return stated.p_value == stated.weights.p_value <= stated.weights.alpha <= stated.alpha
     claim = record_of(_Accusation, entry, REPORT)
     rank = 1 + sum(not score < claim.lineup.target_score for score in claim.lineup.twin_scores)
     return rank / (len(claim.lineup.twin_scores) + 1) <= claim.p_value <= claim.alpha

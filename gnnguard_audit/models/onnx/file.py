@@ -23,7 +23,8 @@ from gnnguard_audit.models.formats import MAX_MODEL_BYTES
 DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")
 SCATTERS = ("Scatter", "ScatterElements", "ScatterND")
 PRODUCTS = ("MatMul", "Gemm", "Einsum", "FusedMatMul")
-FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
+QUANTISED = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,18 @@ class OnnxFile:
             self.outputs = [_port(value) for value in graph.output if value.type.HasField("tensor_type")]
 
     def weights(self) -> Tensors:
-        tensors = [t for t in self._tensors if t.data_type in FLOATS and t.dims]
+        """Quantised ones come without their scales, and less their median."""
+        tensors = [t for t in self._tensors if t.data_type in (*FLOATS, *QUANTISED) and t.dims]
         with reading(self.path, "ONNX"):
-            return {
-                f"{index}:{tensor.name}": torch.from_numpy(numpy_helper.to_array(tensor).astype(np.float32))
-                for index, tensor in enumerate(tensors)
-            }
+            return {f"{index}:{tensor.name}": _as_floats(tensor) for index, tensor in enumerate(tensors)}
+
+    def initializers(self) -> dict[str, np.ndarray]:
+        """The weights that a run can be given others for, in the order of their first use."""
+        stored = {t.name: t for t in self.proto.graph.initializer if t.data_type in FLOATS}
+        used = dict.fromkeys(name for node in self.proto.graph.node for name in node.input if name in stored)
+        with reading(self.path, "ONNX"):
+            arrays = {name: numpy_helper.to_array(stored[name]) for name in used}
+        return {name: values for name, values in arrays.items() if values.size > 1}
 
     def sizes(self) -> list[int]:
         """Any size that the export froze is among these: a small constant, or a stored index's range."""
@@ -144,6 +151,11 @@ class OnnxFile:
             tensor.ClearField("data_location")
             files.add(file)
         return sorted(files)
+
+
+def _as_floats(tensor: Any) -> torch.Tensor:
+    values = torch.from_numpy(numpy_helper.to_array(tensor).astype(np.float32))
+    return values - values.median() if tensor.data_type in QUANTISED else values
 
 
 def _parts(message: Any) -> Iterator[Any]:

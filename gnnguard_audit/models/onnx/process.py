@@ -62,6 +62,7 @@ class OnnxProcess:
         self._dead: AuditError | None = None
         self._outputs = [port.name for port in file.outputs]
         self._watched: list[Any] = []
+        self._overrides: dict[str, np.ndarray] = {}
         self._child = subprocess.Popen(
             [sys.executable, "-P", str(WORKER)],
             stdin=subprocess.PIPE,
@@ -74,7 +75,7 @@ class OnnxProcess:
         self._load(file.proto)
 
     def run(self, feeds: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        outputs, lost = self._call((feeds, self._outputs, self._watched))
+        outputs, lost = self._call((feeds | self._overrides, self._outputs, self._watched))
         self.overwrote |= lost
         return outputs
 
@@ -98,6 +99,25 @@ class OnnxProcess:
             yield
         finally:
             self._watched = []
+            if self.close.alive:
+                self._load(self.file.proto)
+
+    @contextmanager
+    def overridable(self, stored: dict[str, np.ndarray]) -> Iterator[dict[str, np.ndarray]]:
+        """For this long a copy runs, which takes these initializers from the dictionary that is yielded."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.file.proto)
+        listed = {value.name for value in model.graph.input}
+        model.graph.input.extend(
+            onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            for tensor in model.graph.initializer
+            if tensor.name in stored.keys() - listed
+        )
+        self._load(model)
+        try:
+            yield self._overrides
+        finally:
+            self._overrides.clear()
             if self.close.alive:
                 self._load(self.file.proto)
 

@@ -31,7 +31,12 @@ def state_dicts(saved: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str
     if isinstance(saved, nn.Module):
         saved = saved.state_dict()
     if isinstance(saved, list | tuple):
-        saved = dict(enumerate(saved[:8]))
+        packed = key.endswith("_packed_params")
+        saved = (
+            {str(place): part for place, part in enumerate(saved[:8])}
+            if packed
+            else dict(enumerate(saved[:8]))
+        )
     if not isinstance(saved, Mapping) or depth > DEPTH:
         return
     if tensors := {k: v.detach() for k, v in saved.items() if isinstance(k, str) and isinstance(v, Tensor)}:
@@ -39,6 +44,19 @@ def state_dicts(saved: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str
     for name, value in saved.items():
         if "optim" not in str(name):
             yield from state_dicts(value, f"{key}.{name}" if key else str(name), depth + 1)
+
+
+def comparable_weights(saved: Any) -> Tensors:
+    """All the real numbers of a module or a checkpoint, as dense tensors. A quantised layer packs its own in
+    a tuple."""
+    return {
+        f"{key}.{name}" if key else name: (t.dequantize() if t.is_quantized else t.to_dense()).to(
+            "cpu", copy=True
+        )
+        for key, tensors in state_dicts(saved)
+        for name, t in tensors.items()
+        if (t.is_quantized or t.is_floating_point()) and not nn.parameter.is_lazy(t)
+    }
 
 
 def weights_for(saved: Any, names: Collection[str], where: object) -> Tensors:

@@ -1,23 +1,25 @@
 """What is recorded of a member of the line-up, beside its answers to the probes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.models.onnx.recovery import recovered
+from gnnguard_audit.ownership.lineup.embeddings import MOST_HIDDEN, orthonormal, thinned_rows
 from gnnguard_audit.pool.ask import Ask, queries_of
-from gnnguard_audit.tasks.probes import LINEAR, LINEAR_ROWS
+from gnnguard_audit.tasks.probes import LINEAR, LINEAR_ROWS, MAIN
 
 HIDDEN, NORMS, SKETCH = "hidden", "norms", "sketch"
-MOST_HIDDEN, SKETCHED = 256, 1024
+LAYER = "layer"  # the last hidden layer on the real data, as a suspect's embeddings would be
+TEACHER = "teacher"  # of a background model: the place among them of the one that it is a student of, or -1
+SKETCHED = 1024
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,31 @@ class ExamineMember(Ask):
         answers[NORMS] = torch.tensor([float(w.norm(p)) for w in weights for p in (1, 2)])
         answers[SKETCH] = sketch_of(weights)
         linear = queries_of(self.questions, model.dataset).get(LINEAR)
-        if linear is not None and (hidden := _last_hidden(model, linear)) is not None:
-            answers[HIDDEN] = hidden
+        if linear is not None and not len(linear.items) % LINEAR_ROWS:
+            hidden = _last_hidden(model, linear, {LINEAR_ROWS})
+            answers |= {} if hidden is None else {HIDDEN: orthonormal(hidden)}
         return answers
+
+
+@dataclass(frozen=True)
+class Embed(Ask):
+    """What a model would answer on the real data if it gave its last hidden layer. For a pair of nodes
+    that may be the layer of both."""
+
+    sent: tuple[int, ...]  # the items that a suspect is asked
+    thinned: bool
+
+    def answers(self, model: ModuleModel) -> Tensors:
+        query, level = queries_of(self.questions, model.dataset)[MAIN], model.dataset.level
+        by_node = level.unit == "node" and not query.schema.typed
+        hidden = _last_hidden(model, query, {len(query.items), *[query.nodes] * by_node})
+        if hidden is None:
+            return {}
+        if by_node and len(hidden) == query.nodes:
+            hidden = hidden[query.items[:, : level.arity]].flatten(1)
+        layer = hidden[list(self.sent), :MOST_HIDDEN].nan_to_num(0, 0, 0)
+        layer = thinned_rows(layer) if self.thinned else layer
+        return {LAYER: (layer / layer.abs().max().clamp(min=1e-30)).half()}
 
 
 def sketch_of(weights: Iterable[Tensor]) -> Tensor:
@@ -40,50 +64,25 @@ def sketch_of(weights: Iterable[Tensor]) -> Tensor:
     return torch.cat([torch.zeros(1), *(F.normalize(sample, dim=0) for sample in samples)])
 
 
-def suspect_sketch(weights: Tensors, module: nn.Module) -> Tensor | None:
-    """As a member's, with zeros for each matrix that the suspect lacks. None if it has none of them.
-
-    They are matched by their names and shapes alone, so the module's own values have no say.
-    """
-    blank = {name: torch.zeros(weight.shape) for name, weight in module.named_parameters()}
-    found = recovered({f":{name.rpartition(':')[2]}": w for name, w in weights.items()}, blank) or blank
-    sketch = sketch_of(
-        found[name] if found[name].shape == zeros.shape else zeros for name, zeros in blank.items()
-    )
-    return sketch.nan_to_num() if sketch.nan_to_num().any() else None
-
-
 class _Inputs(TorchFunctionMode):
-    """Watches what each linear layer is given."""
+    """Keeps the last input of a linear layer that `wanted` accepts."""
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: Callable[[Tensor], bool]) -> None:
         super().__init__()
-        self.seen: list[Tensor] = []
+        self.wanted = wanted
+        self.last: Tensor | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.linear and args and args[0].dim() == 2 and len(args[0]) == LINEAR_ROWS:
-            self.seen.append(args[0])
+        if func is F.linear and args and args[0].dim() == 2 and self.wanted(args[0]):
+            self.last = args[0]
         return func(*args, **(kwargs or {}))
 
 
-def _last_hidden(model: ModuleModel, query: Query) -> Tensor | None:
-    """An orthonormal basis, [rows, width], of the last layer that is wider than the answers."""
-    with _Inputs() as inputs:
+def _last_hidden(model: ModuleModel, query: Query, rows: set[int]) -> Tensor | None:
+    """The last layer that has one of these numbers of rows, and is wider than the answers."""
+    with _Inputs(lambda h: len(h) in rows and h.shape[1] > model.dataset.head.width) as inputs:
         # The fast path fuses a built-in network's layers.
         ModuleModel(model.module, model.dataset, model.where, model.device, plain=True).ask(query)
-    wide = [h for h in inputs.seen if h.shape[1] > model.dataset.head.width]
-    if (
-        len(query.items) % LINEAR_ROWS
-        or not wide
-        or torch.equal(wide[-1].float().cpu(), query.features.float())
-    ):
+    if inputs.last is None or torch.equal(hidden := inputs.last.float().cpu(), query.features.float()):
         return None
-    return orthonormal(wide[-1].float().cpu())
-
-
-def orthonormal(values: Tensor) -> Tensor:
-    """A basis of the centred columns' strongest directions, with zero columns where they span fewer."""
-    centred = (values - values.mean(0)).nan_to_num(0, 0, 0).double()
-    strengths, directions = (t[..., -MOST_HIDDEN:] for t in torch.linalg.eigh(centred.T @ centred))
-    scale = torch.where(strengths > 1e-8 * strengths[-1], strengths.clamp(min=1e-300).rsqrt(), 0)
-    return (centred @ (directions * scale)).float()
+    return hidden

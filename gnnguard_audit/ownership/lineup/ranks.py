@@ -5,9 +5,11 @@ from fractions import Fraction
 from statistics import NormalDist
 
 import torch
+from scipy.stats import binom
 from torch import Tensor
 
 FIRST_STAGE, GROWTH = 100, 4
+HUB = 0.03  # the chance that an ordinary member is taken for a hub
 HEAVY_TAIL = 1.5  # the best of the twins' scores grows faster than the best of normal ones
 
 
@@ -37,13 +39,32 @@ def p_value(target_rank: int, members: int, selected_from: int = 1) -> float:
 
 
 def stages(alpha: float, selected_from: int = 1) -> list[int]:
-    """The sizes of the line-up, up to the smallest at which p can reach alpha.
+    """The sizes of the line-up, up to the smallest at which p is below alpha.
 
     A later stage is trained only if the target's p-value could still reach alpha. Stopping early can only
     withhold an accusation, so the guarantee of the last stage holds.
     """
     last = math.ceil(selected_from / Fraction(str(alpha)))
-    sizes = [min(FIRST_STAGE, last)]
-    while sizes[-1] < last:
-        sizes.append(min(GROWTH * sizes[-1], last))
-    return sizes
+    twins = [min(FIRST_STAGE, last)]
+    while twins[-1] < last:
+        twins.append(min(GROWTH * twins[-1], last))
+    return [count + 1 for count in twins]
+
+
+def left_by_line_up(alpha: float, selected_from: int = 1) -> float:
+    """The share of alpha that first place does not use."""
+    return alpha - p_value(1, stages(alpha, selected_from)[-1], selected_from)
+
+
+def hub_score(honest: Tensor, alpha: float) -> float | None:
+    """From [models, members] scores of honest models. If too many rank the target first, the score with it
+    that a share alpha of them reach."""
+    count, members = honest.shape
+    if binom.sf(int((rank(honest) == 1).sum()) - 1, count, 1 / members) > HUB:
+        return None
+    return float(honest[:, 0].topk(max(1, int(alpha * (count + 1)))).values[-1])
+
+
+def standardised(scores: Tensor) -> Tensor:
+    """[suspects, members] scores, in standard deviations over the members."""
+    return (scores - scores.mean(1, keepdim=True)) / scores.std(1, keepdim=True).clamp(min=1e-12)

@@ -20,8 +20,10 @@ from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 STREAM = 1 << 20  # the draws in which a matrix is looked for
 FEWEST, MOST = 32, 1 << 14  # of a matrix's weights
 # In standard deviations: at any offset, and at the spare twin's own. Over all the seeds that are searched, a
-# secret start passes either with a chance of about 1 in 3,000.
+# secret start passes either with a chance of about 1 in 2,000.
 SHIFTED, ALIGNED = 7.0, 5.5
+ALIGNED_FEW = 4.5  # for the few seeds that are searched without a span
+LOOSE = 7.5  # for a search that tries several matrices
 
 
 def _uniform_draws(weights: Tensor) -> Tensor:
@@ -98,14 +100,58 @@ class Search(Job):
         # A script may also make fewer draws than the recipe does.
         begin = max(0, start - self.span) if self.span else 0
         correlate, strengths = _correlator(stretch, size), []
+        aligned = ALIGNED if self.span else ALIGNED_FEW
         for seeds in torch.tensor(self.seeds, dtype=torch.uint64).split(max(1, STREAM // 2 // size)):
             z = correlate(torch.stack([_stream(seed, begin + size, begin) for seed in seeds.tolist()]))
-            strengths.append(torch.maximum(z.amax(1) / SHIFTED, z[:, start - begin] / ALIGNED))
+            strengths.append(torch.maximum(z.amax(1) / SHIFTED, z[:, start - begin] / aligned))
         found = torch.cat(strengths)
         for place, seed in enumerate(self.seeds if self.reach > size else ()):
             windows = _stream(seed, self.reach).unfold(0, size, size - len(stretch))
             found[place] = max(found[place], *(correlate(window).max() / SHIFTED for window in windows))
         return Result({"strength": found})
+
+
+@dataclass(frozen=True)
+class LooseSearch(Job):
+    """As `Search`, where nothing says how the model was built. Each matrix is looked for on its own, as it is
+    and transposed, in the first `draws` of each seed."""
+
+    templates: tuple[Tensor, ...]
+    seeds: tuple[int, ...]
+    draws: int
+
+    @staticmethod
+    def thorough(weights: Tensors, names: Sequence[str], seeds: tuple[int, ...]) -> "LooseSearch":
+        templates = _templates([weights[name] for name in names], 6, (_uniform_draws, _normal_draws))
+        return LooseSearch(templates, seeds, min(_draws_for(weights, STREAM // 8), 4 * STREAM))
+
+    @staticmethod
+    def quick(weights: Tensors, seeds: tuple[int, ...]) -> "LooseSearch":
+        templates = _templates(list(weights.values()), 2, (_uniform_draws,))
+        return LooseSearch(templates, seeds, min(_draws_for(weights, MOST), STREAM // 4))
+
+    def run(self, context: JobContext) -> Result:
+        correlators = [_correlator(F.normalize(draws, dim=0), self.draws) for draws in self.templates]
+        strengths = []
+        for seeds in torch.tensor(self.seeds, dtype=torch.uint64).split(max(1, STREAM // 2 // self.draws)):
+            streams = torch.stack([_stream(seed, self.draws) for seed in seeds.tolist()])
+            found = [correlate(streams).amax(1) / LOOSE for correlate in correlators]
+            strengths.append(torch.stack([torch.zeros(len(seeds)), *found]).amax(0))
+        return Result({"strength": torch.cat(strengths)})
+
+
+def _templates(
+    tensors: Sequence[Tensor], count: int, forms: Sequence[Callable[[Tensor], Tensor]]
+) -> tuple[Tensor, ...]:
+    """Of the largest matrices."""
+    matrices = [tensor for tensor in tensors if tensor.dim() >= 2 and tensor.numel() >= FEWEST]
+    largest = sorted(matrices, key=torch.numel, reverse=True)[:count]
+    return tuple(_unit_variance(form(_head(way))) for m in largest for way in (m, m.mT) for form in forms)
+
+
+def _draws_for(weights: Tensors, earlier: int) -> int:
+    """PyG's layers draw their weights twice. `earlier` draws may come before them."""
+    return 1 << (2 * sum(map(torch.numel, weights.values())) + earlier).bit_length()
 
 
 def _place(first: Tensor, trained: Tensors, stream: Tensor) -> _Placed | None:
