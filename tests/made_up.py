@@ -39,7 +39,12 @@ def finding(name="vendor", verdict="derived", twins=99, **changes):
         "queries": 9000,
         "identical_weights": False,
         "performance": Performance(metric="accuracy", items=500, suspect=0.8, target=0.81, chance=0.2),
-        "lineup": LineUpResult(target_score=6.0 * stolen, twin_scores=scores, rank=1 if stolen else 50),
+        "lineup": LineUpResult(
+            target_score=6.0 * stolen,
+            twin_scores=scores,
+            rank=1 if stolen else 50,
+            p_value=0.01 if stolen else 0.5,
+        ),
         "univerifier": detector,
         "bound": Bound(
             bound=3, observed=1, probability=0.4, tolerance=0.1, meaningful=True, detail="It holds."

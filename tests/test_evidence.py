@@ -275,7 +275,7 @@ def test_retraining_exposes_forged_answers(project):
         for values in group.values():
             values[2] = 0.8 * values[2] + 0.2 * values[3]
 
-    edit_bundle("groups/twins-1-10.safetensors", forge)
+    edit_bundle("groups/twins-1-11.safetensors", forge)
     edit_bundle("groups/target.safetensors", lambda group: group["graph"].neg_())
     failed = lines(verify(*PINNED, "--retrain", "case.audit.toml", "--twins", 99), "FAILED")
     assert [name for name in failed if not name.startswith("suspect")] == ["target", "twin 3"]
@@ -283,7 +283,7 @@ def test_retraining_exposes_forged_answers(project):
 
 def test_retraining_leaves_out_no_hash_and_no_probe(project):
     edit_bundle("groups/sent.safetensors", lambda sent: sent.update(extra=sent["graph"]))
-    edit_bundle("groups/twins-1-10.safetensors", lambda twins: twins.update(extra=twins["graph"]))
+    edit_bundle("groups/twins-1-11.safetensors", lambda twins: twins.update(extra=twins["graph"]))
     failed = lines(verify(*PINNED, "--retrain", "case.audit.toml", "--twins", 1), "FAILED")
     assert any(name.startswith("twin ") for name in failed)
     edit_bundle("bundle.json", lambda index: index["hashes"].pop("data"))

@@ -86,7 +86,7 @@ def audited(folder, changes, main, declared=SECRET, strangers=0, keys=""):
 )
 def test_twins_keep_the_seed_of_a_hold_out(changes, tmp_path):
     copy, *strangers = audited(tmp_path, changes, LOAD_FIRST, strangers=8)
-    assert copy["cause"] == "replay-ranked"
+    assert (copy["lineup"]["ranked"], copy["lineup"]["rank"], copy["verdict"]) == ("replay", 1, "derived")
     # At this alpha of 0.1, more than 3 of 8 has a chance of under 3%, allowing for the shared twins.
     assert [finding["verdict"] for finding in strangers].count("derived") <= 3
 
@@ -106,8 +106,8 @@ def test_twins_keep_the_seed_of_a_hold_out(changes, tmp_path):
 )
 def test_a_declared_secret_replays_wherever_the_script_sets_it(changes, main, tmp_path):
     (copy,) = audited(tmp_path, changes, main)
-    assert (copy["verdict"], copy["cause"]) == ("derived", "replay-ranked")
-    assert len(set(copy["lineup"]["twin_scores"])) == 9
+    assert (copy["verdict"], copy["lineup"]["ranked"], copy["lineup"]["rank"]) == ("derived", "replay", 1)
+    assert len(set(copy["lineup"]["twin_scores"])) == 10
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,11 @@ def test_a_services_answers_are_dated():
 
 @pytest.mark.parametrize(("cause", "said"), [("ranked-twice", True), ("replay-ranked", False)])
 def test_without_a_replay_the_headline_says_that_direction_is_not_shown(cause, said):
-    page = words(ownership_page(made_up.report(made_up.finding(verdict="derived", cause=cause))))
+    page = words(
+        ownership_page(
+            made_up.report(made_up.finding(verdict="derived", cause=cause, direction_shown=not said))
+        )
+    )
     assert ("or the target from it. Which came first is not shown" in page) is said
 
 
@@ -81,7 +85,7 @@ def test_the_page_shows_what_was_asked_the_power_and_the_bound():
 
 
 def test_numbers_that_are_not_finite_are_null(tmp_path):
-    lineup = LineUpResult(target_score=math.nan, twin_scores=(1.0, math.inf), rank=3)
+    lineup = LineUpResult(target_score=math.nan, twin_scores=(1.0, math.inf), rank=3, p_value=1.0)
     write_report(made_up.report(made_up.finding(lineup=lineup, p_value=math.nan)), tmp_path, tmp_path)
     (entry,) = json.loads((tmp_path / "report.json").read_text())["ownership"]
     assert (entry["p_value"], entry["lineup"]["twin_scores"]) == (None, [1.0, None])

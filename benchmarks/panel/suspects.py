@@ -51,6 +51,7 @@ class Suspects:
             row |= {
                 "verdict": finding.verdict,
                 "cause": finding.cause,
+                "near": _is_near(finding),
                 "p": finding.lineup and finding.lineup.p_value,
                 "score": finding.univerifier and finding.univerifier.score,
             }
@@ -71,6 +72,12 @@ class Suspects:
 
     def _heard(self, index: int, disguise: Callable[[Tensor], Tensor] = Tensor.clone) -> SuspectAnswers:
         return SuspectAnswers(FACTS, {name: disguise(self.answers[name][index]) for name in self.asked})
+
+
+def _is_near(finding: OwnershipFinding) -> bool:
+    """Whether it is worth judging again without the seed, which moves the target's rank by a few places."""
+    lineup, flagged = finding.lineup, bool(finding.univerifier and finding.univerifier.flagged)
+    return flagged or bool(lineup and (lineup.answers_rank or lineup.rank) <= 10)
 
 
 def _finding(judge: Judge, heard: SuspectAnswers) -> OwnershipFinding:

@@ -134,9 +134,9 @@ class Panel:
         thefts.note("worked", worked[: len(thefts.rows)])
         for group in (thefts, honest):
             group.judge_as_files(seeded, judge)
-            group.note("answers", (group.verdict(judge, i) for i in range(len(group.rows))))
             layers = references.layers([model.job for model in group.models])
             group.note("embeddings", _derived(judge, layers, (MAIN,), "embeddings"))
+        thefts.note("answers", (thefts.verdict(judge, i) for i in range(len(thefts.rows))))
         for i, row in enumerate(thefts.rows[: len(THEFTS)]):
             row["disguised"] = {
                 name: thefts.verdict(judge, i, partial(disguise, head=head))
@@ -153,7 +153,9 @@ class Panel:
         unseeded.made = dict(references.made)
         twice, alone = Judge(unseeded.fixed, unseeded), self.audit(weights, recipe=False)
         for group in (thefts, honest):
-            group.note("no seed", (group.verdict(twice, i) for i in range(len(group.rows))))
+            group.note(
+                "no seed", (group.verdict(twice, i) if r["near"] else None for i, r in enumerate(group.rows))
+            )
             group.judge_weights_alone(alone)
         return {
             "thefts": thefts.rows,

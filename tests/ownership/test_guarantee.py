@@ -102,7 +102,9 @@ def test_a_seed_that_gave_only_the_first_weights_has_the_target_ranked_twice():
     with seeded(1):  # the dropout masks of another device
         train(model, dataset_for(NODE).source)
     target = ExistingModel(recipe.blueprint, weights_of(model))
-    finding = audit(target, recipe, target={"seed": SEED}).judge(suspect(target))
+    started = audit(target, recipe, target={"seed": SEED})
+    assert started.judge(suspect(target)).cause == "unit-order"
+    finding = started.judge(replace(suspect(target), weights=None))
     assert (finding.verdict, finding.cause) == ("derived", "ranked-twice")
     assert check(finding, "the owner can remake the target").passed is None
     assert "which came first is not shown" in finding.reason
@@ -190,7 +192,7 @@ def test_a_guessable_start_never_accuses(seed, draws, declared):
 
 def test_a_target_picked_from_several_runs_needs_as_many_times_the_twins():
     finding = audit(target={"selected_from": 2}).judge(suspect(TARGET))
-    assert (finding.verdict, finding.p_value, len(finding.lineup.twin_scores)) == ("derived", 0.05, 39)
+    assert (finding.verdict, finding.p_value, len(finding.lineup.twin_scores)) == ("derived", 2 / 41, 40)
 
 
 def test_every_finding_names_the_assumption_that_no_test_can_show():
@@ -257,13 +259,13 @@ def test_a_smaller_alpha_adds_twins_only_while_the_target_ranks_first():
     honest = strict.judge(suspect(RECIPE.job(100)))
     before = cost.models_trained
     copy = strict.judge(suspect(TARGET))
-    assert (honest.verdict, len(honest.lineup.twin_scores)) == ("no-evidence", 99)
-    assert (copy.verdict, copy.p_value) == ("derived", 0.008)
+    assert (honest.verdict, len(honest.lineup.twin_scores)) == ("no-evidence", 100)
+    assert (copy.verdict, copy.p_value) == ("derived", 1 / 126)
     assert cost.models_trained - before >= 25
 
 
 def test_power_is_that_at_the_real_alpha_though_later_twins_are_not_trained():
     usual, strict = (audit(alpha=alpha).judge(suspect(STRANGER)) for alpha in (0.01, 0.0005))
-    assert len(usual.lineup.twin_scores) == len(strict.lineup.twin_scores) == 99
+    assert len(usual.lineup.twin_scores) == len(strict.lineup.twin_scores) == 100
     caught = [sum(power.caught.count for power in finding.power) for finding in (usual, strict)]
     assert caught[1] < caught[0]

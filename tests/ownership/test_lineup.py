@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.heads import Binary, Classes
-from gnnguard_audit.ownership.budget import HEALTH, HEALTH_PROBES, allocate
-from gnnguard_audit.ownership.lineup.members import HIDDEN, orthonormal
-from gnnguard_audit.ownership.lineup.ranks import p_value, rank, stages
+from gnnguard_audit.ownership.budget import HEALTH, HEALTH_PROBES, allocate, most_telling
+from gnnguard_audit.ownership.lineup.embeddings import HiddenLayers, orthonormal
+from gnnguard_audit.ownership.lineup.members import HIDDEN, LAYER, TEACHER
+from gnnguard_audit.ownership.lineup.ranks import left_by_line_up, p_value, rank, stages
 from gnnguard_audit.ownership.lineup.scores import Scorer
+from gnnguard_audit.ownership.lineup.students import Lessons
 from gnnguard_audit.tasks.probes import GRID, LINEAR, MAIN, SYNTHETIC, TASK, THINNED
 
 MEMBERS = 8
@@ -29,7 +31,9 @@ def answers(head, count, seed):
         for name, items in HEADS[head].items()
     }
     return made | {
-        HIDDEN: torch.stack([orthonormal(torch.randn(40, 6, generator=rng)) for _ in range(count)])
+        HIDDEN: torch.stack([orthonormal(torch.randn(40, 6, generator=rng)) for _ in range(count)]),
+        LAYER: torch.randn(count, HEADS[head][MAIN], 6, generator=rng),
+        TEACHER: torch.arange(count) % 3 - 1,
     }
 
 
@@ -46,7 +50,7 @@ def test_permuting_the_members_permutes_the_scores_exactly(order, head, seed):
         scorer({name: value[order] for name, value in members.items()}, head),
     )
     assert torch.equal(after.scores(suspects), before.scores(suspects)[:, order])
-    embeddings = list(suspects[HIDDEN])
+    embeddings = list(suspects[LAYER])
     assert torch.equal(after.embedding_scores(embeddings), before.embedding_scores(embeddings)[:, order])
 
 
@@ -64,7 +68,8 @@ def test_a_likeness_on_one_probe_is_not_drowned_by_the_others(asked):
 
     members, suspects = drawn(50, "members"), drawn(50, "suspects")
     suspects[asked] += 0.3 * members[asked]
-    scores = Scorer(members, drawn(6, "background"), sorted(members), Binary()).scores(suspects)
+    background = drawn(112, "background") | {TEACHER: torch.full((112,), -1)}
+    scores = Scorer(members, background, sorted(members), Binary()).scores(suspects)
     assert (scores.argmax(1) == torch.arange(50)).sum() >= 48
 
 
@@ -94,17 +99,19 @@ def test_whatever_the_scores_at_most_k_members_rank_k_or_better(values):
 @pytest.mark.parametrize(
     ("alpha", "selected_from", "sizes"),
     [
-        (0.01, 1, [100]),
-        (0.05, 1, [20]),
-        (0.03, 1, [34]),
-        (0.001, 1, [100, 400, 1000]),
-        (0.01, 3, [100, 300]),
-        (0.07, 7, [100]),
+        (0.01, 1, [101]),
+        (0.05, 1, [21]),
+        (0.03, 1, [35]),
+        (0.001, 1, [101, 401, 1001]),
+        (0.01, 3, [101, 301]),
+        (0.07, 7, [101]),
     ],
 )
-def test_the_last_stage_is_the_smallest_that_can_reach_alpha(alpha, selected_from, sizes):
+def test_the_last_stage_is_the_smallest_that_leaves_some_of_alpha_to_the_weights(alpha, selected_from, sizes):
     assert stages(alpha, selected_from) == sizes
-    assert p_value(1, sizes[-1], selected_from) <= alpha < p_value(1, sizes[-1] - 1, selected_from)
+    line_up, weights = p_value(1, sizes[-1], selected_from), left_by_line_up(alpha, selected_from)
+    assert weights > 0
+    assert line_up + weights == pytest.approx(alpha)
 
 
 @settings(seeded, max_examples=100)
@@ -113,9 +120,26 @@ def test_a_budget_is_never_passed(budget, real, lineup, fingerprint):
     sizes = {TASK if real else MAIN: 300} | (
         {MAIN: 700, "thinned": 700, LINEAR: 1024, GRID: 800} if lineup else {}
     )
-    spread = {name: torch.rand(size, generator=generator(name)) for name, size in sizes.items() if lineup}
-    sent = allocate(sizes | {"fingerprint": fingerprint}, budget, spread)
+    choose = (lambda name, start, count: start + torch.arange(count)) if lineup else None
+    sent = allocate(sizes | {"fingerprint": fingerprint}, budget, choose)
     health = len(sent.pop(HEALTH, ()))
     assert sum(map(len, sent.values())) + HEALTH_PROBES * health <= budget
     assert all(len(items.unique()) == len(items) for items in sent.values())
     assert len(sent[next(iter(sizes))]) >= max(1, health)
+
+
+def test_a_budget_goes_where_labels_split_and_no_order_of_the_members_changes_that():
+    runs = answers(Binary(), MEMBERS, 0)[MAIN] + 20 * (torch.arange(60) >= 10)[:, None]
+    none = Lessons(runs[:0], runs[:0])
+    chosen = most_telling(runs, none, Binary(), 6)
+    assert len(set(chosen.tolist()) & set(range(10))) == 6
+    assert torch.equal(most_telling(runs.flip(0), none, Binary(), 6), chosen)
+
+
+def test_a_layer_on_a_few_distinct_atoms_is_left_out():
+    """Every member's spans all that they can answer, so its score would be rounding."""
+    rng = generator()
+    atoms = torch.randint(6, (1024,), generator=rng)
+    few, many = (torch.randn(3, rows, 32, generator=rng) for rows in (6, 1024))
+    assert not HiddenLayers.tell_apart(torch.stack([orthonormal(layer[atoms]) for layer in few]))
+    assert HiddenLayers.tell_apart(torch.stack([orthonormal(layer) for layer in many]))

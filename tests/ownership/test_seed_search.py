@@ -6,7 +6,7 @@ from torch_geometric.nn import GCN
 
 from gnnguard_audit.case.case import Case, Target
 from gnnguard_audit.ownership.lineup.guessable import USUAL, is_guessable, searched_seeds
-from gnnguard_audit.ownership.lineup.guesses import searches
+from gnnguard_audit.ownership.lineup.guesses import Reruns
 from gnnguard_audit.pool.job import ExistingModel
 from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.usercode.memory import MemoryCode
@@ -59,6 +59,6 @@ def test_the_seed_of_the_first_weights_is_found_and_no_other(blueprint):
     recipe, pool = Recipe(blueprint, RECIPE.train), pool_for(NODE)
     existing = ExistingModel(blueprint, pool.results([recipe.job(3407)])[0])
     target = Target(model=None, digest="", existing=existing, recipe=recipe)
-    search = searches(Case(dataset_for(NODE), target, pool).twins)[0]
+    search = Reruns(Case(dataset_for(NODE), target, pool)).searches({})[0]
     strengths = pool.results([search])[0]["strength"].tolist()
     assert [seed for seed, strength in zip(search.seeds, strengths, strict=True) if strength >= 1] == [3407]

@@ -49,7 +49,7 @@ DISGUISES = {
 
 def test_a_copy_is_derived_and_its_identical_weights_are_reported():
     finding = usual_audit().judge(suspect(TARGET))
-    assert (finding.verdict, finding.p_value, finding.identical_weights) == ("derived", 0.05, True)
+    assert (finding.verdict, finding.p_value, finding.identical_weights) == ("derived", 1 / 21, True)
     assert finding.univerifier.flagged
     assert "identical" in finding.reason
 
@@ -147,8 +147,7 @@ def test_a_suspect_that_does_not_work_is_never_cleared(disguise, cause):
 def test_a_suspect_that_holds_the_targets_weights_is_never_cleared(theft):
     renamed = {f"onnx::{place}": w.t() for place, w in enumerate(suspect(theft).weights.values())}
     finding = usual_audit().judge(replace(suspect(RECIPE.job(100)), weights=renamed))
-    assert finding.verdict == "inconclusive"
-    assert "very like the target's" in finding.reason
+    assert (finding.verdict, finding.cause) == ("suspected", "common-start")
 
 
 def test_weights_that_every_twin_shares_are_no_likeness():
