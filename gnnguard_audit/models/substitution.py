@@ -12,6 +12,8 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.models.pytorch.copies import copy_of
 
 AskWith = Callable[[Query, Tensors], Tensor]
+# Those of a batch norm, of pruning and of a spectral norm. Others, such as fixed features, belong to no unit.
+TIED_BUFFERS = ("running_mean", "running_var", "weight_mask", "bias_mask", "_u", "_v")
 
 
 @contextmanager
@@ -34,10 +36,11 @@ def substituting(model: Model) -> Iterator[tuple[Tensors, AskWith]]:
             yield {name: torch.tensor(values).float() for name, values in stored.items()}, ask_file
         return
     twin = ModuleModel(copy_of(model.module), model.dataset, model.where, plain=True)
-    # Other buffers, such as fixed features, were neither drawn nor learned.
-    statistics = {name: t for name, t in twin.module.named_buffers() if "running_" in name}
+    statistics = {name: t for name, t in twin.module.named_buffers() if name.endswith(TIED_BUFFERS)}
     own = {**dict(twin.module.named_parameters()), **statistics}
-    own = {name: tensor.detach() for name, tensor in own.items() if tensor.is_floating_point()}
+    own = {
+        name: tensor.detach() for name, tensor in own.items() if tensor.is_floating_point() and tensor.numel()
+    }
     held: Tensors = {}
 
     def ask_module(query: Query, weights: Tensors) -> Tensor:

@@ -18,7 +18,8 @@ def assumptions(fixed: FixedSettings, numbers: Numbers) -> tuple[str, ...]:
         items.append(
             "The target's start was secret: it came from no seed or public checkpoint that the suspect's"
             " maker could have had. No seed was declared. The audit searched for the commonest ones and"
-            " for those that the recipe names, which is not every seed that could be guessed."
+            " for those that the recipe names, which is not every seed that could be guessed. It cannot"
+            " find one whose weights were drawn on a GPU, or by another framework."
         )
     if weights and not numbers.replayed:
         declared = "The target began from fresh random weights, as the owner declares. " * (
@@ -78,10 +79,11 @@ def not_checked(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> 
             "Later stages of twins: they are trained only while the target ranks first. The power against"
             " them is estimated from the twins at hand."
         )
-    if facts.identical_weights is not None and numbers.weights is None:
+    if facts.has_weights and numbers.weights is None:
         items.append(
-            "The weight test: the suspect has no matrix of the target's shapes, or the target has no layer"
-            " whose units are in a random order. A checkpoint or a seed in `build` fixes that order."
+            "The weight test: no layer could be compared. Either the suspect has no usable matrix of the"
+            " target's shapes, or no layer of the target was found to begin in a random order of its own. One"
+            " that `build` loads or seeds does not."
         )
     if numbers.accuses and not numbers.replayed and not (fixed.registered and fixed.registered.dated):
         items.append(

@@ -91,6 +91,7 @@ class FixedSettings:
     alpha: float
     has_recipe: bool
     has_seed: bool
+    from_scratch: bool = False
     guessable_seed: bool = False  # the declared one
     fixed_seed: FixedSeed | None = None
     has_fingerprint: bool
@@ -120,6 +121,7 @@ class SuspectFacts:
     fresh_calls: int | None = None
     failures: tuple[tuple[str, str], ...] = ()  # each probe that it did not answer, and why
     health: tuple[Check, ...] = ()
+    has_weights: bool = False
     identical_weights: bool | None = None
     like_weights: bool = False
     matched_weights: bool = False  # it has the target's units, in some order

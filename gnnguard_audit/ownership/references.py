@@ -114,6 +114,7 @@ class ReferenceAnswers:
             alpha=self.settings.alpha,
             has_recipe=target.recipe is not None,
             has_seed=target.seed is not None,
+            from_scratch=target.from_scratch,
             guessable_seed=target.seed is not None and is_guessable(target.seed),
             # A long seed may be the owner's secret, which no report holds.
             fixed_seed=FixedSeed(kept.place, kept.value if is_guessable(kept.value) else None)

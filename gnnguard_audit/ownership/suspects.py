@@ -76,6 +76,7 @@ class OwnershipAudit:
 
     def with_weights(self, heard: SuspectAnswers, weights: Tensors) -> SuspectAnswers:
         target, existing = self.references.weights, self.case.target.existing
+        heard = replace(heard, facts=replace(heard.facts, has_weights=True))
         if not target.weights:
             return heard
         tables = {f"{ORDER} {layer:03}": table for layer, table in enumerate(target.tables(weights))}

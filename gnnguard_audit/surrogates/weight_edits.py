@@ -17,7 +17,7 @@ class WeightEdit:
 
     @torch.no_grad()
     def __call__(self, module: nn.Module) -> None:
-        for weight in (p for p in module.parameters() if p.dim() == 2):
+        for weight in (p for p in module.parameters() if p.dim() == 2 and p.numel()):
             if count := int(self.prune * weight.numel()):
                 weight.masked_fill_(weight.abs() <= weight.abs().flatten().kthvalue(count).values, 0)
             if self.int8 and (step := weight.abs().max() / 127):

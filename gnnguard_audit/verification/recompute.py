@@ -15,6 +15,7 @@ from gnnguard_audit.verification.results import Results
 from gnnguard_audit.verification.scoring import SAME_RELEASE, scoring_of
 
 SHOWN = 4
+TERMS = {"seed_given": "has_seed"}  # the settings that have another name there
 
 
 def recompute(claims: Claims, bundle: Bundle, results: Results) -> None:
@@ -62,7 +63,8 @@ def _compare_records(claims: Claims, bundle: Bundle, results: Results) -> None:
 def _changed_terms(terms: dict[str, Any], settings: dict[str, Any]) -> Iterator[str]:
     for table in (settings.get("target"), settings.get("ownership")):
         if isinstance(table, dict):
-            yield from (key for key in table if key in terms and terms[key] != table[key])
+            stated = {TERMS.get(key, key): value for key, value in table.items()}
+            yield from (key for key in stated if key in terms and terms[key] != stated[key])
 
 
 def _differences(entry: dict[str, Any], finding: dict[str, Any]) -> Iterator[str]:

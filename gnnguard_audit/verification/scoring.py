@@ -50,6 +50,11 @@ def _present(bundle: Bundle) -> Scoring:
         statements
     ):
         raise AuditError(bundle.name, "its verdicts are not screened as the report states", ASK_AGAIN)
+    declared = {"seed": fixed.has_seed, "declared": fixed.from_scratch}
+    if not all(declared.get(str(facts.start), True) for facts in statements):
+        raise AuditError(
+            bundle.name, "it takes the target's start as secret, which was not declared", ASK_AGAIN
+        )
 
     def heard(place: int) -> SuspectAnswers:
         return SuspectAnswers(statements[place], bundle.answers(place))

@@ -186,6 +186,9 @@ def _check_against_bundle(claims: Claims, path: Path, asked: Verification, resul
         theirs, ours = claims.versions.get("gnnguard-audit"), metadata.version("gnnguard-audit")
         if len(results.failures) > before and theirs != ours:
             results.add("release", None, f"The report is from {theirs} and this is {ours}, which may differ.")
+        if any(facts.get("weights") for facts in bundle.index.statements):
+            detail = "Their likeness is taken as recorded. Run the audit on the same files to check it."
+            results.add("weights", None, detail)
         if asked.retrain and bundle.index.format != FORMAT:
             cause = "this release trains twins by other rules than the report's, so none was retrained"
             remedy = (

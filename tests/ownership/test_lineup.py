@@ -70,7 +70,9 @@ def test_a_likeness_on_one_probe_is_not_drowned_by_the_others(asked):
     suspects[asked] += 0.3 * members[asked]
     background = drawn(6, "background") | {TEACHER: torch.full((6,), -1)}
     scores = Scorer(members, background, sorted(members), Binary()).scores(suspects)
-    assert (scores.argmax(1) == torch.arange(50)).sum() >= (45 if asked == SYNTHETIC else 48)  # it has a handicap
+    assert (scores.argmax(1) == torch.arange(50)).sum() >= (
+        45 if asked == SYNTHETIC else 48
+    )  # it has a handicap
 
 
 @pytest.mark.parametrize("copies", [1, MEMBERS - 1])

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch_geometric.nn import GAT, GCN, GIN, GCNConv, GraphSAGE
 
 from gnnguard_audit.core.hashing import generator, seeded
@@ -16,7 +17,7 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.models.substitution import substituting
 from gnnguard_audit.ownership.weights import order
 from gnnguard_audit.ownership.weights.matching import Matcher
-from gnnguard_audit.ownership.weights.start import without_constants
+from gnnguard_audit.ownership.weights.start import independent, without_constants
 from gnnguard_audit.ownership.weights.units import Stretch, Units, find_units, reordered, shuffled
 from tests.support import NODE, dataset_for
 
@@ -52,6 +53,11 @@ class Table(nn.Module):
         return self.conv(self.nodes.weight, edge_index)
 
 
+def pruned():
+    prune.random_unstructured((model := GCN(100, 12, 2, 5)).convs[0].lin, "weight", 0.5)
+    return model
+
+
 def units_of(build):
     with seeded(0):
         model = ModuleModel(build(), dataset := dataset_for(NODE))
@@ -74,18 +80,8 @@ def units_of(build):
         (Residual, [(12, 12, 6)]),
         (Gated, [(12, 12, 5)]),
         (Table, [(12, 12, 2)]),
-    ],
-    ids=[
-        "GCN",
-        "SAGE",
-        "heads",
-        "BatchNorm",
-        "joined",
-        "GIN",
-        "no hidden layer",
-        "residual",
-        "gated",
-        "table",
+        (pruned, [(12, 12, 4)]),
+        (partial(GCN, 100, 12, 16, 5), [(12, 12, 3)] * 15),
     ],
 )
 def test_the_units_that_are_found_can_change_places_and_no_others(build, layers):
@@ -149,3 +145,12 @@ def test_stored_features_and_a_sorted_grid_are_not_in_a_random_order():
         for name, count, axis in (("x", 100, 2), ("grid", 8, 1), ("bias", 8, 1))
     )
     assert without_constants([features, grid, hidden], weights, graph) == [hidden]
+
+
+def test_layers_that_began_as_copies_or_as_the_identity_have_no_order_of_their_own():
+    _, like, layers = units_of(partial(GCN, 100, 12, 6, 5))
+    weights = drawn(0, {name: t.shape for name, t in like.items()})
+    second, fourth = "convs.1.lin.weight", "convs.3.lin.weight"
+    assert independent(layers, weights) == layers
+    assert independent(layers, weights | {second: 5 * torch.eye(12) + weights[second]}) == layers[2:]
+    assert independent(layers, weights | {fourth: weights[second] + weights[fourth]}) == layers[4:]

@@ -4,6 +4,7 @@ import shutil
 import warnings
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
@@ -120,7 +121,7 @@ def test_a_rival_is_not_accused_and_a_file_that_cannot_be_run_is_not_cleared(fol
 def test_the_page_names_the_test_and_what_it_rests_on(folder):
     page = " ".join((folder / "reports/scratch/ownership.html").read_text().split())
     assert "The weight test gives this verdict" in page
-    assert "which the owner declares" in page
+    assert "declared by the owner" in page
     assert "Which came first is not shown" in page
 
 
@@ -131,6 +132,9 @@ def test_verify_recomputes_the_weight_test(folder, tmp_path):
     change_bundle(bundle, "answers/0.safetensors", lambda answers: answers["order 000"].fill_diagonal_(0))
     seal(report, bundle)
     assert list(lines(verify(report, "--bundle", bundle), "FAILED")) == ["suspect copy"]
+    change_bundle(bundle, "bundle.json", lambda index: index["statements"][0].update(start="seed"))
+    seal(report, bundle)
+    assert "which was not declared" in verify(report, "--bundle", bundle).output
 
 
 def test_a_heavily_pruned_copy_is_derived_only_if_the_start_is_known_to_be_secret():
@@ -163,6 +167,15 @@ def test_two_models_from_one_guessable_seed_are_not_derived(known):
     assert (finding.verdict, finding.cause) == ("inconclusive", "secret-start")
 
 
+def test_a_guessable_seed_of_numpy_is_found():
+    rng = np.random.RandomState(42)
+    first = {
+        n: torch.tensor(0.1 * rng.randn(*t.shape)).float() for n, t in sorted(suspect(TARGET).weights.items())
+    }
+    target = Fit(RECIPE.blueprint, RECIPE.train, 1, start=ExistingModel(RECIPE.blueprint, first))
+    assert audit(target, target=FRESH).judge(suspect(target)).cause == "secret-start"
+
+
 def with_checkpoint(names):
     public = {name: t for name, t in suspect(RECIPE.job(77)).weights.items() if name.startswith(names)}
 
@@ -174,12 +187,22 @@ def with_checkpoint(names):
     return Recipe(MemoryCode.of(build), replace(RECIPE.train, epochs=15))
 
 
-@pytest.mark.parametrize("loaded", ["convs", "convs.0"], ids=["whole", "under a new last layer"])
-def test_two_models_from_a_checkpoint_that_build_loads_are_not_derived(loaded):
-    recipe = with_checkpoint(loaded)
-    finding = audit(recipe=recipe, target=FRESH).judge(suspect(recipe.job(100)))
-    assert finding.weights is None
-    assert finding.verdict != "derived"
+def with_some_columns():
+    public = suspect(RECIPE.job(77)).weights["convs.0.lin.weight"]
+
+    def build():
+        model = GCN(100, 32, 2, 5, dropout=0.3)
+        model.convs[0].lin.weight.data[:, :70] = public[:, :70]
+        return model
+
+    return Recipe(MemoryCode.of(build), replace(RECIPE.train, epochs=15))
+
+
+@pytest.mark.parametrize("loaded", ["convs", "convs.0", None], ids=["whole", "one layer", "some columns"])
+def test_a_layer_from_a_checkpoint_that_build_loads_has_no_weight_test(loaded):
+    recipe = with_checkpoint(loaded) if loaded else with_some_columns()
+    target = audit(recipe=recipe, target=FRESH | {"seed": SEED}).references.weights
+    assert (len(target.layers), target.fresh, target.tables(suspect(recipe.job(100)).weights)) == (1, [], [])
 
 
 def test_a_secret_seed_that_drew_only_the_last_layer_does_not_vouch_for_the_others():

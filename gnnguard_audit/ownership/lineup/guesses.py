@@ -72,13 +72,16 @@ class Reruns:
         parts = [tuple(others[start : start + SEEDS_A_JOB]) for start in range(0, len(others), SEEDS_A_JOB)]
         kept = [order.replay.fixed_by.value for order in target.orders if order.replay.fixed_by]
         named = self._named
+        # A recipe shows which generator draws the weights. A declaration does not.
+        numpy = LooseSearch.in_numpy(weights, (*USUAL, *named)) if target.from_scratch else []
         if not self._buildable:
             thorough = LooseSearch.thorough(weights, list(weights), (*USUAL, *kept, *named))
-            return [thorough, *(LooseSearch.quick(weights, part) for part in parts)]
+            return [thorough, *numpy, *(LooseSearch.quick(weights, part) for part in parts)]
         return [
             Search(self._template, (*USUAL, *kept, *named[MOST_NAMED:])),
             *(Search(self._template, (seed,), reach=NAMED_REACH) for seed in named[:MOST_NAMED]),
             *(Search(self._template, part, SEARCH_SPAN) for part in parts),
+            *numpy,
         ]
 
     @property

@@ -7,8 +7,9 @@ weights are laid out in the same way, and an FFT correlates them with a seed's s
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import scipy.fft
 import torch
 import torch.nn.functional as F
@@ -24,6 +25,15 @@ FEWEST, MOST = 32, 1 << 14  # of a matrix's weights
 SHIFTED, ALIGNED = 7.0, 5.5
 ALIGNED_FEW = 4.5  # for the few seeds that are searched without a span
 LOOSE = 7.5  # for a search that tries several matrices
+
+
+TORCH = "torch"
+NUMPY_STREAMS: dict[str, Callable[[int], Callable[[int], np.ndarray]]] = {
+    "RandomState, uniform": lambda seed: np.random.RandomState(seed).random_sample,
+    "RandomState, normal": lambda seed: np.random.RandomState(seed).standard_normal,
+    "Generator, uniform": lambda seed: np.random.default_rng(seed).random,
+    "Generator, normal": lambda seed: np.random.default_rng(seed).standard_normal,
+}
 
 
 def _uniform_draws(weights: Tensor) -> Tensor:
@@ -119,6 +129,12 @@ class LooseSearch(Job):
     templates: tuple[Tensor, ...]
     seeds: tuple[int, ...]
     draws: int
+    source: str = TORCH
+
+    @staticmethod
+    def in_numpy(weights: Tensors, seeds: tuple[int, ...]) -> list["LooseSearch"]:
+        quick = LooseSearch.quick(weights, tuple(seed % 2**32 for seed in seeds))
+        return [replace(quick, source=source) for source in NUMPY_STREAMS]
 
     @staticmethod
     def thorough(weights: Tensors, names: Sequence[str], seeds: tuple[int, ...]) -> "LooseSearch":
@@ -134,10 +150,15 @@ class LooseSearch(Job):
         correlators = [_correlator(F.normalize(draws, dim=0), self.draws) for draws in self.templates]
         strengths = []
         for seeds in torch.tensor(self.seeds, dtype=torch.uint64).split(max(1, STREAM // 2 // self.draws)):
-            streams = torch.stack([_stream(seed, self.draws) for seed in seeds.tolist()])
+            streams = torch.stack([self._stream(seed) for seed in seeds.tolist()])
             found = [correlate(streams).amax(1) / LOOSE for correlate in correlators]
             strengths.append(torch.stack([torch.zeros(len(seeds)), *found]).amax(0))
         return Result({"strength": torch.cat(strengths)})
+
+    def _stream(self, seed: int) -> Tensor:
+        if self.source == TORCH:
+            return _stream(seed, self.draws)
+        return _unit_variance(torch.from_numpy(NUMPY_STREAMS[self.source](seed)(self.draws)).float())
 
 
 def _templates(

@@ -20,7 +20,7 @@ from gnnguard_audit.ownership.lineup.guesses import Reruns
 from gnnguard_audit.ownership.lineup.seed_search import LooseSearch
 from gnnguard_audit.ownership.weights import order
 from gnnguard_audit.ownership.weights.matching import Matcher
-from gnnguard_audit.ownership.weights.start import drawn_afresh, drawn_by_seed, without_constants
+from gnnguard_audit.ownership.weights.start import drawn_afresh, drawn_by_seed, independent, without_constants
 from gnnguard_audit.ownership.weights.units import Units, find_units
 from gnnguard_audit.pool.job import Job, ModelJob
 from gnnguard_audit.usercode.base import Code
@@ -59,12 +59,14 @@ class WeightComparison:
     def fresh(self) -> list[Units]:
         """The layers whose order differs from run to run."""
         case, existing = self.case, self.case.target.existing
-        layers = without_constants(self.layers, self.weights, case.dataset.graph)
-        builds: list[ModelJob] = []
+        layers = independent(without_constants(self.layers, self.weights, case.dataset.graph), self.weights)
         if layers and existing and isinstance(existing.blueprint, Code):
             builds = [self.reruns.built(derive_seed("build", case.seed, number)) for number in (0, 1)]
-        runs = case.twins.numbered(1, 3) if layers and case.twins else []
-        return drawn_afresh(layers, *(case.pool.results(jobs, "Weights") for jobs in (builds, runs)))
+            one, other = case.pool.results(builds, "Weights")
+            layers = drawn_afresh(independent(layers, one), one, other)
+        if layers and case.twins:
+            layers = drawn_afresh(layers, *case.pool.results(case.twins.numbered(1, 3), "Weights"))
+        return layers
 
     def tables(self, suspect: Tensors) -> list[Tensor]:
         """Those of the weight test that say anything."""

@@ -4,8 +4,11 @@ The weight test shows a common start. A checkpoint that the code loads is one to
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import combinations
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -17,6 +20,7 @@ from gnnguard_audit.ownership.weights.units import Units, as_matrices
 
 SAME_ORDER = math.log(1000)  # of the evidence between two runs
 SAME_VALUES, CONSTANT = 0.99, 1e-4
+CLONED, CLEARLY = 0.3, 4.0  # a correlation, and a number of standard deviations
 FEWEST_WEIGHTS = 64  # a smaller matrix cannot show where it came from
 
 
@@ -33,25 +37,37 @@ def without_constants(layers: Sequence[Units], weights: Tensors, graph: Query) -
     return [u for u in layers if not any(constant(weights[s.name], u) for s in u.stretches)]
 
 
-def drawn_afresh(layers: Sequence[Units], builds: Sequence[Tensors], runs: Sequence[Tensors]) -> list[Units]:
-    """Those that two builds do not give alike, and that two runs of the recipe do not have in one order.
+def independent(layers: Sequence[Units], weights: Tensors) -> list[Units]:
+    """Without those whose order is tied to another's: by a matrix that began as the identity, or by two
+    matrices that began as copies of one."""
+    tied = {
+        layer
+        for block in blocks_of(weights, layers)
+        if block.other != block.layer and _has_diagonal(block.of(weights))
+        for layer in (block.layer, block.other)
+    }
+    owners: dict[str, set[tuple[int, int, int]]] = defaultdict(set)
+    for layer, units in enumerate(layers):
+        for stretch in (s for s in units.stretches if min(as_matrices(weights[s.name]).shape[1:]) > 1):
+            owners[stretch.name].add((stretch.axis, stretch.start, layer))
+    for one, other in combinations(owners, 2):
+        if weights[one].shape == weights[other].shape and (differing := owners[one] ^ owners[other]):
+            tied |= {layer for *_, layer in differing} if _alike(weights[one], weights[other]) else set()
+    return [units for layer, units in enumerate(layers) if layer not in tied]
 
-    Either pair may be missing.
-    """
 
-    def built_alike(name: str) -> bool:
-        one, other = (build[name].flatten().float() for build in builds)
-        alike = F.cosine_similarity(one - one.mean(), other - other.mean(), 0) > SAME_VALUES
-        return bool(alike and one.std() > CONSTANT)
+def drawn_afresh(layers: Sequence[Units], one: Tensors, other: Tensors) -> list[Units]:
+    """Those that two builds, or two runs of the recipe, have in different orders."""
+    blocks = blocks_of(one, layers)
 
-    fresh = [u for u in layers if not (builds and any(built_alike(s.name) for s in u.stretches))]
-    if not runs:
-        return fresh
-    blocks = blocks_of(runs[0], fresh)
+    def fixed(name: str) -> bool:
+        return bool(one[name].std() > CONSTANT) and _correlation(one[name], other[name]) > SAME_VALUES
+
     return [
         units
-        for layer, units in enumerate(fresh)
-        if not _in_one_order([block for block in blocks if block.layer == layer], units, *runs)
+        for layer, units in enumerate(layers)
+        if not any(fixed(stretch.name) for stretch in units.stretches)
+        and not _in_one_order([block for block in blocks if block.layer == layer], units, one, other)
     ]
 
 
@@ -76,3 +92,19 @@ def drawn_by_seed(
 
 def _in_one_order(blocks: Sequence[Block], units: Units, one: Tensors, other: Tensors) -> bool:
     return log_evidence([table_of(blocks, units, one, Counterparts(other))]) > SAME_ORDER
+
+
+def _has_diagonal(matrix: Tensor) -> bool:
+    signs = (matrix.diagonal() - matrix.median()).sign()
+    return bool(signs.sum().abs() > CLEARLY * math.sqrt(len(signs))) or _alike(
+        matrix, torch.eye(*matrix.shape)
+    )
+
+
+def _alike(one: Tensor, other: Tensor) -> bool:
+    return _correlation(one, other) > max(CLONED, CLEARLY / math.sqrt(one.numel()))
+
+
+def _correlation(one: Tensor, other: Tensor) -> float:
+    first, second = ((t.float() - t.float().mean()).flatten() for t in (one, other))
+    return float(F.cosine_similarity(first, second, 0))

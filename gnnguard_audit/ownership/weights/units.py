@@ -6,6 +6,7 @@ each unit within its attention head, and joins the layers that a residual link j
 random weights, so it says nothing of the order that the real ones are in.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from gnnguard_audit.core.model import Tensors
 
 FEWEST, MOST = 4, 8192  # units in a layer
 MOST_HEADS = MOST_TILES = 16
+GAIN = 1.2
 # A shuffle leaves the answers as they are if it changes them by less than these shares: of their size, and
 # of the change that new weights in one tensor make.
 ROUNDING, OF_NEW_WEIGHTS = 2e-5, 0.01
@@ -103,13 +105,18 @@ def _grown(weights: Tensors, first: Stretch, others: list[Stretch], shape: Units
     if not _near(run(reordered(equal, joined, swap)), before, tolerance):
         return None
     while True:
-        known = len(joined)
-        for stretch in [other for other in others if other not in joined]:
-            name = stretch.name
-            still = [other for other in others if other.name == name and other not in (*joined, stretch)]
-            trial = equal | _averaged({name: weights[name]}, still, swap)
-            if not _near(run(reordered(trial, joined, swap)), run(trial), tolerance):
-                equal, joined = trial, [*joined, stretch]
+        known, waiting = len(joined), [[other for other in others if other not in joined]]
+        while waiting:  # many are tried at once, and halved if they matter
+            tried = waiting.pop()
+            names, free = {stretch.name for stretch in tried}, {*joined, *tried}
+            still = [other for other in others if other.name in names and other not in free]
+            trial = equal | _averaged({name: weights[name] for name in names}, still, swap)
+            if not tried or _near(run(reordered(trial, joined, swap)), run(trial), tolerance):
+                continue
+            if len(tried) == 1:
+                equal, joined = trial, joined + tried
+            else:
+                waiting += [tried[len(tried) // 2 :], tried[: len(tried) // 2]]
         if _keeps_answers(weights, [units := Units(shape.count, shape.head, tuple(joined))], run):
             return units
         if len(joined) == known:
@@ -182,7 +189,9 @@ def _is_matrix(tensor: Tensor) -> bool:
 
 
 def _random(like: Tensor, rng: torch.Generator) -> Tensor:
-    """Vectors are positive, since one may be a variance."""
-    if _is_matrix(like):
-        return torch.randn(like.shape, generator=rng) / min(as_matrices(like).shape[1:]) ** 0.5 / 2
-    return 0.2 + 0.4 * torch.rand(like.shape, generator=rng)
+    """At a size at which a signal neither dies out nor saturates. Vectors are positive: one may be a
+    variance."""
+    if like.dim() < 2:
+        return 0.3 + 0.3 * torch.rand(like.shape, generator=rng)
+    sizes = [size for size in as_matrices(like).shape[1:] if size > 1] or [1]
+    return torch.randn(like.shape, generator=rng) * GAIN / (math.prod(sizes) ** (0.5 / len(sizes)))
