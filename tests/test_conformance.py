@@ -16,7 +16,7 @@ from gnnguard_audit.models.onnx.export import export_onnx
 from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint, is_undirected
 from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, Schedule
 from gnnguard_audit.ownership.fingerprint.projection import project_attributes
-from gnnguard_audit.ownership.judge import Judge
+from gnnguard_audit.ownership.lineup.line_up import LineUp
 from gnnguard_audit.ownership.lineup.scores import Scorer
 from gnnguard_audit.ownership.record import Recorded
 from gnnguard_audit.privacy.checks import PrivacyAudit
@@ -86,13 +86,13 @@ def test_a_student_is_caught_and_twins_are_cleared(task):
 
 def test_the_line_up_does_not_know_which_member_is_the_target(task):
     references, head = audit_of(task).references, dataset_for(task).head
-    members, background = Judge(references.fixed, references).members(20), references(Recorded.BACKGROUND)
-    order = torch.randperm(20, generator=generator(task))
+    members, background = LineUp(references.fixed, references).members(21), references(Recorded.BACKGROUND)
+    order = torch.randperm(21, generator=generator(task))
     before, after = (
         Scorer(
             {name: rows[chosen] for name, rows in members.items()}, background, (LINEAR, MAIN, THINNED), head
         )
-        for chosen in (torch.arange(20), order)
+        for chosen in (torch.arange(21), order)
     )
     assert torch.equal(after.scores(background), before.scores(background)[:, order])
 

@@ -78,11 +78,11 @@ def test_verdicts_are_recomputed_with_no_model_data_or_code(project):
     done = subprocess.run(command, env=environment, text=True, capture_output=True)
     ran = Ran(done.returncode, done.stdout + done.stderr)
     assert ran.status == 0, ran.output
-    passed = lines(ran, "ok")
-    assert passed["suspect thief"] == "derived (p = 0.1), recomputed from the bundle."
+    passed, p_value = lines(ran, "ok"), report_of(project, "case")["ownership"][0]["p_value"]
+    assert passed["suspect thief"] == f"derived (p = {p_value:.3g}), recomputed from the bundle."
     assert passed["suspect rival"].startswith(verdicts_of(project, "case")["rival"])
     assert "pinned key" in passed["signature"]
-    assert lines(ran, "not checked").keys() == {"suspect lost", "twins"}
+    assert lines(ran, "not checked").keys() == {"suspect lost", "weights", "twins"}
     assert not (project / "imported").exists()
 
 
@@ -230,8 +230,17 @@ def test_a_named_file_or_device_that_is_not_checked_fails(project):
     assert list(lines(verify(*PINNED, "--device", "cuda"), "FAILED")) == ["--device"]
 
 
-def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project):
-    edit_report(lambda report: report["ownership"][0]["lineup"].update(target_score=-99.0))
+@pytest.mark.parametrize(
+    ("test", "part", "change"),
+    [("line-up", "lineup", {"target_score": -99.0}), ("weights", "weights", {"p_value": 0.5})],
+)
+def test_without_the_bundle_an_accusation_is_held_to_its_own_scores(project, test, part, change):
+    def edit(report):
+        entry = report["ownership"][0]
+        entry.update(test=test, p_value=entry[part]["p_value"])
+        entry[part].update(change)
+
+    edit_report(edit)
     bundles()[0].unlink()
     assert "do not bear that out" in lines(verify(*PINNED), "FAILED")["suspect thief"]
 
@@ -278,7 +287,7 @@ def test_retraining_exposes_forged_answers(project):
     edit_bundle("groups/twins-1-11.safetensors", forge)
     edit_bundle("groups/target.safetensors", lambda group: group["graph"].neg_())
     failed = lines(verify(*PINNED, "--retrain", "case.audit.toml", "--twins", 99), "FAILED")
-    assert [name for name in failed if not name.startswith("suspect")] == ["target", "twin 3"]
+    assert [name for name in failed if not name.startswith(("suspect", "case-"))] == ["target", "twin 3"]
 
 
 def test_retraining_leaves_out_no_hash_and_no_probe(project):

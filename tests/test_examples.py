@@ -1,5 +1,6 @@
 """Example audits as they stand in `audits/`, but for a smaller pool. `make examples` runs the others too."""
 
+import re
 import shutil
 
 import pytest
@@ -26,5 +27,5 @@ def test_an_example_catches_its_student_and_clears_its_rivals(example, tmp_path)
     assert ran.status == pytest.ExitCode.OK, ran.output
     bundle = next(tmp_path.glob("evidence/*.bundle"))
     checked = verify(next(spec.parent.glob("reports/*/report.json")).parent, "--bundle", bundle)
-    assert "derived (p = 0.05), recomputed from the bundle" in checked.output
+    assert re.search(r"student: derived \(p = [\d.e-]+\), recomputed from the bundle", checked.output)
     assert "differs" not in checked.output

@@ -275,7 +275,9 @@ def test_tables_of_graphs_follow_the_same_rules(tmp_path):
 
 def test_the_report_lists_the_columns_used_and_left_out(tmp_path):
     dataset = nodes_with(tmp_path, {"id": LETTERS, "<b>title": LETTERS[::-1]})
-    target = SimpleNamespace(existing=None, recipe=None, seed=None, selected_from=1, output=None)
+    target = SimpleNamespace(
+        existing=None, recipe=None, seed=None, selected_from=1, from_scratch=False, output=None
+    )
     settings = provenance.settings(
         SimpleNamespace(dataset=dataset, target=target), Settings(task=NODE, seed=1)
     )

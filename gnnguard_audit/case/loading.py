@@ -211,7 +211,7 @@ def _open_file(
         try:
             runner = OnnxModel(file, source, dataset.level, dataset.head, example)
         except AuditError as error:
-            raise UnusableFile(error, file.digest, file.weights()) from error
+            raise UnusableFile(error, file.digest, file.weights()) from error.__cause__
         stack.callback(runner.close)
         return Suspect(name, runner, file.digest, file.weights(), defects=runner.defects())
     script = blueprint.path if isinstance(blueprint, FileCode) else None
@@ -227,7 +227,7 @@ def _open_file(
                 dataset = replace(dataset, graph=preprocess(dataset.graph, transform))
             model = _fitted(saved, blueprint, dataset, str(path), runtime)
     except AuditError as error:
-        raise UnusableFile(error, file_digest(path), comparable_weights(saved)) from error
+        raise UnusableFile(error, file_digest(path), comparable_weights(saved)) from error.__cause__
     return Suspect(name, model, file_digest(path), comparable_weights(model.module))
 
 

@@ -48,6 +48,15 @@ class Level(ABC):
         """The rows of an answer for the whole graph, where a model may give that in place of its items'."""
         return None
 
+    def layer_rows(self, query: Query) -> set[int]:
+        """The numbers of rows that a hidden layer may have, for `layer_of_items`."""
+        return {len(query.items), *[query.nodes] * (self.unit == "node" and not query.schema.typed)}
+
+    def layer_of_items(self, query: Query, layer: Tensor) -> Tensor:
+        """With a row for each item. A pair of nodes gets those of both, side by side."""
+        by_node = self.unit == "node" and not query.schema.typed and len(layer) == query.nodes
+        return layer[query.items[:, : self.arity]].flatten(1) if by_node else layer
+
     def sample_items(self, query: Query, count: int, rng: Generator) -> Tensor:
         """At most `count` items worth asking on these graphs."""
         first, second = query.ends

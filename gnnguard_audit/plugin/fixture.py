@@ -65,7 +65,8 @@ class ModelAudit:
         preprocess: Callable[[Any], Any] | None = None,
     ) -> OwnershipFinding:
         """The finding on a module, a model file, or a function that is called as a model is."""
-        return self._audit.judge(name, self._opener(name, suspect, expect, output, preprocess), expect)
+        asked = self._arguments(name, suspect, expect, output)
+        return self._audit.judge(name, self._opener(asked, suspect, preprocess), asked.expect)
 
     def screen(
         self,
@@ -76,27 +77,26 @@ class ModelAudit:
     ) -> dict[str, OwnershipFinding]:
         """The findings on all the suspects of an audit with `screening`, by their names."""
         openers = {
-            name: self._opener(name, each, None, output, preprocess) for name, each in suspects.items()
+            name: self._opener(self._arguments(name, each, None, output), each, preprocess)
+            for name, each in suspects.items()
         }
         return self._audit.screen(openers)
 
-    def _opener(
-        self, name: str, suspect: Any, expect: Verdict | None, output: Output | None, preprocess: Any
-    ) -> OpenSuspect:
+    def _arguments(
+        self, name: str, suspect: Any, expect: Verdict | None, output: Output | None
+    ) -> _SuspectArguments:
         from torch import nn
 
+        is_service = callable(suspect) and not isinstance(suspect, nn.Module)
+        table = {"name": name, "expect": expect, "output": output}
+        return validated(_SuspectArguments, table, "the suspect", self._sending if is_service else ())
+
+    def _opener(self, asked: _SuspectArguments, suspect: Any, preprocess: Any) -> OpenSuspect:
         from gnnguard_audit.case.loading import suspect_from_memory
 
-        is_service = callable(suspect) and not isinstance(suspect, nn.Module)
-        asked = validated(
-            _SuspectArguments,
-            {"name": name, "expect": expect, "output": output},
-            "the suspect",
-            self._sending if is_service else (),
-        )
         model = Path(suspect) if isinstance(suspect, str) else suspect
         folder = self._audit.request.folder
-        opened = partial(suspect_from_memory, name, model, preprocess=preprocess, output=asked.output)
+        opened = partial(suspect_from_memory, asked.name, model, preprocess=preprocess, output=asked.output)
         return lambda dataset, runtime: opened(dataset, folder, runtime)
 
     def assert_verdict(

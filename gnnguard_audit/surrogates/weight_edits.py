@@ -17,6 +17,8 @@ class WeightEdit:
 
     @torch.no_grad()
     def __call__(self, module: nn.Module) -> None:
+        if self == WeightEdit():  # a new module may have lazy layers, which have no shape yet
+            return
         for weight in (p for p in module.parameters() if p.dim() == 2 and p.numel()):
             if count := int(self.prune * weight.numel()):
                 weight.masked_fill_(weight.abs() <= weight.abs().flatten().kthvalue(count).values, 0)

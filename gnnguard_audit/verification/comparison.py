@@ -7,7 +7,7 @@ from typing import Any
 # The keys of a finding that hold words for people. Any release may reword them.
 PROSE = ("reason", "name", "detail", "metric", "assumptions", "not_checked")
 EXACT = ("p_value", "alpha")
-P_TOLERANCE = 1e-6  # of its own size: the weight test's is no simple fraction
+P_TOLERANCE = 1e-10  # of its own size: the weight test's is no simple fraction
 TOLERANCE = 1e-3  # for another machine's rounding
 
 

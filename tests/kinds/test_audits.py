@@ -142,5 +142,6 @@ def test_beside_a_replay_like_weights_join_the_line_up_and_without_one_they_do_n
         with suspect_from_memory("s", trained("rgcn", 5), data, Path(), runtime) as suspect:
             yield replace(suspect, weights=stolen)
 
-    ranks = [audit_of("rgcn", tmp_path, seed=seed).judge("s", opened).lineup.rank for seed in (SEED, None)]
-    assert ranks[0] == 1 < ranks[1]
+    replayed, unseeded = (audit_of("rgcn", tmp_path, seed=s).judge("s", opened).lineup for s in (SEED, None))
+    assert (replayed.rank, unseeded.answers_rank) == (1, None)
+    assert replayed.target_score > unseeded.target_score

@@ -39,21 +39,16 @@ class ExamineMember(Ask):
 
 @dataclass(frozen=True)
 class Embed(Ask):
-    """What a model would answer on the real data if it gave its last hidden layer. For a pair of nodes
-    that may be the layer of both."""
+    """What a model would answer on the real data if it gave its last hidden layer."""
 
     sent: tuple[int, ...]  # the items that a suspect is asked
     thinned: bool
 
     def answers(self, model: ModuleModel) -> Tensors:
         query, level = queries_of(self.questions, model.dataset)[MAIN], model.dataset.level
-        by_node = level.unit == "node" and not query.schema.typed
-        hidden = _last_hidden(model, query, {len(query.items), *[query.nodes] * by_node})
-        if hidden is None:
+        if (hidden := _last_hidden(model, query, level.layer_rows(query))) is None:
             return {}
-        if by_node and len(hidden) == query.nodes:
-            hidden = hidden[query.items[:, : level.arity]].flatten(1)
-        layer = hidden[list(self.sent), :MOST_HIDDEN].nan_to_num(0, 0, 0)
+        layer = level.layer_of_items(query, hidden)[list(self.sent), :MOST_HIDDEN].nan_to_num(0, 0, 0)
         layer = thinned_rows(layer) if self.thinned else layer
         return {LAYER: (layer / layer.abs().max().clamp(min=1e-30)).half()}
 
