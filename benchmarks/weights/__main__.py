@@ -26,7 +26,7 @@ RUNS, FEATURES, CLASSES = 60, 100, 5
 LEVELS = (0.5, 0.1, 0.01, 1e-3, 1e-4)
 TRAININGS = {"100 epochs": (100, 0.0), "200, decay 5e-4": (200, 5e-4), "500, decay 5e-3": (500, 5e-3)}
 # The seed, and the draws before the model is built. The audit also trains from the first two.
-STARTS = ((42, 0), (2023, 0), (3407, 500), (2718, 0))
+STARTS = ((0, 0), (2024, 0), (1234, 500), (1618, 0))
 
 
 @cache
@@ -55,7 +55,7 @@ def honest_pairs(design: str, seed: int) -> dict[str, Any]:
     targets[0].tables(weights[1])
     seconds, pairs = time.perf_counter() - began, list(combinations(range(RUNS), 2))
     return {
-        "units": [f"{units.count} in runs of {units.head}" for units in targets[0].fresh],
+        "units": len(targets[0].fresh),
         "seconds": seconds,
         "p": [p_value(targets[one].tables(weights[other])) for one, other in pairs],
         "matched": [targets[one].matches(weights[other]) for one, other in pairs],
@@ -66,15 +66,10 @@ def searches(design: str, seed: int) -> list[dict[str, Any]]:
     rows = []
     for (name, training), (start, draws) in product(TRAININGS.items(), STARTS):
         layers = 2 + derive_seed(seed, design, name, start) % 2
-        model, build = (
-            run(design, layers, start, draws, training),
-            partial(DESIGNS[design], FEATURES, HIDDEN, layers, CLASSES),
-        )
-        found = {
-            "with `build`": finds(comparison(model, build), start),
-            "a file alone": finds(comparison(model, None), start),
-        }
-        rows.append({"training": name, **found})
+        model = run(design, layers, start, draws, training)
+        built = comparison(model, partial(DESIGNS[design], FEATURES, HIDDEN, layers, CLASSES))
+        missed = {"built": not finds(built, start), "alone": not finds(comparison(model, None), start)}
+        rows.append({"training": name, "worn": built.start == "worn", **missed})
     return rows
 
 
@@ -86,6 +81,17 @@ def finds(target: WeightComparison, seed: int) -> bool:
     return bool(target.strength(jobs, [job for job in target.reruns.begun if job.seed == seed]) >= 1)
 
 
+def honest_line(design: str, result: dict[str, Any]) -> list[Any]:
+    counts = [sum(p <= level for p in result["p"]) for level in LEVELS]
+    return [design, result["units"], result["seconds"], len(result["p"]), *counts, sum(result["matched"])]
+
+
+def missed_line(training: str, rows: list[dict[str, Any]]) -> list[str]:
+    own = [row for row in rows if row["training"] == training]
+    passed = share((row["built"] or row["alone"]) and not row["worn"] for row in own)
+    return [training, *(share(row[key] for row in own) for key in ("built", "alone", "worn")), passed]
+
+
 def main() -> None:
     flags = parser(__doc__, seed=1).parse_args()
     kinds = {"honest": honest_pairs, "seeds": searches}
@@ -93,27 +99,13 @@ def main() -> None:
         f"weights {kind} {d}": partial(work, d, flags.seed) for kind, work in kinds.items() for d in DESIGNS
     }
     results = run_parts(parts, flags)
-    honest = {d: results[name] for d in DESIGNS if (name := f"weights honest {d}") in results}
-    lines = [
-        (
-            d,
-            ", ".join(r["units"]),
-            r["seconds"],
-            len(r["p"]),
-            *(sum(p <= x for p in r["p"]) for x in LEVELS),
-            sum(r["matched"]),
-        )
-        for d, r in honest.items()
-    ]
-    print(table(("Design", "Units", "Seconds", "Pairs", *(f"p <= {x:g}" for x in LEVELS), "Matched"), lines))
-    rows, known = (
-        [row for d in DESIGNS for row in results.get(f"weights seeds {d}", ())],
-        ("with `build`", "a file alone"),
+    honest = [honest_line(d, results[name]) for d in DESIGNS if (name := f"weights honest {d}") in results]
+    print(
+        table(("Design", "Layers", "Seconds", "Pairs", *(f"p <= {x:g}" for x in LEVELS), "Matched"), honest)
     )
-    missed = [
-        (name, *(share(not r[k] for r in rows if r["training"] == name) for k in known)) for name in TRAININGS
-    ]
-    print(table(("Seeds missed", *known), missed))
+    rows = [row for design in DESIGNS for row in results.get(f"weights seeds {design}", ())]
+    header = "Training", "Missed with `build`", "Missed in a file alone", "Worn", "Missed and not worn"
+    print(table(header, [missed_line(training, rows) for training in TRAININGS]))
 
 
 if __name__ == "__main__":

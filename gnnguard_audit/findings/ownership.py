@@ -9,8 +9,8 @@ Verdict = Literal["derived", "suspected", "no-evidence", "inconclusive"]
 Ranked = Literal["replay", "target"]
 Test = Literal["weights", "line-up", "univerifier"]
 # What is known of the target's first weights: that the owner's seed drew them; that it did not; that the
-# owner declares them fresh; or nothing.
-Start = Literal["seed", "another seed", "declared", "unknown"]
+# owner declares them fresh; the same, where too little is left of them to search for a seed; or nothing.
+Start = Literal["seed", "another seed", "declared", "worn", "unknown"]
 
 
 @dataclass(frozen=True, kw_only=True)

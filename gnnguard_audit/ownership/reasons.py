@@ -58,6 +58,11 @@ def _same_order(weights: WeightResult, secret: bool, direction: str) -> str:
     found = f"Its hidden units are in the target's order. Two random starts give that {chance}."
     if secret:
         return f"{found} {direction}"
+    if weights.start == "worn":
+        return (
+            f"{found} But weight decay has left too little of the target's start to show that it came from no"
+            " guessable seed. Declare its `seed` under [target], with its `build`."
+        )
     return (
         f"{found} But nothing shows that the target's start was secret, and a public checkpoint is a common"
         " start too. Declare its `seed`, or `from_scratch = true`, under [target]."

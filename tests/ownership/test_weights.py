@@ -167,6 +167,12 @@ def test_two_models_from_one_guessable_seed_are_not_derived(known):
     assert (finding.verdict, finding.cause) == ("inconclusive", "secret-start")
 
 
+def test_weights_that_are_too_worn_to_search_need_their_seed():
+    decayed = Fit(RECIPE.blueprint, replace(RECIPE.train, epochs=400, weight_decay=0.02), SEED)
+    found = [audit(decayed, target=FRESH | {"seed": seed}).judge(suspect(decayed)) for seed in (None, SEED)]
+    assert [(f.verdict, f.weights.start) for f in found] == [("suspected", "worn"), ("derived", "seed")]
+
+
 def test_a_guessable_seed_of_numpy_is_found():
     rng = np.random.RandomState(42)
     first = {

@@ -20,7 +20,13 @@ from gnnguard_audit.ownership.lineup.guesses import Reruns
 from gnnguard_audit.ownership.lineup.seed_search import LooseSearch
 from gnnguard_audit.ownership.weights import order
 from gnnguard_audit.ownership.weights.matching import Matcher
-from gnnguard_audit.ownership.weights.start import drawn_afresh, drawn_by_seed, independent, without_constants
+from gnnguard_audit.ownership.weights.start import (
+    drawn_afresh,
+    drawn_by_seed,
+    independent,
+    is_worn,
+    without_constants,
+)
 from gnnguard_audit.ownership.weights.units import Units, find_units
 from gnnguard_audit.pool.job import Job, ModelJob
 from gnnguard_audit.usercode.base import Code
@@ -53,7 +59,9 @@ class WeightComparison:
             return "seed"
         if target.seed is not None and not self._seeded and not target.recipe:
             return "another seed"
-        return "declared" if target.from_scratch else "unknown"
+        if not target.from_scratch:
+            return "unknown"
+        return "worn" if is_worn(self.weights) else "declared"
 
     @cached_property
     def fresh(self) -> list[Units]:

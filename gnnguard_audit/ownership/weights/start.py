@@ -21,6 +21,7 @@ from gnnguard_audit.ownership.weights.units import Units, as_matrices
 SAME_ORDER = math.log(1000)  # of the evidence between two runs
 SAME_VALUES, CONSTANT = 0.99, 1e-4
 CLONED, CLEARLY = 0.3, 4.0  # a correlation, and a number of standard deviations
+WORN = 0.2
 FEWEST_WEIGHTS = 64  # a smaller matrix cannot show where it came from
 
 
@@ -88,6 +89,17 @@ def drawn_by_seed(
     shown = {name: drawn(name) for name in {block.name for block in blocks}}
     known = ([shown[s.name] for s in units.stretches if s.name in shown] for units in layers)
     return [units for units, each in zip(layers, known, strict=True) if each and all(each)]
+
+
+def is_worn(weights: Tensors) -> bool:
+    """Whether weight decay has left too little of the first weights for a search to find their seed.
+
+    A random matrix of a usual scale has singular values near 1. Training raises a few, and decay removes the
+    rest.
+    """
+    matrices = (as_matrices(tensor)[0].nan_to_num(0, 0, 0) for tensor in weights.values())
+    quartiles = [torch.linalg.svdvals(m[:512]).quantile(0.25) for m in matrices if min(m.shape) >= 8]
+    return bool(quartiles) and all(quartile < WORN for quartile in quartiles)
 
 
 def _in_one_order(blocks: Sequence[Block], units: Units, one: Tensors, other: Tensors) -> bool:
