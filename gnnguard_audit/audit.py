@@ -41,8 +41,8 @@ class Request:
     name: str
     settings: Asked
     folder: Path  # what its paths are relative to
-    load: Callable[[], "Dataset"]
-    open_target: Callable[["Dataset", Runtime], "Target"]
+    load: Callable[[], Dataset]
+    open_target: Callable[[Dataset, Runtime], Target]
     suspects: Mapping[str, Verdict | None]  # those known so far, and the verdicts expected of them
     target_seed: int | None = None  # no message may hold it
     data: DataSource | None = None  # of a spec
@@ -50,13 +50,13 @@ class Request:
     record: Path | None = None  # where a spec's record lies, if it has one
 
     @staticmethod
-    def of(spec: Spec, name: str, folder: Path) -> "Request":
-        def load() -> "Dataset":
+    def of(spec: Spec, name: str, folder: Path) -> Request:
+        def load() -> Dataset:
             from gnnguard_audit.data.loading import load_dataset
 
             return load_dataset(spec.task, spec.data, folder)
 
-        def target(dataset: "Dataset", runtime: Runtime) -> "Target":
+        def target(dataset: Dataset, runtime: Runtime) -> Target:
             from gnnguard_audit.case.loading import open_target
 
             return open_target(spec.target, dataset, folder, runtime)
@@ -83,8 +83,8 @@ class Audit:
         self,
         request: Request,
         runtime: Runtime,
-        progress: "Progress | None" = None,
-        store: "Store | None" = None,
+        progress: Progress | None = None,
+        store: Store | None = None,
     ) -> None:
         self.request, self.runtime, self.progress, self.store = request, runtime, progress, store
         privacy = request.settings.privacy
@@ -103,7 +103,7 @@ class Audit:
         # What stopped one suspect would stop the next, perhaps after the same long work.
         self._ownership_error: AuditError | None = None
 
-    def open(self, guarded: bool = False) -> "Case":
+    def open(self, guarded: bool = False) -> Case:
         """Reads the data and the target now, and not when they are first needed.
 
         Unless it is `guarded`, as all other work is, an audit that has a seed leaves its folder as it is.
@@ -152,7 +152,7 @@ class Audit:
         self.add(checks=(check,))
         return check
 
-    def scores(self) -> "DataFrame":
+    def scores(self) -> DataFrame:
         """Per-item privacy scores. They say who is exposed, so no report holds them."""
         with self._privacy_audit() as privacy:
             return privacy.scores()
@@ -170,7 +170,7 @@ class Audit:
 
     def _opener(self, source: SuspectSource) -> OpenSuspect:
         @contextmanager
-        def opened(dataset: "Dataset", runtime: Runtime) -> Iterator["Suspect"]:
+        def opened(dataset: Dataset, runtime: Runtime) -> Iterator[Suspect]:
             from gnnguard_audit.case.loading import open_suspect
             from gnnguard_audit.evidence.provenance import suspect_code
 
@@ -193,7 +193,7 @@ class Audit:
         self.add(ownership=tuple(findings))
         return {finding.suspect: finding for finding in findings}
 
-    def _judge(self, case: "Case", suspects: Mapping[str, OpenSuspect]) -> list[OwnershipFinding]:
+    def _judge(self, case: Case, suspects: Mapping[str, OpenSuspect]) -> list[OwnershipFinding]:
         from gnnguard_audit.case.loading import opened_in_turn
         from gnnguard_audit.evidence.recorder import record
         from gnnguard_audit.ownership.suspects import OwnershipAudit
@@ -216,7 +216,7 @@ class Audit:
             raise
 
     @contextmanager
-    def _privacy_audit(self) -> Iterator["PrivacyAudit"]:
+    def _privacy_audit(self) -> Iterator[PrivacyAudit]:
         from gnnguard_audit.privacy.checks import PrivacyAudit
 
         if (settings := self.request.settings.privacy) is None:
@@ -229,7 +229,7 @@ class Audit:
                 self.add(privacy=self._privacy.finding())
 
     @contextmanager
-    def _working(self, guarded: bool = True) -> Iterator["Case"]:
+    def _working(self, guarded: bool = True) -> Iterator[Case]:
         """The case, with the work that is done on it counted."""
         from gnnguard_audit.pool.pool import WorkDone
 
@@ -258,7 +258,7 @@ class Audit:
             seed = SecretsFile(folder).audit_seed(sent_queries(folder, self.request.sources))
         return Settings(task=asked.task, seed=seed, ownership=asked.ownership, privacy=asked.privacy)
 
-    def _open(self) -> "Case":
+    def _open(self) -> Case:
         from gnnguard_audit.case.case import Case
         from gnnguard_audit.case.own_output import with_own_output
         from gnnguard_audit.case.reproduce import reproduced

@@ -118,7 +118,7 @@ def register(parser: Parser) -> Command:
         }
         path = arguments.spec.absolute()
 
-        def opened(spec: "Spec", name: str) -> "Report":
+        def opened(spec: Spec, name: str) -> Report:
             with closing(Audit(Request.of(spec, name, path.parent), runtime)) as audit:
                 audit.open(guarded=True)
             return audit.report

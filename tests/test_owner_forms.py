@@ -141,7 +141,7 @@ def test_an_attribute_that_a_model_uses_and_no_query_carries_is_refused_by_name(
         asked(forward, task, **{name: X})
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")
 def test_torchscript_labels_and_a_missing_attribute_are_refused_by_name_too():
     for name, forward, values in (
         ("edge_type", torch.jit.script(Typed()), {"edge_type": X}),

@@ -30,7 +30,7 @@ class Suspects:
     rows: list[dict[str, Any]]
 
     @staticmethod
-    def of(models: Sequence[Reference], references: ReferenceAnswers) -> "Suspects":
+    def of(models: Sequence[Reference], references: ReferenceAnswers) -> Suspects:
         jobs, pool = tuple(model.job for model in models), references.case.pool
         answers = references.answers(jobs, inside=False)
         answers |= pool.results([AnswerFingerprint(jobs, references.fingerprint)])[0]

@@ -110,7 +110,7 @@ def open_suspect(
 
 def opened_in_turn(
     openers: Mapping[str, Callable[[], AbstractContextManager[Suspect]]],
-) -> Generator[Suspect, None, None]:
+) -> Generator[Suspect]:
     """Each is closed before the next is opened. One that cannot be opened has its error as its model."""
     for name, opened in openers.items():
         with ExitStack() as stack:

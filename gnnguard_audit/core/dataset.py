@@ -26,11 +26,11 @@ class Labels:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, index: Tensor) -> "Labels":
+    def __getitem__(self, index: Tensor) -> Labels:
         return Labels(self.items[index], self.y[index])
 
     @staticmethod
-    def join(*parts: "Labels | None") -> "Labels":
+    def join(*parts: Labels | None) -> Labels:
         present = [part for part in parts if part is not None]
         return Labels(torch.cat([p.items for p in present]), torch.cat([p.y for p in present]))
 

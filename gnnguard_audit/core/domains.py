@@ -21,7 +21,7 @@ class Domain:
         return self.labels[:, 0].isfinite()
 
     @staticmethod
-    def of(x: Tensor) -> "Domain":
+    def of(x: Tensor) -> Domain:
         """A column is discrete if it holds only whole numbers, and few of them, or only two values."""
         x = x.float() if len(x) else torch.zeros(1, x.shape[1])
         low, high = x.amin(0), x.amax(0)
@@ -40,7 +40,7 @@ class Domain:
             _one_hot_groups(x, two_valued & (low == 0) & (high <= 1) & (high == high.round())),
         )
 
-    def to(self, device: torch.device) -> "Domain":
+    def to(self, device: torch.device) -> Domain:
         return Domain(self.low.to(device), self.high.to(device), self.labels.to(device), self.groups)
 
     def uniform(self, nodes: int, rng: Generator) -> Tensor:

@@ -23,7 +23,7 @@ class Query(Graph):
     @staticmethod
     def plain(
         x: Tensor, edge_index: Tensor, items: Tensor, batch: Tensor | None = None, **more: Tensor | None
-    ) -> "Query":
+    ) -> Query:
         return Query(plain_stores(x=x, edge_index=edge_index, batch=batch, **more), items)
 
     def asking(self, items: Tensor) -> Self:
@@ -61,7 +61,7 @@ class Query(Graph):
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         return super().mapped(change).asking(change(self.items))
 
-    def untyped(self) -> "Query":
+    def untyped(self) -> Query:
         """A heterogeneous query as `to_homogeneous` would give it, for a model that was trained on that."""
         order = torch.arange(self.nodes) if self.batch is None else self.batch.argsort(stable=True)
         place, old = order.argsort(), self.schema

@@ -29,7 +29,7 @@ class Level(ABC):
     copies_anywhere: ClassVar[bool] = False
 
     @abstractmethod
-    def dataset(self, task: "Task", source: Any, where: str) -> "Dataset":
+    def dataset(self, task: Task, source: Any, where: str) -> Dataset:
         """Check what `load` returned."""
 
     @abstractmethod
@@ -95,11 +95,11 @@ class Level(ABC):
             others = torch.randperm(len(second), generator=rng) + second.start
         return torch.cartesian_prod(units[:rows], others[torch.arange(-anchors, 0) % len(others)])
 
-    def scorable(self, labels: "Labels", graph: Query) -> "Labels":
+    def scorable(self, labels: Labels, graph: Query) -> Labels:
         """The labels, with any that the level leaves implicit."""
         return labels
 
-    def draw(self, labels: "Labels", graph: Query) -> Draw | None:
+    def draw(self, labels: Labels, graph: Query) -> Draw | None:
         """What training adds to the labels, afresh in each epoch."""
         return None
 
@@ -114,10 +114,10 @@ class Task:
     carried: tuple[str, ...] = ()  # what models are asked with, beside `x`, `edge_attr` and `edge_weight`
     indexed: bool = False  # as in the data's schema, once it is prepared
 
-    def carrying(self, *attributes: str) -> "Task":
+    def carrying(self, *attributes: str) -> Task:
         return replace(self, carried=tuple(sorted({*self.carried, *attributes})))
 
-    def prepare(self, source: Any, where: str = "data") -> "Dataset":
+    def prepare(self, source: Any, where: str = "data") -> Dataset:
         dataset = self.level.dataset(self, source, where)
         return replace(dataset, task=replace(self, indexed=dataset.graph.schema.indexed))
 

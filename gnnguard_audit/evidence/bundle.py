@@ -87,16 +87,16 @@ class Bundle:
         if sorted(listed) != sorted(archive.namelist()):
             raise self._damaged("its members are not those that its index lists")
 
-    def group(self, name: str) -> "Tensors":
+    def group(self, name: str) -> Tensors:
         if name not in self.used:
             self.used[name] = self._tensors(_group(name))
         return self.used[name]
 
-    def answers(self, place: int) -> "Tensors":
+    def answers(self, place: int) -> Tensors:
         """Of the suspect whose statement has that place in the index."""
         return self._tensors(_answers(place))
 
-    def _tensors(self, member: str) -> "Tensors":
+    def _tensors(self, member: str) -> Tensors:
         from gnnguard_audit.evidence.pieces import unpacked
 
         content = self._read(member)

@@ -41,7 +41,7 @@ def load_private(path: Path) -> Key:
         key = serialization.load_pem_private_key(read_small(path, LARGEST), None)
     except TypeError:
         raise AuditError(path, "the key has a password", "Give a copy that has none.") from None
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         raise AuditError(path, "it is not a private key in PEM", remedy) from None
     if not isinstance(key, Key):
         raise AuditError(path, "it is not an Ed25519 key", remedy)
@@ -55,7 +55,7 @@ def load_public(given: str) -> str:
     remedy = "Give the auditor's .pub file, or the 64 digits that `gnnguard keygen` printed."
     try:
         key = serialization.load_pem_public_key(read_small(Path(given).expanduser(), LARGEST))
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError, UnsupportedAlgorithm:
         raise AuditError(given, "it is not a public key in PEM", remedy) from None
     if not isinstance(key, Ed25519PublicKey):
         raise AuditError(given, "it is not an Ed25519 key", remedy)
@@ -65,6 +65,6 @@ def load_public(given: str) -> str:
 def is_signed(content: bytes, signature: bytes, public_key: str) -> bool:
     try:
         Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key)).verify(signature, content)
-    except (InvalidSignature, ValueError):
+    except InvalidSignature, ValueError:
         return False
     return True

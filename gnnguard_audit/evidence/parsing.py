@@ -2,11 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gnnguard_audit.core.errors import AuditError
 
-Record = TypeVar("Record")
 ASK_AGAIN = "Ask the auditor for a whole copy."
 
 
@@ -25,7 +24,7 @@ def table_of(content: bytes, newest: int, where: object) -> dict[str, Any]:
     """A JSON object whose `format` is `newest` or an earlier one."""
     try:
         table = json.loads(content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise AuditError(where, "it is damaged: it is not valid JSON", ASK_AGAIN) from None
     if not isinstance(table, dict) or type(table.get("format")) is not int:
         raise AuditError(where, "it is damaged: it names no format", ASK_AGAIN)
@@ -35,7 +34,7 @@ def table_of(content: bytes, newest: int, where: object) -> dict[str, Any]:
     return table
 
 
-def record_of(kind: type[Record], table: Any, where: object, remedy: str = ASK_AGAIN) -> Record:
+def record_of[Record](kind: type[Record], table: Any, where: object, remedy: str = ASK_AGAIN) -> Record:
     import pydantic
 
     try:

@@ -22,7 +22,7 @@ class Rate:
     high: float
 
     @staticmethod
-    def of(count: int, total: int) -> "Rate":
+    def of(count: int, total: int) -> Rate:
         from scipy.special import betaincinv
 
         low = float(betaincinv(count, total - count + 1, 0.025)) if count else 0.0

@@ -23,7 +23,7 @@ class Recording:
     groups: Mapping[str, str]
     suspects: Mapping[tuple[str, str | None], StoredAnswers]  # by a finding's suspect and digest
 
-    def merged(self, later: "Recording") -> "Recording":
+    def merged(self, later: Recording) -> Recording:
         return replace(
             self,
             groups={**later.groups, **self.groups},

@@ -25,7 +25,7 @@ class Cost:
     models_trained: int = 0
     epochs_trained: int = 0
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         return Cost(*map(sum, zip(dataclasses.astuple(self), dataclasses.astuple(other), strict=True)))
 
 
@@ -71,7 +71,7 @@ class Report:
         screened = self.settings.get("ownership", {}).get("screening")
         return max(chances, default=0.0) if screened else math.fsum(chances)
 
-    def merged(self, later: "Report") -> "Report":
+    def merged(self, later: Report) -> Report:
         """Two parts of one audit, from one process or from two, in the order that they were asked for."""
         expected = {**self.expected, **later.expected}
         asked = tuple(dict.fromkeys(self.asked_checks + later.asked_checks))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from gnnguard_audit.core.conversion import LABELS, LOADER_IDS
 from gnnguard_audit.core.dataset import Dataset
@@ -11,11 +10,10 @@ from gnnguard_audit.core.model import Model
 from gnnguard_audit.models.binding.uncarried import UncarriedError
 from gnnguard_audit.tasks.checks import as_loaded
 
-Opened = TypeVar("Opened")
 TRIAL_ITEMS = 8
 
 
-def with_what_is_read(
+def with_what_is_read[Opened](
     dataset: Dataset, opener: Callable[[Dataset], Opened], model_of: Callable[[Opened], Model]
 ) -> tuple[Dataset, Opened]:
     """The data set with each attribute that the model reads, and the model as opened on it.

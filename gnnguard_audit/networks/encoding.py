@@ -22,7 +22,7 @@ from gnnguard_audit.settings.recipe import Architecture
 NARROW = 64
 MOST_DENSE_CATEGORIES = 256
 SHELLS, MOST_ATOM_PAIRS = 8, 20_000_000
-_ENCODINGS: WeakKeyDictionary[Graph, dict[bool, "Encoding | None"]] = WeakKeyDictionary()
+_ENCODINGS: WeakKeyDictionary[Graph, dict[bool, Encoding | None]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class SurrogateArchitecture(Architecture):
     """One that the audit chose itself, and that reads the data through an `Encoding`."""
 
 
-def encoding_for(architecture: Architecture, dataset: Dataset) -> "Encoding | None":
+def encoding_for(architecture: Architecture, dataset: Dataset) -> Encoding | None:
     """None where the network reads the graph as it is."""
     graph, surrogate = dataset.graph, isinstance(architecture, SurrogateArchitecture)
     made = _ENCODINGS.setdefault(graph, {})

@@ -26,13 +26,13 @@ class Network(nn.Module):
         self.architecture = a = architecture
         if a.kind == "mlp":
             sizes = [features, *[a.hidden] * (a.layers - 1), width or a.hidden]
-            self.convs = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
+            self.convs = nn.ModuleList(map(nn.Linear, sizes, sizes[1:], strict=False))
         else:
             # The stock constructor draws the weights, so a seed gives what it gives in the owner's script.
             heads = {"heads": a.heads} if a.kind == "gat" else {}
             self.convs = STOCK[a.kind](features, a.hidden, a.layers, width, a.dropout, **heads).convs
 
-    def answer(self, run: "ForwardPass") -> Tensor:
+    def answer(self, run: ForwardPass) -> Tensor:
         """[..., items, width] logits."""
         raise NotImplementedError
 

@@ -47,7 +47,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 @pytest.fixture(scope="module")
-def gnnguard(request: pytest.FixtureRequest) -> Iterator["Auditor"]:
+def gnnguard(request: pytest.FixtureRequest) -> Iterator[Auditor]:
     """Audits of models in memory: `gnnguard.audit(name, task=..., data=..., target=...)`."""
     from gnnguard_audit.plugin.fixture import Auditor
 

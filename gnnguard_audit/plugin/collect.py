@@ -54,7 +54,7 @@ class AuditItem(pytest.Item):
         super().__init__(**arguments)
         self.add_marker(marker)
         # Importing PyG gives this, and nothing that the user could change would stop it.
-        self.add_marker(pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated"))
+        self.add_marker(pytest.mark.filterwarnings("ignore:`torch.jit.script` is"))
         self.test = test
 
     def runtest(self) -> None:

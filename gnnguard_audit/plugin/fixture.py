@@ -58,7 +58,7 @@ class ModelAudit:
     def judge(
         self,
         name: str,
-        suspect: "nn.Module | Path | str | Callable[..., Any]",
+        suspect: nn.Module | Path | str | Callable[..., Any],
         *,
         expect: Verdict | None = None,
         output: Output | None = None,
@@ -70,7 +70,7 @@ class ModelAudit:
 
     def screen(
         self,
-        suspects: "Mapping[str, nn.Module | Path | str | Callable[..., Any]]",
+        suspects: Mapping[str, nn.Module | Path | str | Callable[..., Any]],
         *,
         output: Output | None = None,
         preprocess: Callable[[Any], Any] | None = None,
@@ -114,7 +114,7 @@ class ModelAudit:
             raise AuditError(unknown[0], "the audit has no such check", f"Use one of: {', '.join(known)}.")
         return self._outcomes.privacy(*(checks or known))
 
-    def scores(self) -> "DataFrame":
+    def scores(self) -> DataFrame:
         """Privacy scores item by item. They say who is exposed, so no report holds them."""
         return self._audit.scores()
 
@@ -132,11 +132,11 @@ class Auditor:
         *,
         task: str,
         data: Any,
-        target: "nn.Module",
+        target: nn.Module,
         node_type: str | None = None,
         edge_type: str | tuple[str, str, str] | None = None,
         attributes: Sequence[str] = (),
-        build: "Callable[[], nn.Module] | None" = None,
+        build: Callable[[], nn.Module] | None = None,
         train: Callable[[Any, Any], Any] | None = None,
         architecture: Table | None = None,
         training: Table | None = None,

@@ -29,7 +29,7 @@ NAME = "gnnguard-run"
 Part = tuple[Path, "Report"]  # the file that asked for an audit, and one process's findings
 
 
-def run_of(config: pytest.Config) -> "Run":
+def run_of(config: pytest.Config) -> Run:
     run = config.pluginmanager.get_plugin(NAME)
     assert isinstance(run, Run)
     return run
@@ -62,14 +62,14 @@ class Run:
         return Folders(options.reports_folder(self.config))
 
     @cached_property
-    def _store(self) -> "Store | None":
+    def _store(self) -> Store | None:
         from gnnguard_audit.evidence.store import Store
 
         folder = options.evidence_folder(self.config)
         return Store(folder, self._id) if folder else None
 
     @cached_property
-    def _key(self) -> "Key | None":
+    def _key(self) -> Key | None:
         from gnnguard_audit.core.gitignore import ignore_file, in_repository
         from gnnguard_audit.evidence.keys import load_private
 
@@ -80,7 +80,7 @@ class Run:
             ignore_file(path)
         return key
 
-    def begin(self, source: Path, request: "Request") -> "Audit":
+    def begin(self, source: Path, request: Request) -> Audit:
         from gnnguard_audit.audit import Audit
         from gnnguard_audit.plugin.progress import TerminalProgress
 
@@ -97,7 +97,7 @@ class Run:
 
         self._refused.append((source, Report(name=name, problem=problem)))
 
-    def folder(self, source: Path, report: "Report") -> Path:
+    def folder(self, source: Path, report: Report) -> Path:
         return self._folders.claim(source, report.name, report.hashes)
 
     def record(self, **properties: object) -> None:

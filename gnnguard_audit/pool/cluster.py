@@ -55,7 +55,7 @@ class Cluster:
         with self._surviving():
             return len(self.client.nthreads())
 
-    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
+    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> Future[list[Packed]]:
         packer = _Packer(content := io.BytesIO())
         packer.dump(jobs)
         with self._surviving(), warnings.catch_warnings():

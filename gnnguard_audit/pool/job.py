@@ -29,10 +29,10 @@ class JobContext:
     device: torch.device
     inputs: Mapping[str, Tensors]  # the results of the jobs that it needs, by their digests
 
-    def result(self, job: "Job") -> Tensors:
+    def result(self, job: Job) -> Tensors:
         return self.inputs[job.digest]
 
-    def model(self, job: "ModelJob") -> ModuleModel:
+    def model(self, job: ModelJob) -> ModuleModel:
         return Checkpoint(job.blueprint, self.result(job)).load(self.dataset, self.device)
 
 
@@ -46,7 +46,7 @@ class Job(ABC):
     def digest(self) -> str:
         return digest(type(self).__name__, field_values(self))
 
-    def needs(self) -> Sequence["Job"]:
+    def needs(self) -> Sequence[Job]:
         return ()
 
     @abstractmethod

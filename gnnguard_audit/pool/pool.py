@@ -59,7 +59,7 @@ class Pool:
         self._lost: Counter[str] = Counter()
         self._workers: workers.Workers | None = None
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> Pool:
         return self
 
     def __exit__(self, *_: object) -> None:

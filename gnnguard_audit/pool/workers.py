@@ -43,7 +43,7 @@ class Workers(Protocol):
     @property
     def count(self) -> int: ...
 
-    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
+    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> Future[list[Packed]]:
         """The future fails with BrokenExecutor if a worker was lost; new `Workers` may then try again."""
 
     def close(self, abort: bool) -> None: ...
@@ -106,7 +106,7 @@ class Inline:
     def __init__(self, dataset: Dataset, device: str) -> None:
         self.work = functools.partial(work, dataset, device)
 
-    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
+    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> Future[list[Packed]]:
         future: Future[list[Packed]] = Future()
         future.set_result(self.work(jobs, inputs))
         return future
@@ -128,7 +128,7 @@ class Processes:
             cause = f"the data cannot be written there for the workers ({describe(error)})"
             raise AuditError(self.folder.name, cause, "Free some space, or set TMPDIR.") from error
 
-    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> "Future[list[Packed]]":
+    def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> Future[list[Packed]]:
         # Pickled here, so that a failure is raised as it is, and not on a thread of the executor's.
         pickled, self.executor = cloudpickle.dumps(jobs), _executor(self.count)
         around = os.getcwd(), os.environ | WORKER_ENVIRONMENT

@@ -83,7 +83,7 @@ class Answers:
     def __len__(self) -> int:
         return len(self.inside)
 
-    def without_round(self, model: int) -> "Answers":
+    def without_round(self, model: int) -> Answers:
         """Dropping one model alone would leave its members in fewer of the rest, which gives them away."""
         keep = np.arange(len(self)) // self.parts != model // self.parts
         confidence = {view: values[keep] for view, values in self.confidence.items()}

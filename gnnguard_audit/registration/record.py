@@ -43,11 +43,11 @@ class PublicRecord:
     signature: Signature | None = None
     token: str | None = None  # in base64
 
-    def signed(self, key: Key) -> "PublicRecord":
+    def signed(self, key: Key) -> PublicRecord:
         value = key.sign(self.signed_part).hex()
         return replace(self, signature=Signature(public_text(key), value))
 
-    def dated(self, token: bytes) -> "PublicRecord":
+    def dated(self, token: bytes) -> PublicRecord:
         return replace(self, token=base64.b64encode(token).decode())
 
     @property
@@ -97,7 +97,7 @@ def read_record(path: Path) -> PublicRecord:
     content = read_small(path, LARGEST)
     try:
         table = json.loads(content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise AuditError(path.name, "it was altered, or is no record: it is not JSON", RESTORE) from None
     record = record_from(table, path.name)
     if content not in (record.content(), record.content().replace(b"\n", b"\r\n")):

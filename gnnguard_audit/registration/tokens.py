@@ -63,7 +63,7 @@ def load_roots(path: Path) -> list[x509.Certificate]:
         if b"-----BEGIN" in content:
             return x509.load_pem_x509_certificates(content)
         return [x509.load_der_x509_certificate(content)]
-    except (ValueError, x509.InvalidVersion):
+    except ValueError, x509.InvalidVersion:
         remedy = "Get the root certificate from the authority itself, in PEM or DER."
         raise AuditError(path, "it holds no certificate", remedy) from None
 

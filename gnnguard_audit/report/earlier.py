@@ -38,5 +38,5 @@ def _date_if_whole(folder: Path) -> str | None:
         verdicts = {finding["verdict"] for finding in report["ownership"]}
         measured = verdicts - {"inconclusive"} if verdicts else report["privacy"]
         return report["created"] if report["complete"] and measured and (folder / MANIFEST).exists() else None
-    except (OSError, ValueError, LookupError, TypeError):  # damaged, or another tool's
+    except OSError, ValueError, LookupError, TypeError:  # damaged, or another tool's
         return None

@@ -5,13 +5,12 @@ import difflib
 import json
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import pydantic
 
 from gnnguard_audit.core.errors import AuditError
 
-Record = TypeVar("Record")
 Location = tuple[str | int, ...]
 
 # Strict, or `max_memorization_rate = true` would be a limit of 1.
@@ -39,7 +38,7 @@ class InvalidSettings(AuditError):
         return f"{self.where} has {self.cause}:" + "".join(f"\n  {line}" for line in lines)
 
 
-def validated(
+def validated[Record](
     kind: type[Record], table: Mapping[str, Any], where: object, known: Sequence[AuditError] = ()
 ) -> Record:
     """`table` as a `kind`. The `known` problems are raised together with any that are found here."""

@@ -34,7 +34,7 @@ class JobBuilder:
     def pick(self, what: str, *options: Any) -> Any:
         return random.Random(derive_seed(self.seed, what)).choice(options)
 
-    def another(self, role: str) -> "JobBuilder":
+    def another(self, role: str) -> JobBuilder:
         return JobBuilder(self.task, derive_seed(self.seed, role))
 
     def architecture(self, kind: Kind | None = None, **changes: Any) -> Architecture:

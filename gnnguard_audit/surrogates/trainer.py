@@ -43,7 +43,7 @@ class TrainingBatch:
     seed: int
     draw: Draw | None = None
 
-    def in_samples(self) -> "TrainingBatch":
+    def in_samples(self) -> TrainingBatch:
         """Where there are very many pairs, a fresh sample of them in each epoch. They far outnumber the
         nodes, so they are what an epoch costs."""
         items = self.query.items

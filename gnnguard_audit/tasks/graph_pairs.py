@@ -80,7 +80,7 @@ class GraphPairLevel(Level):
 def _score(value: Any, where: str) -> float:
     try:
         score = float(value)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         score = float("nan")
     if not abs(score) < float("inf"):
         raise AuditError(where, f"the score {value!r} is not a finite number", "Leave out unscored pairs.")

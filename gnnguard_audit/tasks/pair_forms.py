@@ -21,10 +21,10 @@ class Pairs(NamedTuple):
     y: Tensor | None  # None where all are links
     relations: Tensor | None
 
-    def where(self, keep: Tensor) -> "Pairs":
+    def where(self, keep: Tensor) -> Pairs:
         return Pairs(self.ends[:, keep], *(None if v is None else v[keep] for v in self[1:]))
 
-    def links(self) -> "Pairs":
+    def links(self) -> Pairs:
         return self if self.y is None else self.where(self.y == 1)
 
 

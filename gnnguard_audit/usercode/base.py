@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.usercode.confinement import confined, is_confined
 from gnnguard_audit.usercode.reads import Reads, collecting, note
 from gnnguard_audit.usercode.sources import source_of
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Code(ABC):
         """For this long, what an earlier call did to the code's globals is gone."""
 
     @abstractmethod
-    def moved(self, place: Callable[[Path], Path]) -> "Code":
+    def moved(self, place: Callable[[Path], Path]) -> Code:
         """The same code, where `place` says that its files and its folder have been copied to."""
 
     def __call__(self, *arguments: Any) -> Any:
@@ -49,7 +47,7 @@ class Code(ABC):
 
         return self.confined(call)
 
-    def confined(self, work: Callable[[], T], *, view: bool = False, keep_data: bool = False) -> T:
+    def confined[T](self, work: Callable[[], T], *, view: bool = False, keep_data: bool = False) -> T:
         """Does work that runs this code, so that what it writes is its own and is dropped at the end."""
 
         def reported() -> T:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 
@@ -33,7 +33,6 @@ from gnnguard_audit.usercode.scratch import Scratch
 from gnnguard_audit.usercode.switches import switches_restored
 from gnnguard_audit.usercode.variables import variables_watched
 
-T = TypeVar("T")
 # PyG, multiprocessing and torch's compiler remember these for as long as the process lasts.
 LASTING = ("*.py", "pymp-*", "torchinductor_*")
 REMEDY = "Use torch, safetensors, NumPy or `open` for it, or a new file in the working folder."
@@ -86,7 +85,7 @@ def view_of(path: Path) -> Path:
     return _RUNS[-1].mirror(path) if shown and path.is_relative_to(shown) else path
 
 
-def confined(code: Confinable, work: Callable[[], T], *, view: bool = False, keep_data: bool = False) -> T:
+def confined[T](code: Confinable, work: Callable[[], T], *, view: bool = False, keep_data: bool = False) -> T:
     """Does the work, and drops what it wrote. A write that was denied raises AuditError, caught or not.
 
     With `view`, the working folder is a private one, in which compiled code and other programs can write
@@ -169,7 +168,7 @@ def _surroundings(cell: _Cell, scratch: Scratch, folder: Path) -> Iterator[None]
             _RUNS.pop()
 
 
-def _in_thread(cell: _Cell, work: Callable[[], T]) -> "Future[T]":
+def _in_thread[T](cell: _Cell, work: Callable[[], T]) -> Future[T]:
     """A new thread each time, so that what torch keeps for a thread ends with the run."""
     outcome: Future[T] = Future()
     threads, flushing, gradients = torch.get_num_threads(), flushes_denormals(), torch.is_grad_enabled()

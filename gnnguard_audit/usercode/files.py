@@ -20,9 +20,9 @@ Key = tuple[Path, Path, str]  # a file, the folder that it runs in, and a versio
 
 _IMPORTS: dict[Key, Imports] = {}
 # By the version of the sources that can be seen without an import: the code as its import showed it.
-_LOADED: dict[Key, "FileCode"] = {}
+_LOADED: dict[Key, FileCode] = {}
 # While a job runs: its functions, and the modules that are imported for that job alone.
-_FRESH: list[tuple["FileCode", Imports]] = []
+_FRESH: list[tuple[FileCode, Imports]] = []
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class FileCode(Code):
     version: str = field(compare=False)  # of the files, without the function's name
 
     @staticmethod
-    def load(reference: str, folder: Path, depends: Sequence[Path] = ()) -> "FileCode":
+    def load(reference: str, folder: Path, depends: Sequence[Path] = ()) -> FileCode:
         file, _, name = reference.rpartition(":")
         folder = folder.resolve()
         path = (folder / file).resolve()
@@ -84,7 +84,7 @@ class FileCode(Code):
         finally:
             _FRESH.pop()
 
-    def moved(self, place: Callable[[Path], Path]) -> "FileCode":
+    def moved(self, place: Callable[[Path], Path]) -> FileCode:
         files = tuple(map(place, self.files))
         return replace(self, files=files, folder=place(self.folder), path=place(self.path))
 

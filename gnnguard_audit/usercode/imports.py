@@ -12,7 +12,7 @@ from gnnguard_audit.usercode.seeding import generators_for_import
 from gnnguard_audit.usercode.sources import is_generated, is_local_module
 from gnnguard_audit.usercode.switches import Switches, changes, switch, switches
 
-_ENTERED: list["Imports"] = []
+_ENTERED: list[Imports] = []
 
 
 class Imports:

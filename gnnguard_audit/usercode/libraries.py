@@ -58,7 +58,7 @@ def _location(name: str) -> tuple[Path, ...]:
     """An installed package's folders, or an installed module's file."""
     try:
         spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return ()
     places: Sequence[str | None] = (spec.submodule_search_locations or [spec.origin]) if spec else []
     return tuple(Path(place) for place in places if place and is_installed(place))

@@ -36,7 +36,7 @@ class MemoryCode(Code):
     reach: Reach = field(compare=False, repr=False)
 
     @staticmethod
-    def of(function: Callable[..., Any], depends: Sequence[Path] = ()) -> "MemoryCode":
+    def of(function: Callable[..., Any], depends: Sequence[Path] = ()) -> MemoryCode:
         reach = Reach(function)
         extra = [p for d in depends for p in files_under(Path(d).resolve())]
         files = tuple(sorted({*local_sources(reach.files, [file.parent for file in reach.files]), *extra}))
@@ -80,7 +80,7 @@ class MemoryCode(Code):
         ]
 
     @functools.cached_property
-    def _packed(self) -> "PackedCode":
+    def _packed(self) -> PackedCode:
         # What PyG and pickle look up by name in a module: its classes, and the types in their annotations.
         shown = {
             module.__name__: {
@@ -131,7 +131,7 @@ class PackedCode(Code):
         _SHOWN.clear()
         yield
 
-    def moved(self, place: Callable[[Path], Path]) -> "PackedCode":
+    def moved(self, place: Callable[[Path], Path]) -> PackedCode:
         return replace(
             self,
             files=tuple(map(place, self.files)),

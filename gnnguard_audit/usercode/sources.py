@@ -192,7 +192,7 @@ def _installed_from(name: str) -> list[Path]:
     """The folder of a project of the user's that is on the path, as an editable install is."""
     try:
         spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return []
     if spec is None or not spec.origin or not is_local(spec.origin):
         return []

@@ -48,7 +48,7 @@ class Layer(MessagePassing):
     def forward(self, x, edge_index):
         return self.propagate(edge_index, h=self.lin(x))
 
-    def message(self, h_j: "Tensor") -> "Tensor":
+    def message(self, h_j: Tensor) -> Tensor:
         return h_j
 
 

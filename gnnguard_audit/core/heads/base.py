@@ -27,7 +27,7 @@ class Head(ABC):
     has_probability: ClassVar[bool] = True
 
     @classmethod
-    def of_labels(cls, y: Any, count: int, where: str) -> tuple["Head", Tensor, Tensor]:
+    def of_labels(cls, y: Any, count: int, where: str) -> tuple[Head, Tensor, Tensor]:
         """The head that fits the data's `y`, its labels, and a mask of the items that have one.
 
         The labels are [count], or [count, width] with NaN for each one that is missing.

@@ -42,7 +42,7 @@ def call(module: nn.Module, arguments: Arguments, width: int, schema: Schema = P
 
     try:
         return without([name for name in absent if not LABELS.fullmatch(name)])
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         if schema.absent:
             with suppress(AttributeError, KeyError, TypeError, RuntimeError):
                 without([*absent, *(name for name in OPTIONAL if name not in inputs)])

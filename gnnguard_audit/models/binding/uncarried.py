@@ -42,7 +42,7 @@ class StandIn(Tensor):
     attribute: str
 
     @classmethod
-    def of(cls, attribute: str) -> "StandIn":
+    def of(cls, attribute: str) -> StandIn:
         made = torch.empty(0).as_subclass(cls)
         made.attribute = attribute
         return made

@@ -39,7 +39,7 @@ class Limits:
     memory_gb: float = 4
 
     @staticmethod
-    def for_messages(values: int) -> "Limits":
+    def for_messages(values: int) -> Limits:
         """Room for a graph whose edges carry this many values, as ONNX holds them all at once."""
         memory = min(Limits.memory_gb + 24e-9 * values, 0.75e-9 * psutil.virtual_memory().total)
         return Limits(round(Limits.seconds + 2e-7 * values), round(memory, 1))

@@ -48,7 +48,7 @@ class SparseMatrix:
         """[..., rows, width], with these `values` in place of the stored ones. Both have gradients."""
         return _Product.apply(dense, values, self)
 
-    def head(self, rows: int) -> "SparseMatrix":
+    def head(self, rows: int) -> SparseMatrix:
         return SparseMatrix([block[:rows] for block in self.blocks], (rows, self.shape[1]), self.device)
 
     @cached_property

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-_ACTIVE: ContextVar["EpochRecording | None"] = ContextVar("recording", default=None)
+_ACTIVE: ContextVar[EpochRecording | None] = ContextVar("recording", default=None)
 MOST_BYTES = 64 << 20  # a recording frees nothing, and gains nothing once it outgrows the processor's cache
 
 

@@ -47,7 +47,7 @@ class Ensemble:
         return list(groups.values()), others
 
     @cached_property
-    def stacks(self) -> list["FixedStack"]:
+    def stacks(self) -> list[FixedStack]:
         return [self._stack([self.models[index] for index in members]) for members in self._groups[0]]
 
     @cached_property
@@ -66,7 +66,7 @@ class Ensemble:
             .to(self.device)
         )
 
-    def only(self, chosen: Tensor) -> "Ensemble":
+    def only(self, chosen: Tensor) -> Ensemble:
         """The models of a mask."""
         return Ensemble(list(compress(self.models, chosen.tolist())), self.dataset, self.device)
 
@@ -82,7 +82,7 @@ class Ensemble:
             answers.append(torch.stack([model.logits(query) for model in self.modules]))
         return torch.cat(answers)[self.order]
 
-    def _stack(self, models: Sequence[Checkpoint]) -> "FixedStack":
+    def _stack(self, models: Sequence[Checkpoint]) -> FixedStack:
         from gnnguard_audit.networks.fast.stack import FixedStack
 
         network = cast(Network, models[0].load(self.dataset).module)

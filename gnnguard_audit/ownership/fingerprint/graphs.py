@@ -43,7 +43,7 @@ class Shape:
         """How many are kept of those in place."""
         return self.nodes if dataset.graph.items.shape[1] == 1 else min(self.pairs, MOST_IN_PLACE)
 
-    def within(self, items: int) -> "Shape":
+    def within(self, items: int) -> Shape:
         """No larger than a budget of answers allows."""
         sizes: dict[str, Any] = {
             name: min(getattr(self, name), items) for name in ("nodes", "graphs", "pairs")
@@ -98,7 +98,7 @@ class Fingerprint:
     def tensors(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in field_values(self) if tensor is not None}
 
-    def to(self, device: torch.device | str) -> "Fingerprint":
+    def to(self, device: torch.device | str) -> Fingerprint:
         return Fingerprint(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
 
 

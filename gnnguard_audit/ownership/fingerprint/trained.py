@@ -97,7 +97,7 @@ class RefitUniverifier(Job):
     """For a target that can only be queried, whose pirates are all students: the Univerifier again, now
     that the target's own answers are known. Those, a little changed, stand for copies of its weights."""
 
-    calibrated: "CalibrateFingerprint"
+    calibrated: CalibrateFingerprint
     target: Tensor  # [items, width] logits on the fingerprint
 
     def needs(self) -> Sequence[Job]:

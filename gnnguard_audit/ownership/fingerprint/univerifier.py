@@ -56,7 +56,7 @@ class UniverifierMeasures:
     accuracy: float
 
     @staticmethod
-    def of(pirates: Tensor, independents: Tensor) -> "UniverifierMeasures":
+    def of(pirates: Tensor, independents: Tensor) -> UniverifierMeasures:
         pirates, independents = pirates.double(), independents.double()
         edges = torch.cat([pirates.new_tensor([0, 1]), pirates, independents]).unique()
         middles, widths = (edges[1:] + edges[:-1]) / 2, edges.diff()

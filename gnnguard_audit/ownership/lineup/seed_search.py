@@ -132,17 +132,17 @@ class LooseSearch(Job):
     source: str = TORCH
 
     @staticmethod
-    def in_numpy(weights: Tensors, seeds: tuple[int, ...]) -> list["LooseSearch"]:
+    def in_numpy(weights: Tensors, seeds: tuple[int, ...]) -> list[LooseSearch]:
         quick = LooseSearch.quick(weights, tuple(seed % 2**32 for seed in seeds))
         return [replace(quick, source=source) for source in NUMPY_STREAMS]
 
     @staticmethod
-    def thorough(weights: Tensors, names: Sequence[str], seeds: tuple[int, ...]) -> "LooseSearch":
+    def thorough(weights: Tensors, names: Sequence[str], seeds: tuple[int, ...]) -> LooseSearch:
         templates = _templates([weights[name] for name in names], 6, (_uniform_draws, _normal_draws))
         return LooseSearch(templates, seeds, min(_draws_for(weights, STREAM // 8), 4 * STREAM))
 
     @staticmethod
-    def quick(weights: Tensors, seeds: tuple[int, ...]) -> "LooseSearch":
+    def quick(weights: Tensors, seeds: tuple[int, ...]) -> LooseSearch:
         templates = _templates(list(weights.values()), 2, (_uniform_draws,))
         return LooseSearch(templates, seeds, min(_draws_for(weights, MOST), STREAM // 4))
 

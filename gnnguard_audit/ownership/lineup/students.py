@@ -33,7 +33,7 @@ class Lessons:
     teachers: Tensor
 
     @staticmethod
-    def among(background: Tensor, teachers: Tensor) -> "Lessons":
+    def among(background: Tensor, teachers: Tensor) -> Lessons:
         """`teachers` has each model's teacher's place, or -1."""
         finite = background.flatten(1).isfinite().all(1)
         taught = (teachers >= 0) & finite & finite[teachers]
