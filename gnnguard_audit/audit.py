@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from gnnguard_audit.pool.pool import Progress
     from gnnguard_audit.privacy.checks import PrivacyAudit
 
+type Loading = tuple[Dataset, Callable[[Dataset], Target]]  # the data, and what opens the target on it
 OpenSuspect = Callable[["Dataset", Runtime], AbstractContextManager["Suspect"]]
 
 
@@ -41,25 +42,20 @@ class Request:
     name: str
     settings: Asked
     folder: Path  # what its paths are relative to
-    load: Callable[[], Dataset]
-    open_target: Callable[[Dataset, Runtime], Target]
+    load: Callable[[Runtime], Loading]
     suspects: Mapping[str, Verdict | None]  # those known so far, and the verdicts expected of them
     target_seed: int | None = None  # no message may hold it
-    data: DataSource | None = None  # of a spec
+    data: DataSource | None = None  # of a spec that has no script
     sources: tuple[SuspectSource, ...] = ()  # of a spec
     record: Path | None = None  # where a spec's record lies, if it has one
 
     @staticmethod
     def of(spec: Spec, name: str, folder: Path) -> Request:
-        def load() -> Dataset:
-            from gnnguard_audit.data.loading import load_dataset
+        def load(runtime: Runtime) -> Loading:
+            from gnnguard_audit.case.sources import Sources
 
-            return load_dataset(spec.task, spec.data, folder)
-
-        def target(dataset: Dataset, runtime: Runtime) -> Target:
-            from gnnguard_audit.case.loading import open_target
-
-            return open_target(spec.target, dataset, folder, runtime)
+            sources = Sources(spec, folder, runtime)
+            return sources.dataset(), sources.target
 
         suspects = {suspect.name: suspect.expect for suspect in spec.suspects}
         return Request(
@@ -67,10 +63,9 @@ class Request:
             settings=spec,
             folder=folder,
             load=load,
-            open_target=target,
             suspects=suspects,
             target_seed=spec.target.seed,
-            data=spec.data,
+            data=None if spec.target.script else spec.data,
             sources=spec.suspects,
             record=record_path(folder, name),
         )
@@ -102,6 +97,7 @@ class Audit:
         self._screened: dict[str, OwnershipFinding] = {}
         # What stopped one suspect would stop the next, perhaps after the same long work.
         self._ownership_error: AuditError | None = None
+        self._open_error: AuditError | None = None
 
     def open(self, guarded: bool = False) -> Case:
         """Reads the data and the target now, and not when they are first needed.
@@ -174,7 +170,8 @@ class Audit:
             from gnnguard_audit.case.loading import open_suspect
             from gnnguard_audit.evidence.provenance import suspect_code
 
-            with open_suspect(source, dataset, self.request.folder, runtime) as suspect:
+            recipe = self._case.target.recipe if self._case else None
+            with open_suspect(source, dataset, self.request.folder, runtime, recipe) as suspect:
                 self.add(suspect_code={source.name: suspect_code(source, self.request.folder)})
                 yield suspect
 
@@ -237,7 +234,7 @@ class Audit:
         try:
             if guarded and not self._guarded:
                 self._guard_secrets()
-            self._case = self._case or self._open()
+            self._case = self._case or self._opened_once()
             self._case.pool.cost = spent
             yield self._case
         finally:
@@ -258,6 +255,16 @@ class Audit:
             seed = SecretsFile(folder).audit_seed(sent_queries(folder, self.request.sources))
         return Settings(task=asked.task, seed=seed, ownership=asked.ownership, privacy=asked.privacy)
 
+    def _opened_once(self) -> Case:
+        """A script may take hours to fail, so no second test waits for the same error."""
+        if self._open_error:
+            raise self._open_error
+        try:
+            return self._open()
+        except AuditError as error:
+            self._open_error = error
+            raise
+
     def _open(self) -> Case:
         from gnnguard_audit.case.case import Case
         from gnnguard_audit.case.own_output import with_own_output
@@ -275,9 +282,8 @@ class Audit:
         asked = self._settings()
         if not self.runtime.scheduler:
             check_device(self.runtime.device)
-        first, target = with_what_is_read(
-            request.load(), lambda data: request.open_target(data, self.runtime), lambda opened: opened.model
-        )
+        loaded, open_target = request.load(self.runtime)
+        first, target = with_what_is_read(loaded, open_target, lambda opened: opened.model)
         dataset = first
         orders = target.orders
         if request.data and request.data.load:
@@ -289,7 +295,7 @@ class Audit:
         with Pool(dataset, self.runtime, self.progress) as pool:
             dataset = with_own_output(pool, target)
         if dataset is not first:
-            target = request.open_target(dataset, self.runtime)
+            target = open_target(dataset)
         pool = Pool(dataset, self.runtime, self.progress)
         target = replace(target, orders=orders, registered=record.registered if record else None)
         case = Case(dataset, target, pool, asked.seed, request.folder)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.gitignore import ignore_file
+from gnnguard_audit.core.quiet import ignore_pyg_warnings
 from gnnguard_audit.registration.files import RECORD_SUFFIX, SPEC_SUFFIX
 from gnnguard_audit.settings.evidence import Registering, Verification
 from gnnguard_audit.settings.runtime import Runtime
@@ -37,18 +38,66 @@ def _path(text: str) -> Path:
     return Path(_filled(text)).expanduser()
 
 
-def init(parser: Parser) -> Command:
-    """Write a spec, a recipe and models that pass an audit as they are."""
-    parser.add_argument("folder", nargs="?", type=_path, default=Path(), help="default: this one")
+def _runtime_flags(parser: Parser) -> Callable[[Arguments], Runtime]:
+    parser.add_argument(
+        "--cache", type=_path, metavar="DIR", default=Runtime.cache, help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--device", type=_filled, default=Runtime.device, help="the device that audits will use"
+    )
+    return lambda given: Runtime(cache=given.cache.resolve(), device=given.device.lower())
 
-    def run(arguments: Arguments) -> None:
+
+def _checked(path: Path, runtime: Runtime) -> int:
+    from gnnguard_audit.audit import Audit, Request
+    from gnnguard_audit.forecast import forecast
+    from gnnguard_audit.settings.spec import read_spec
+
+    request = Request.of(read_spec(path, needs_tests=False), path.name.removesuffix(SPEC_SUFFIX), path.parent)
+    with closing(Audit(request, runtime)) as audit:
+        found = forecast(audit)
+    print(*found.lines(), *["Nothing stands in the way. Now run `pytest`."] * (not found.problems), sep="\n")
+    return int(bool(found.problems))
+
+
+def init(parser: Parser) -> Command:
+    """Write a spec for a training script. Without one, write an example that passes an audit as it is."""
+    add, runtime = parser.add_argument, _runtime_flags(parser)
+    add("--file", type=_path, help="the trained target; default: the file that the script saves")
+    add(
+        "script", nargs="?", type=_path, default=Path(), help="or a folder for the example; default: this one"
+    )
+    add("args", nargs=argparse.REMAINDER, help="the script's own arguments")
+
+    def run(arguments: Arguments) -> int | None:
+        if arguments.script.suffix.lower() == ".py" or arguments.script.is_file():
+            from gnnguard_audit.starter.script import write_spec
+
+            print(
+                f"Running {arguments.script}, to see what it trains. None of your files can change.",
+                flush=True,
+            )
+            args = arguments.args[arguments.args[:1] == ["--"] :]
+            written = write_spec(arguments.script, args, arguments.file, runtime(arguments))
+            print(*(f"wrote {path}" for path in written), sep="\n", flush=True)
+            return _checked(written[0], runtime(arguments))
         from gnnguard_audit.starter import write_starter
 
-        for path in write_starter(arguments.folder):
+        if arguments.args or arguments.file:
+            parser.error("--file and further arguments are for a script")
+        for path in write_starter(arguments.script):
             print(f"wrote {path}")
         print("Now run `pytest` in that folder. Then put your own model in place of the example.")
+        return None
 
     return run
+
+
+def check(parser: Parser) -> Command:
+    """Say quickly what would stop a spec's audit, and what the audit will cost."""
+    parser.add_argument("spec", type=_path)
+    runtime = _runtime_flags(parser)
+    return lambda arguments: _checked(arguments.spec.absolute(), runtime(arguments))
 
 
 def inspect(parser: Parser) -> Command:
@@ -105,14 +154,13 @@ def register(parser: Parser) -> Command:
     add_one("--tsa", type=_filled, metavar="URL", help="have the record dated by this RFC 3161 authority")
     add_one("--tsa-request", type=_path, metavar="FILE", help="offline: write a request for an authority")
     add_one("--tsa-reply", type=_path, metavar="FILE", help="offline: date the record by its reply")
-    add("--cache", type=_path, metavar="DIR", default=Runtime.cache, help="default: %(default)s")
-    add("--device", type=_filled, default=Runtime.device, help="the torch device that audits will use")
+    runtime_of = _runtime_flags(parser)
 
     def run(arguments: Arguments) -> None:
         from gnnguard_audit.audit import Audit, Request
         from gnnguard_audit.registration import command
 
-        runtime = Runtime(cache=arguments.cache.resolve(), workers=1, device=arguments.device.lower())
+        runtime = replace(runtime_of(arguments), workers=1)
         flags = {
             name: getattr(arguments, name) for name in ("train", "key", "tsa", "tsa_request", "tsa_reply")
         }
@@ -175,7 +223,7 @@ def verify(parser: Parser) -> Command:
     return run
 
 
-COMMANDS = (init, inspect, cache, keygen, register, verify)
+COMMANDS = (init, check, inspect, cache, keygen, register, verify)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -186,6 +234,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         own = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
         own.set_defaults(run=command(own))
     arguments = parser.parse_args(argv)
+    ignore_pyg_warnings()
     try:
         return arguments.run(arguments) or 0
     except (AuditError, OSError) as error:

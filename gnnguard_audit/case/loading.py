@@ -29,6 +29,7 @@ from gnnguard_audit.models.pytorch.file import read_pytorch
 from gnnguard_audit.networks.network import Network
 from gnnguard_audit.pool.job import ExistingModel
 from gnnguard_audit.recipes.recipe import Recipe
+from gnnguard_audit.recipes.script.recipe import ScriptModel
 from gnnguard_audit.services.live import Service
 from gnnguard_audit.services.offline import Offline
 from gnnguard_audit.settings.recipe import Architecture, Training
@@ -44,9 +45,11 @@ ANSWERS = "gnnguard-answers"
 ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest answer
 
 
-def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
+def open_target(
+    source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime, script: Recipe | None = None
+) -> Target:
     path = folder / source.file
-    blueprint = _blueprint(source, folder)
+    blueprint, train = _halves(source, folder, script)
     claims: dict[str, Any] = {
         name: getattr(source, name) for name in ("seed", "selected_from", "from_scratch")
     }
@@ -63,7 +66,6 @@ def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: R
         model = _in_pytorch(opened, blueprint, dataset, str(path), runtime) or model
     if blueprint is None or not isinstance(model, ModuleModel):
         return Target(model=model, digest=opened.digest, existing=None, **claims)
-    train = _code(source.train, source, folder) or source.training
     return Target(
         model=model,
         digest=opened.digest,
@@ -73,9 +75,11 @@ def open_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: R
     )
 
 
-def untrained_target(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> Target:
+def untrained_target(
+    source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime, script: Recipe | None = None
+) -> Target:
     """Stands for a target that has a recipe and no file yet. It has no weights."""
-    blueprint, train = _blueprint(source, folder), _code(source.train, source, folder) or source.training
+    blueprint, train = _halves(source, folder, script)
     assert blueprint is not None
     assert train is not None
     check_stock_weights(blueprint, dataset, source.file)
@@ -90,13 +94,15 @@ def untrained_target(source: TargetSource, dataset: Dataset, folder: Path, runti
 
 @contextmanager
 def open_suspect(
-    source: SuspectSource, dataset: Dataset, folder: Path, runtime: Runtime
+    source: SuspectSource, dataset: Dataset, folder: Path, runtime: Runtime, target: Recipe | None = None
 ) -> Iterator[Suspect]:
+    """A script's model has no name that a suspect's `build` could give, so it is the default."""
     dataset = _for_output(dataset, source.output, source.name)
     with ExitStack() as stack:
         transform = _code(source.preprocess, source, folder)
         if source.file:
-            blueprint = _blueprint(source, folder)
+            own = target.blueprint if target and isinstance(target.blueprint, ScriptModel) else None
+            blueprint = _blueprint(source, folder) or own
             suspect = _open_file(source, blueprint, dataset, folder, runtime, transform, stack)
         elif client := _code(source.service, source, folder):
             kept = folder / (source.answers or ANSWERS)
@@ -215,7 +221,7 @@ def _open_file(
         stack.callback(runner.close)
         return Suspect(name, runner, file.digest, file.weights(), defects=runner.defects())
     script = blueprint.path if isinstance(blueprint, FileCode) else None
-    saved = read_pytorch(path, kind, source.trust, folder, script)
+    saved = read_pytorch(path, kind, source.trust, folder, getattr(blueprint, "defined", script))
     try:
         if isinstance(saved, nn.Module) and not (blueprint and isinstance(source, TargetSource)):
             model = ModuleModel(saved, dataset, str(path), runtime.device)
@@ -277,6 +283,14 @@ def _declared(output: Output | None, dataset: Dataset) -> Output | None:
 def _finished(suspect: Suspect, transform: Code | None, output: Output | None) -> Suspect:
     model: Model = Preprocessed(suspect.model, transform) if transform else suspect.model
     return replace(suspect, model=model, output=output)
+
+
+def _halves(
+    source: TargetSource, folder: Path, script: Recipe | None
+) -> tuple[Blueprint | None, Training | Code | None]:
+    if script:
+        return script.blueprint, script.train
+    return _blueprint(source, folder), _code(source.train, source, folder) or source.training
 
 
 def _blueprint(source: ModelSource, folder: Path) -> Blueprint | None:

@@ -2,8 +2,17 @@
 
 import io
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+# PyG gives these, and nothing that the user could change would stop it.
+PYG_WARNINGS = ("`torch.jit.script` is", "Failing to pass a value to the 'type_params' parameter")
+
+
+def ignore_pyg_warnings() -> None:
+    for warning in PYG_WARNINGS:
+        warnings.filterwarnings("ignore", warning)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib import metadata
@@ -14,6 +15,7 @@ from gnnguard_audit.settings.sources import SuspectSource
 from gnnguard_audit.settings.spec import Settings
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.files import FileCode
+from gnnguard_audit.usercode.script import ScriptCode
 
 LIBRARIES = ("gnnguard-audit", "torch", "torch_geometric", "onnxruntime", "numpy", "scipy", "numba")
 
@@ -67,6 +69,8 @@ def _recipe_parts(case: Case) -> dict[str, Any]:
 
 
 def _described(part: Any) -> Any:
+    if isinstance(part, ScriptCode):
+        return shlex.join([PurePath(part.label).name, *part.args])
     if isinstance(part, Code):
         return PurePath(part.label).name
     return part and asdict(part)

@@ -24,11 +24,11 @@ Blueprint = Architecture | Code
 _TEMPLATES: dict[Hashable, nn.Module] = {}
 
 
-def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
-    """A new module, drawn from torch's global generator."""
+def build(blueprint: Blueprint, dataset: Dataset, drawn: bool = True) -> nn.Module:
+    """A new module. Its weights are from torch's global generator, if they have to be `drawn`."""
     if isinstance(blueprint, Architecture):
         return new_network(blueprint, dataset)
-    module = blueprint()
+    module = blueprint() if drawn else blueprint.any_result()
     if not isinstance(module, nn.Module):
         cause = f"it returned {type(module).__name__}"
         raise AuditError(blueprint, cause, "`build` must return a new, untrained torch.nn.Module.")
@@ -38,7 +38,7 @@ def build(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
 def untrained_module(blueprint: Blueprint, dataset: Dataset) -> nn.Module:
     """A module to load weights into. Building it leaves the global generators as they were."""
     with generators_at(0):
-        return build(blueprint, dataset)
+        return build(blueprint, dataset, drawn=False)
 
 
 @contextmanager

@@ -131,6 +131,9 @@ class ReferenceAnswers:
 
     def prepare(self) -> None:
         """Train all that every verdict needs in one go, so that no worker waits for the fingerprint."""
+        self.case.pool.ensure(self.planned(), "Ownership")
+
+    def planned(self) -> list[Job]:
         plan, jobs = self.plan, list[Job]()
         if self._takes_fingerprint and self._stored is None:
             jobs.append(plan.fingerprint(self.sizes[0]))
@@ -138,7 +141,7 @@ class ReferenceAnswers:
             jobs += self._examinations([plan.victim, *plan.twins(1, self.sizes[0])], inside=True)
             jobs += self._examinations([model.job for model in plan.background], inside=False)
         jobs += self._examinations([model.job for model in plan.trials], inside=False)
-        self.case.pool.ensure(jobs, "Ownership")
+        return jobs
 
     @cached_property
     def queries(self) -> dict[str, Query]:

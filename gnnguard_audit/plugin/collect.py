@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.quiet import PYG_WARNINGS
 from gnnguard_audit.plugin.run import run_of
 
 SUFFIX = ".audit.toml"
@@ -31,6 +32,7 @@ class SpecFile(pytest.File):
             self.audit = audit = run.begin(self.path, Request.of(spec, name, self.path.parent))
         except AuditError as error:
             raise self.CollectError(str(error)) from None
+        self.has_script = spec.target.script is not None
         outcomes = Outcomes(run, self.path, audit)
         for suspect in spec.suspects:
             judge = partial(audit.judge_file, suspect)
@@ -45,6 +47,15 @@ class SpecFile(pytest.File):
             self, name=name, nodeid=f"{self.nodeid}::{name}", marker=marker, test=test
         )
 
+    def setup(self) -> None:
+        """A script's problems and its cost are named before any long work."""
+        if self.has_script and not run_of(self.config).is_worker:
+            from gnnguard_audit.forecast import forecast
+            from gnnguard_audit.plugin.progress import TerminalProgress
+
+            for line in forecast(self.audit, only_if_long=True).lines():
+                TerminalProgress(self.config, self.audit.report.name).say(line)
+
     def teardown(self) -> None:
         self.audit.close()
 
@@ -53,8 +64,8 @@ class AuditItem(pytest.Item):
     def __init__(self, *, marker: str, test: Callable[[], object], **arguments: Any) -> None:
         super().__init__(**arguments)
         self.add_marker(marker)
-        # Importing PyG gives this, and nothing that the user could change would stop it.
-        self.add_marker(pytest.mark.filterwarnings("ignore:`torch.jit.script` is"))
+        for warning in PYG_WARNINGS:
+            self.add_marker(pytest.mark.filterwarnings(f"ignore:{warning}"))
         self.test = test
 
     def runtest(self) -> None:

@@ -179,13 +179,12 @@ class Auditor:
             selected_from=asked.selected_from,
             from_scratch=asked.from_scratch,
         )
-        load = partial(get_task(asked.task, node_type, edge_type, attributes).prepare, data)
+        prepare = get_task(asked.task, node_type, edge_type, attributes).prepare
         request = Request(
             name=name,
             settings=asked,
             folder=folder,
-            load=load,
-            open_target=open_target,
+            load=lambda runtime: (prepare(data), partial(open_target, runtime=runtime)),
             suspects={},
             target_seed=target_seed,
         )

@@ -7,6 +7,8 @@ from time import monotonic
 
 import pytest
 
+from gnnguard_audit.core.durations import duration
+
 # Seconds: before the first estimate, and between updates on a terminal and in a log.
 SETTLE, TERMINAL_PAUSE, LOG_PAUSE = 3.0, 0.25, 30.0
 
@@ -37,6 +39,10 @@ class TerminalProgress:
             self._show(f"{self._title}: {self._done / self._jobs:.0%} done, about {duration(left)} left")
             self._due = now + (TERMINAL_PAUSE if self._rewrites else LOG_PAUSE)
 
+    def say(self, line: str) -> None:
+        self._show(f"{self.name}: {line}", keep=True)
+        self._shown = False
+
     def end(self) -> None:
         if self._shown and self._done == self._jobs and monotonic() - self._began >= SETTLE:
             self._show(f"{self._title}: done in {duration(monotonic() - self._began)}", keep=True)
@@ -62,9 +68,3 @@ class TerminalProgress:
                     writer.write("\r" + line[-width:].ljust(width) + "\n" * keep, flush=True)
                 else:
                     writer.write(line + "\n", flush=True)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

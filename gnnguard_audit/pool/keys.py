@@ -7,15 +7,24 @@ those files and variables. They include all that were read for the jobs that it 
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.pool.cache import Cache
-from gnnguard_audit.pool.job import Job
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.reads import Read, Reads
+
+
+class Keyed(Protocol):
+    """A job, or other work whose result is cached."""
+
+    @property
+    def digest(self) -> str: ...
+
+    def needs(self) -> Sequence[Keyed]: ...
 
 
 class Keys:
@@ -25,13 +34,13 @@ class Keys:
         self._state = functools.cache(Read.state)
         self._names: dict[str, list[Read]] = {}
 
-    def of(self, job: Job) -> str:
+    def of(self, job: Keyed) -> str:
         if not (names := self._names_of(job)):
             return digest(self.scope, job.digest)
         folder = codes_in([job])[0].folder
         return digest(self.scope, job.digest, json.dumps([(n, self._state(n, folder)) for n in names]))
 
-    def new(self, job: Job, reads: Reads) -> str:
+    def new(self, job: Keyed, reads: Reads) -> str:
         """For the result of a run that read these."""
         for read, seen in reads.items():
             self._check(codes_in([job])[0], read, seen)
@@ -54,12 +63,12 @@ class Keys:
             remedy = "Start the workers with this machine's value."
         raise AuditError(code, f"it reads {read}, which is not the same on the cluster's workers", remedy)
 
-    def _names_of(self, job: Job) -> list[Read]:
+    def _names_of(self, job: Keyed) -> list[Read]:
         if job.digest not in self._names and (content := self.cache.read(self._index(job))):
             self._names[job.digest] = [Read(*name) for name in json.loads(content)]
         return self._names.get(job.digest, [])
 
-    def _index(self, job: Job) -> str:
+    def _index(self, job: Keyed) -> str:
         return digest(self.scope, job.digest, "reads")
 
 

@@ -16,6 +16,7 @@ OUTSIDE_JOBS = {
     "audit.py",
     "cli.py",
     "evidence",
+    "forecast.py",
     "plugin",
     "registration",
     "report",

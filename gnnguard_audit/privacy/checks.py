@@ -10,15 +10,17 @@ import pandas as pd
 from gnnguard_audit.case.case import Case
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.privacy import Membership, Memorization, Population, PrivacyFinding
+from gnnguard_audit.pool.job import ModelJob
 from gnnguard_audit.privacy import classes, conditions, gates, membership, memorization, scores_file
 from gnnguard_audit.privacy.attacks import LOSS
 from gnnguard_audit.privacy.design import VIEWS, WITH_EDGES, Choice, Cohort, Design
 from gnnguard_audit.privacy.disagreement import Disagreement
 from gnnguard_audit.privacy.explanations import explain
 from gnnguard_audit.privacy.mitigation import compare
-from gnnguard_audit.privacy.references import Answers, ReferenceRuns
+from gnnguard_audit.privacy.references import Answers, ReferenceRuns, pool_choices, protocol_choices
 from gnnguard_audit.privacy.target import TargetAnswers, examine_target
 from gnnguard_audit.recipes.inputs import inputs_of
+from gnnguard_audit.recipes.script.withholding import obstacle_to
 from gnnguard_audit.settings.privacy import PrivacySettings
 
 
@@ -79,6 +81,23 @@ class PrivacyAudit:
             columns["label_disagreement"] = self._disagreement
         return scores_file.frame(self._cohort, columns, self._attack_scores[self._chosen])
 
+    def planned(self) -> list[ModelJob]:
+        """The runs of the recipe that the checks begin with."""
+        cohort, twins = self._cohort, self.case.twins
+        if (references := self._references) is None or twins is None:
+            return []
+        choices = [*pool_choices(self._design, cohort, self.settings.models), *protocol_choices(self._design)]
+        return [*map(references.model, choices), *twins.numbered(1, conditions.TWINS + 1)]
+
+    @cached_property
+    def obstacle(self) -> str:
+        """Why the recipe cannot be run on other training sets, if it cannot."""
+        if (recipe := self.case.target.recipe) is None:
+            return ""
+        trial = Choice(Design(self.settings.membership, self.case.seed), "pool", 0)
+        why = obstacle_to(self.case.pool, recipe.job(0, trial))
+        return why and f"{why} {gates.NO_WITHHOLDING}"
+
     def _check_recipe(self) -> Check:
         found: tuple[Check, ...] = ()
         if self._references and self._pool and self.case.twins:
@@ -90,7 +109,7 @@ class PrivacyAudit:
             if all(check.passed for check in found):
                 found += (conditions.fits_recipe(self._target, self._references, self.case.twins),)
         self._finding = replace(self._finding, population=self._population, conditions=found)
-        return gates.recipe(found)
+        return gates.recipe(found, self.obstacle)
 
     def _check_memorization(self) -> Check:
         trust, applies, found = (
@@ -143,7 +162,7 @@ class PrivacyAudit:
     @cached_property
     def _design(self) -> Design:
         design, recipe = Design(self.settings.membership, self.case.seed), self.case.target.recipe
-        if recipe is None:
+        if recipe is None or self.obstacle:
             return design
         first, second = (recipe.job(part, Choice(design, "pool", 0, part)) for part in (0, 1))
         return replace(design, inputs=inputs_of(self.case.pool, first, second))
@@ -158,7 +177,7 @@ class PrivacyAudit:
 
     @cached_property
     def _references(self) -> ReferenceRuns | None:
-        if (recipe := self.case.target.recipe) is None:
+        if (recipe := self.case.target.recipe) is None or self.obstacle:
             return None
         return ReferenceRuns(self.case.pool, recipe, self._design, tuple(self._target.confidence))
 

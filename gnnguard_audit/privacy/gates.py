@@ -19,8 +19,12 @@ from gnnguard_audit.findings.privacy import (
 from gnnguard_audit.settings.privacy import PrivacySettings
 
 NO_RECIPE = (
-    "Memorization and the stronger attacks need the target's PyTorch weights and its recipe: `build` and "
-    "`train`, or `architecture` and `training`."
+    "Memorization and the stronger attacks need the target's PyTorch weights and its recipe: `script`, "
+    "`build` and `train`, or `architecture` and `training`."
+)
+NO_WITHHOLDING = (
+    "So memorization, the stronger attacks and mitigations cannot be checked. They need `build` and `train`"
+    " functions for it."
 )
 UNTRUSTED = "The `recipe` check failed, so the reference models do not speak for the target."
 # A class of this size, with this share of the members, is too large for its figure to be put down to noise.
@@ -50,9 +54,9 @@ class Figure:
     attack: str = ""  # where it is not the reported one
 
 
-def recipe(conditions: Sequence[Check]) -> Check:
+def recipe(conditions: Sequence[Check], obstacle: str = "") -> Check:
     if not conditions:
-        return Check("recipe", None, NO_RECIPE)
+        return Check("recipe", None, obstacle or NO_RECIPE)
     failed = [check for check in conditions if not check.passed]
     return Check("recipe", not failed, " ".join(check.detail for check in failed or conditions))
 
@@ -62,7 +66,7 @@ def memorization(
 ) -> Check:
     name, key, limit = "memorization", MEMORIZED.key, settings.max_memorization_rate
     if not applies or trust.passed is None:
-        why = NO_RECIPE if applies else "Memorization needs a label's probability, and this task has none."
+        why = trust.detail if applies else "Memorization needs a label's probability, and this task has none."
         if limit is not None:
             return Check(name, False, f"{_unchecked(key)} {why}")
         return Check(name, False if applies and settings.limited() else None, why)
@@ -109,7 +113,7 @@ def membership(found: Membership, population: Population, settings: PrivacySetti
         parts.append(f"{few}; a figure at 1% false positives needs 300.")
     parts[-1] += _worst(figures[0])
     # A weak attack that finds little shows nothing.
-    weak = "" if trust.passed else NO_RECIPE if trust.passed is None else UNTRUSTED
+    weak = "" if trust.passed else trust.detail if trust.passed is None else UNTRUSTED
     if not limits:
         check = _unlimited(name, " ".join(parts), figures, settings)
         return Check(name, False, " ".join([*parts, weak])) if weak and settings.limited() else check

@@ -97,6 +97,11 @@ def pool_choices(design: Design, cohort: Cohort, models: int) -> list[Choice]:
     return [Choice(design, "pool", i // parts, i % parts, parts) for i in range(models)]
 
 
+def protocol_choices(design: Design) -> list[Choice]:
+    plans: tuple[Literal["f", "g"], ...] = ("f", "g")
+    return [Choice(design, plan, i) for plan in plans for i in range(PROTOCOL_RUNS)]
+
+
 @dataclass(frozen=True)
 class ReferenceRuns:
     """Runs of one recipe."""
@@ -119,9 +124,7 @@ class ReferenceRuns:
 
     def protocol(self) -> Answers:
         """The runs of f, and then those of g."""
-        plans: tuple[Literal["f", "g"], ...] = ("f", "g")
-        choices = [Choice(self.design, plan, i) for plan in plans for i in range(PROTOCOL_RUNS)]
-        return self._answers(choices, "Training f and g")
+        return self._answers(protocol_choices(self.design), "Training f and g")
 
     def responds(self) -> bool:
         """Whether runs from one seed are the same on one training set, and differ on another."""

@@ -17,6 +17,7 @@ from gnnguard_audit.models.blueprint import build, running
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Edit, JobContext, ModelJob, Result
 from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.network import trackers_off
 from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
 
 # Called before each optimizer step, with the module that `train` was given and the steps taken so far.
@@ -56,6 +57,7 @@ class OwnerRun(ModelJob):
 
         with (
             quiet(),
+            trackers_off(self.train.files),
             running([self.blueprint, self.train], self.seed, self.seeding) as run,
             self.train.active() as train,
             register_optimizer_step_pre_hook(count),

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.models.blueprint import Blueprint
-from gnnguard_audit.pool.job import Edit, ModelJob
+from gnnguard_audit.pool.job import Edit, Job, ModelJob
 from gnnguard_audit.recipes.owner_run import OwnerRun
+from gnnguard_audit.recipes.script.recipe import Script, ScriptRun
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.surrogates.fit import Fit
 from gnnguard_audit.usercode.base import Code
@@ -28,7 +29,15 @@ class Recipe:
             return Fit(
                 self.blueprint, self.train, seed, edit, seeding=seeding if own else VARY_ALL, declared=True
             )
+        if isinstance(self.train, Script):
+            return ScriptRun(self.blueprint, self.train, seed, edit, seeding)
         return OwnerRun(self.blueprint, self.train, seed, edit, seeding)
+
+    def made(self, job: Job) -> bool:
+        """Whether the job is a run of this recipe."""
+        if isinstance(job, Fit):
+            return job.declared and job.training == self.train
+        return isinstance(job, OwnerRun)
 
     def replays(self, seed: int, seeding: Seeding) -> list[ModelJob]:
         """A built-in recipe may have been run by the audit's loop, or by a plain loop with other dropout

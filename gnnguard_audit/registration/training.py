@@ -9,14 +9,13 @@ import safetensors.torch
 import torch
 
 from gnnguard_audit.case.case import Target
-from gnnguard_audit.case.loading import open_target, untrained_target
 from gnnguard_audit.case.own_output import with_own_output
 from gnnguard_audit.case.reproduce import for_new_run
+from gnnguard_audit.case.sources import Sources
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Tensors
-from gnnguard_audit.data.loading import load_dataset
 from gnnguard_audit.models.attributes import with_what_is_read
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.ownership.lineup.guessable import is_guessable
@@ -37,8 +36,8 @@ _EXISTS = "Name a new `file`, or register this one without --train."
 def check_trainable(spec: Spec, folder: Path) -> None:
     """A seed that an earlier run of the command drew is used again. Any other is another model's."""
     source = spec.target
-    if not (source.train or source.training):
-        remedy = "Give `train` or `training` under [target], or register its file without --train."
+    if not (source.train or source.training or source.script):
+        remedy = "Give `script`, `train` or `training` under [target], or register its file without --train."
         raise AuditError("--train", "the spec has no recipe to train the target by", remedy)
     drawn = SecretsFile(folder).drawn_seed(source.file)
     if drawn is None and os.path.lexists(folder / source.file):
@@ -63,11 +62,8 @@ def train_target(spec: Spec, seed: int, folder: Path, runtime: Runtime) -> bool:
     """Returns False if the file is there already, from an earlier run that got no further."""
     check_device(runtime.device)
     source, path = spec.target, folder / spec.target.file
-    dataset, blank = with_what_is_read(
-        load_dataset(spec.task, spec.data, folder),
-        lambda data: untrained_target(source, data, folder, runtime),
-        lambda opened: opened.model,
-    )
+    sources = Sources(replace(spec, target=replace(source, seed=seed)), folder, runtime)
+    dataset, blank = with_what_is_read(sources.dataset(), sources.untrained, lambda opened: opened.model)
     dataset, weights = _trained(spec, seed, dataset, blank, folder, runtime)
     if not all(tensor.isfinite().all() for tensor in weights.values() if tensor.is_floating_point()):
         cause = "its training diverged: some weights are not finite"
@@ -75,13 +71,13 @@ def train_target(spec: Spec, seed: int, folder: Path, runtime: Runtime) -> bool:
     with tempfile.TemporaryDirectory(prefix="gnnguard-") as scratch:
         draft = Path(scratch, path.name)
         _save(blank, weights, dataset, draft)
-        if (made := _as_opened(replace(source, file=str(draft)), dataset, folder, runtime)) is None:
+        if (made := _as_opened(sources, replace(source, file=str(draft)), dataset)) is None:
             cause = "the audit cannot find this model's weights in an ONNX file, and a replay needs them"
             raise AuditError(source.file, cause, f"Name a .safetensors file, both in the spec and in {NAME}.")
         if not os.path.lexists(path):
             write_new(path, draft.read_bytes())
             return True
-    if _as_opened(source, dataset, folder, runtime) != made:
+    if _as_opened(sources, source, dataset) != made:
         raise AuditError(source.file, "it exists, and is not what the recipe gives from its seed", _EXISTS)
     return False
 
@@ -94,7 +90,7 @@ def _trained(
     assert recipe is not None
     assert blank.existing is not None
     order = ScriptOrder(plain, plain)
-    if spec.data.load:
+    if spec.data.load and not spec.target.script:
         dataset, order = for_new_run(spec.data, folder, first, recipe, seed)
     # Data that follows from the seed is confirmed by the last kind of replay.
     job = recipe.replays(seed, order.replay)[0 if dataset is first else -1]
@@ -122,7 +118,7 @@ def _save(blank: Target, weights: Tensors, dataset: Dataset, path: Path) -> None
             torch.save(weights, file)
 
 
-def _as_opened(source: TargetSource, dataset: Dataset, folder: Path, runtime: Runtime) -> str | None:
+def _as_opened(sources: Sources, source: TargetSource, dataset: Dataset) -> str | None:
     """The hash of the weights that an audit would read from the file."""
-    existing = open_target(source, dataset, folder, runtime).existing
+    existing = sources.target(dataset, source).existing
     return digest(existing.weights) if existing else None

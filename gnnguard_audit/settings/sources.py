@@ -46,9 +46,17 @@ class DataSource:
     node_type: str | None = None  # of `HeteroData`: what is predicted, where several types have labels
     edge_type: str | tuple[str, str, str] | None = None  # whole, or its relation
     attributes: tuple[str, ...] = ()  # to ask with, beside those that the target reads
+    variable: str | None = None  # of a script: the one that holds the graph
+
+    @property
+    def is_empty(self) -> bool:
+        """A script's data needs no source."""
+        described = ("node_type", "edge_type", "attributes", "variable")
+        return all(value is None for key, value in vars(self).items() if key not in described)
 
     def __post_init__(self) -> None:
-        _one_of(self, "load", "dataset", "file", "nodes")
+        if not self.is_empty:
+            _one_of(self, "load", "dataset", "file", "nodes")
         for key in ("edges", "graphs", "pairs", "columns", "classes"):
             _needs(self, key, "nodes")
         _needs(self, "nodes", "edges")
@@ -72,7 +80,7 @@ class ModelSource:
     # ONNX files only.
     inputs: dict[str, str] | None = None  # the role of an input, by its name
     output_name: str | None = None
-    max_seconds: float | None = field(default=None, metadata={"gt": 0, "le": 86_400})  # for one call
+    max_seconds: float | None = field(default=None, metadata={"gt": 0, "le": 86_400})  # a call, or a script
     max_memory_gb: float | None = field(default=None, metadata={"ge": 0.25, "le": 4096})
 
     def __post_init__(self) -> None:
@@ -86,6 +94,10 @@ class TargetSource(ModelSource):
     file: str = field()
     train: str | None = None  # file.py:function
     training: Training | None = None
+    script: str | None = None  # in place of `build` and `train`
+    args: tuple[str, ...] = ()
+    variable: str | None = None  # the script's that holds the model
+    saves: str | None = None  # a pattern for the script's file that the target is a copy of
     seed: int | None = field(default=None, metadata={"ge": 0, "lt": 2**64})
     selected_from: int = field(default=1, metadata={"ge": 1})
     from_scratch: bool = False  # it began from fresh random weights
@@ -97,6 +109,11 @@ class TargetSource(ModelSource):
         for key in ("train", "training"):
             _needs(self, key, "build", "architecture")
         _references(self, "train")
+        if self.script and (self.build or self.architecture):
+            raise ValueError("give `script` in place of `build` or `architecture`, not beside it")
+        for key in ("args", "variable", "saves"):
+            if getattr(self, key):
+                _needs(self, key, "script")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.settings.arguments import seed_in
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.settings.recipe import TaskName
@@ -20,7 +21,7 @@ LARGEST = 1_000_000  # bytes: room for some thousands of suspects
 PATH_KEYS = {
     *("load", "root", "nodes", "edges", "graphs", "pairs"),
     *("file", "build", "train", "depends", "preprocess", "service", "queries", "answers"),
-    *("fingerprint", "scores"),
+    *("fingerprint", "scores", "script"),
 }
 _SLASHES = "Write paths with / between folders: inside double quotes, a back-slash starts an escape."
 
@@ -44,7 +45,7 @@ class Settings(Asked):
 
 @dataclass(frozen=True, kw_only=True)
 class Spec(Asked):
-    data: DataSource
+    data: DataSource = field(default_factory=DataSource)
     target: TargetSource
     suspects: tuple[SuspectSource, ...] = ()
 
@@ -57,6 +58,7 @@ def read_spec(path: Path, needs_tests: bool = True) -> Spec:
     if spec.target.seed is not None:
         return spec
     seed = SecretsFile(path.parent).target_seed(spec.target.file)
+    seed = seed_in(spec.target.args) if seed is None else seed
     return replace(spec, target=replace(spec.target, seed=seed))
 
 
@@ -96,6 +98,15 @@ def _planning_problems(table: dict[str, Any], needs_tests: bool) -> Iterator[Aud
         yield AuditError(
             "the spec", "it would check nothing", "Add [[suspects]], a [privacy] table, or both."
         )
+    target, data = table.get("target"), table.get("data", {})
+    if isinstance(data, dict) and not (isinstance(target, dict) and "script" in target):
+        if "variable" in data:
+            yield AuditError(
+                "data.variable", "it names a variable of a script", "Give `script` under [target]."
+            )
+        elif data.keys() <= {"node_type", "edge_type", "attributes"}:
+            remedy = "Give one of `load`, `dataset`, `file` or `nodes`, or a `script` under [target]."
+            yield AuditError("data", "it is missing", remedy)
     if isinstance(suspects, list):
         if any(isinstance(s, dict) and s.keys() & {"service", "queries"} for s in suspects):
             yield from sending_problems(table.get("ownership"))

@@ -47,6 +47,10 @@ class Code(ABC):
 
         return self.confined(call)
 
+    def any_result(self) -> Any:
+        """What a call gives, for a caller to whom its random draws do not matter."""
+        return self()
+
     def confined[T](self, work: Callable[[], T], *, view: bool = False, keep_data: bool = False) -> T:
         """Does work that runs this code, so that what it writes is its own and is dropped at the end."""
 

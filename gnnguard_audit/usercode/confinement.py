@@ -4,33 +4,29 @@ Landlock binds one thread and all that it starts. So the code runs in a thread, 
 and with a GPU, and needs no second import of torch.
 """
 
-import contextvars
-import ctypes
 import functools
 import os
 import shutil
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
-
-import torch
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.usercode import landlock
 from gnnguard_audit.usercode.copies import Copies
 from gnnguard_audit.usercode.denials import first_denied, first_missed
 from gnnguard_audit.usercode.journal import Event, Journal
-from gnnguard_audit.usercode.process import flushes_denormals, replaced
+from gnnguard_audit.usercode.process import forking, replaced
 from gnnguard_audit.usercode.reads import note, reads_in
 from gnnguard_audit.usercode.redirection import DEVICES, redirected
 from gnnguard_audit.usercode.scratch import Scratch
 from gnnguard_audit.usercode.switches import switches_restored
+from gnnguard_audit.usercode.threads import in_thread
 from gnnguard_audit.usercode.variables import variables_watched
 
 # PyG, multiprocessing and torch's compiler remember these for as long as the process lasts.
@@ -85,6 +81,17 @@ def view_of(path: Path) -> Path:
     return _RUNS[-1].mirror(path) if shown and path.is_relative_to(shown) else path
 
 
+def written(since: int) -> list[tuple[int, Path, Path]]:
+    """The files that the run has written since then: each one's time, its real path, and where it lies."""
+    with _cell().journal.hushed():
+        return list(_RUNS[-1].written(since))
+
+
+def real_text(text: str) -> str:
+    """With the real paths in place of those in the run's view."""
+    return text.replace(str(_RUNS[-1].root), "") if _RUNS else text
+
+
 def confined[T](code: Confinable, work: Callable[[], T], *, view: bool = False, keep_data: bool = False) -> T:
     """Does the work, and drops what it wrote. A write that was denied raises AuditError, caught or not.
 
@@ -99,7 +106,7 @@ def confined[T](code: Confinable, work: Callable[[], T], *, view: bool = False, 
             scratch.show(code.folder, code.files)
         cell.journal.clear()
         with _surroundings(cell, scratch, scratch.mirror(code.folder) if view else Path.cwd()):
-            outcome = _in_thread(cell, work)
+            outcome = in_thread(work, lambda thread: cell.starter.submit(thread.start).result())
         events = cell.journal.events()
         note(reads_in(events, scratch, code.folder, code.files, began))
         _check(code, events, scratch)
@@ -156,6 +163,7 @@ def _surroundings(cell: _Cell, scratch: Scratch, folder: Path) -> Iterator[None]
     with (
         switches_restored(),
         chdir(folder),
+        forking(),
         replaced(tempfile, "tempdir", str(cell.temporary)),
         replaced(sys, "dont_write_bytecode", True),
     ):
@@ -166,35 +174,6 @@ def _surroundings(cell: _Cell, scratch: Scratch, folder: Path) -> Iterator[None]
                 yield
         finally:
             _RUNS.pop()
-
-
-def _in_thread[T](cell: _Cell, work: Callable[[], T]) -> Future[T]:
-    """A new thread each time, so that what torch keeps for a thread ends with the run."""
-    outcome: Future[T] = Future()
-    threads, flushing, gradients = torch.get_num_threads(), flushes_denormals(), torch.is_grad_enabled()
-
-    def run() -> None:
-        try:
-            torch.set_num_threads(threads)
-            torch.set_flush_denormal(flushing)
-            torch.set_grad_enabled(gradients)
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
-    try:
-        cell.starter.submit(thread.start).result()
-        while not wait([outcome], timeout=0.2).done:  # a wait without end hears no Ctrl-C on Windows
-            pass
-    except BaseException:
-        # Ctrl-C reaches the main thread only. A loop may catch it, so it is passed on until the run ends.
-        while thread.is_alive():
-            ident, interrupt = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, interrupt)
-            thread.join(2)
-        raise
-    return outcome
 
 
 def _check(code: Confinable, events: Sequence[Event], scratch: Scratch) -> None:

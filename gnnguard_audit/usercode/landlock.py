@@ -12,7 +12,8 @@ _ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
 # Writing a file; removing a folder or a file; making a device, a folder, a file, a pipe or a link.
 _WRITES = sum(1 << bit for bit in (1, 4, 5, 6, 7, 8, 10, 11, 12))
 _MOVE, _TRUNCATE = 1 << 13, 1 << 14
-GUARDS_MOVES, GUARDS_TRUNCATION = 2, 3  # from these versions on
+_CONNECT = 1 << 1
+GUARDS_MOVES, GUARDS_TRUNCATION, GUARDS_NETWORK = 2, 3, 4  # from these versions on
 
 
 @functools.cache
@@ -47,7 +48,21 @@ def write_only_in(folders: Iterable[str]) -> None:
                 system_call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, handle), 0)
             finally:
                 os.close(handle)
-        libc().prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        system_call(_RESTRICT_SELF, ruleset, 0)
+        _restrict(ruleset)
     finally:
         os.close(ruleset)
+
+
+def connect_nowhere() -> None:
+    """By TCP, where the kernel can deny that. For the calling thread, and it cannot be undone."""
+    if version() >= GUARDS_NETWORK:
+        ruleset = system_call(_CREATE_RULESET, struct.pack("QQ", 0, _CONNECT), 16, 0)
+        try:
+            _restrict(ruleset)
+        finally:
+            os.close(ruleset)
+
+
+def _restrict(ruleset: int) -> None:
+    libc().prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    system_call(_RESTRICT_SELF, ruleset, 0)

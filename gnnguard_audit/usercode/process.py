@@ -54,5 +54,16 @@ def contained() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def forking() -> Iterator[None]:
+    """A fork server's processes would not be confined with the code that asks for them."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
+    try:
+        yield
+    finally:
+        multiprocessing.set_start_method(before, force=True)
+
+
 def flushes_denormals() -> bool:
     return float(torch.tensor(1e-30, dtype=torch.float32, device="cpu") * 1e-10) == 0

@@ -8,6 +8,7 @@ to /a/b goes to <root>/a/b. Beside it there are links to the real files, or copi
 import os
 import re
 import shutil
+import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -109,6 +110,12 @@ class Scratch:
         for folder, _, names in os.walk(self.root):
             paths = (self.real(Path(folder, name)) for name in names)
             yield from (path for path in paths if not os.path.lexists(path) and not self._is_link(path))
+
+    def written(self, since: int) -> Iterator[tuple[int, Path, Path]]:
+        for folder, _, names in os.walk(self.root):
+            for path in (os.path.join(folder, name) for name in names):
+                if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_mtime_ns >= since:
+                    yield status.st_mtime_ns, self.real(Path(path)), Path(path)
 
     def _is_link(self, path: Path) -> bool:
         return (copy := self.mirror(path)).is_symlink() and copy.readlink() == path

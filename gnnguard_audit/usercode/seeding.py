@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from gnnguard_audit.core.hashing import derive_seed
+from gnnguard_audit.findings.texts import LEAST_HIDDEN
 from gnnguard_audit.usercode.generators import (
     GENERATORS,
     NUMPY,
@@ -25,7 +26,7 @@ from gnnguard_audit.usercode.generators import (
 from gnnguard_audit.usercode.process import SEEDERS, replaced
 from gnnguard_audit.usercode.sources import file_of, source_of
 
-HOUR = 3600
+HOUR, FOLLOWING = 3600, 1000
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,14 @@ class SeededRun:
         if self.seeding.fixed_by:
             self.kept[TORCH] = self.seeding.fixed_by
 
+    def begin_script_build(self) -> None:
+        """A script sets its seeds in its own order, so its replay leaves the generators alone."""
+        self._building = True
+        if self.seeding.vary_all:
+            self.kept.clear()
+        if self.seed != self.seeding.secret:
+            reseed(self.seed, [name for name in GENERATORS if name not in self.kept])
+
     def begin_training(self) -> None:
         restore(self.seeding.before_train)
 
@@ -88,8 +97,8 @@ class SeededRun:
         secret = self.seeding.secret
         number = int(asked) if isinstance(asked, int | np.integer | float | torch.Tensor) else None
         self.kept.pop(str(generator), None)
-        if secret is not None and number in (secret, secret % 2**32):
-            return self.seed % 2**32 if self._building and self.seed != secret else asked
+        if (offset := _offset(number, secret)) is not None:
+            return (self.seed + offset) % 2**32 if self._building and self.seed != secret else asked
         if asked is None or _is_clock(number):
             return derive_seed(self.seed)
         if self._building and self.seeding.vary_all:
@@ -154,6 +163,14 @@ def _steered(module: Any, name: str) -> Callable[..., Any]:
         return setter(_RUNS[-1].value_for(generator, next(iter((*positional, *named.values())), None)))
 
     return set_seed
+
+
+def _offset(number: int | None, secret: int | None) -> int | None:
+    """How far a seed lies from the secret, if it follows from it, as `seed + fold` does."""
+    if number is None or secret is None:
+        return None
+    reach = FOLLOWING if secret >= LEAST_HIDDEN else 0
+    return next((number - own for own in (secret, secret % 2**32) if 0 <= number - own <= reach), None)
 
 
 def _is_clock(number: int | None) -> bool:

@@ -26,15 +26,14 @@ SMALL = {"alpha": 0.1, "pirates": 8, "independents": 8, "steps": 2}
 def audit_of(name, folder, data=None, target=None, **recipe):
     client = CLIENTS[name]
     table = {"task": client.task, "seed": 1, "ownership": SMALL, "privacy": {"models": 8, "kernels": False}}
+    recipe = {"build": client.build, "train": client.train} | recipe
     request = Request(
         name=name,
         settings=validated(Asked, table, name),
         folder=folder,
-        load=functools.partial(get_task(client.task).prepare, data or data_of(name)),
-        open_target=functools.partial(
-            target_from_memory,
-            target or trained(name),
-            **{"build": client.build, "train": client.train} | recipe,
+        load=lambda runtime: (
+            get_task(client.task).prepare(data or data_of(name)),
+            functools.partial(target_from_memory, target or trained(name), runtime=runtime, **recipe),
         ),
         suspects={},
     )

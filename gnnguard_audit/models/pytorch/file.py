@@ -3,6 +3,7 @@
 import pickle
 import warnings
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from gnnguard_audit.core.files import read_inert, reading
 from gnnguard_audit.models.formats import Format
 from gnnguard_audit.usercode.files import FileCode
 
+Main = Path | Callable[[str], Any] | None  # a file, or what gives its classes by name
 TRUST = (
     "Ask for an ONNX file or a state dict. If you trust its author with your machine, add `trust = true`"
     " beside `file`."
@@ -51,7 +53,7 @@ _TABLES = (
 _STAND_INS = [*((_Skipped, name) for name in _NOTES), *((_Table, name) for name in _TABLES)]
 
 
-def read_pytorch(path: Path, kind: Format, trust: bool, folder: Path, script: Path | None = None) -> Any:
+def read_pytorch(path: Path, kind: Format, trust: bool, folder: Path, script: Main = None) -> Any:
     """A module, or whatever holds the weights. `script` defines the classes saved from `__main__`."""
     if kind == "safetensors":
         with reading(path, "safetensors"):
@@ -65,7 +67,7 @@ def read_pytorch(path: Path, kind: Format, trust: bool, folder: Path, script: Pa
     return read_inert(path, _STAND_INS, TRUST)
 
 
-def _run(path: Path, kind: Format, folder: Path, script: Path | None) -> Any:
+def _run(path: Path, kind: Format, folder: Path, script: Main) -> Any:
     with path.open("rb") as file, ExitStack() as imports:
         if kind == "TorchScript":
             return torch.jit.load(file, map_location="cpu")
@@ -75,10 +77,12 @@ def _run(path: Path, kind: Format, folder: Path, script: Path | None) -> Any:
 
         class Unpickler(pickle.Unpickler):
             def find_class(self, module: str, name: str) -> Any:
+                if module == "__main__" and callable(script):
+                    return script(name)
                 # The user's own classes are imported as the spec's code is: apart from any other spec's.
                 local = [home / f"{module.replace('.', '/')}.py" for home in homes]
                 for source in [script] if module == "__main__" else local:
-                    if source and source.is_file():
+                    if isinstance(source, Path) and source.is_file():
                         return imports.enter_context(FileCode.load(f"{source}:{name}", homes[0]).active())
                 return super().find_class(module, name)
 

@@ -1,0 +1,1 @@
+"""Training scripts that are audited as they are."""

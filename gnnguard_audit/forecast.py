@@ -1,0 +1,122 @@
+"""Before any long work: all that would stop an audit or weaken it, and what it will cost."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from gnnguard_audit.audit import Audit
+from gnnguard_audit.case.case import Case
+from gnnguard_audit.case.loading import open_suspect
+from gnnguard_audit.core.durations import duration
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.findings.texts import without_seed
+from gnnguard_audit.ownership.lineup.guessable import is_guessable
+from gnnguard_audit.ownership.references import ReferenceAnswers
+from gnnguard_audit.pool.job import Job
+from gnnguard_audit.pool.workers import reproducible, worker_count
+from gnnguard_audit.privacy.checks import PrivacyAudit
+from gnnguard_audit.recipes.recipe import weight_distance
+from gnnguard_audit.recipes.twins import Twins
+from gnnguard_audit.settings.sources import SuspectSource
+
+CACHED = "Cost: the reference models are all in the cache."
+NEVER_DERIVED = "No suspect can be `derived`"
+
+
+@dataclass
+class Forecast:
+    problems: list[str] = field(default_factory=list)  # each would make a test fail without a finding
+    notes: list[str] = field(default_factory=list)
+    cost: str = ""
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        try:
+            yield
+        except AuditError as error:
+            self.problems.append(str(error))
+
+    def lines(self) -> list[str]:
+        found = [*(f"Problem: {text}" for text in self.problems), *(f"Note: {text}" for text in self.notes)]
+        return [*found, *filter(None, [self.cost])]
+
+
+def forecast(audit: Audit, only_if_long: bool = False) -> Forecast:
+    """It runs the recipe a few times, and sends nothing to a service. With `only_if_long`, it opens no
+    suspect unless there are models to train."""
+    request, found, case = audit.request, Forecast(), None
+    with found.noting():
+        case = audit.open(guarded=True)
+    if case:
+        with reproducible():
+            _plan(audit, case, found)
+    if found.cost != CACHED or not only_if_long:
+        for source in (each for each in request.sources if each.file):
+            with found.noting():
+                _try_suspect(audit, case, source)
+    return without_seed(found, request.target_seed)
+
+
+def _try_suspect(audit: Audit, case: Case | None, source: SuspectSource) -> None:
+    folder = audit.request.folder
+    if not os.path.exists(path := folder / str(source.file)):
+        raise AuditError(path, "there is no such file", "Check `file`.")
+    if case:
+        with open_suspect(source, case.dataset, folder, audit.runtime, case.target.recipe) as suspect:
+            suspect.model.ask(case.dataset.sample)
+
+
+def _plan(audit: Audit, case: Case, found: Forecast) -> None:
+    settings, jobs = audit.request.settings, list[Job]()
+    if case.twins:
+        with found.noting():
+            found.notes += _on_seeds(case.twins)
+    if audit.request.sources or not settings.privacy:
+        with found.noting():
+            jobs += ReferenceAnswers(case, settings.ownership).planned()
+    if settings.privacy:
+        with found.noting():
+            privacy = PrivacyAudit(case, settings.privacy)
+            jobs += privacy.planned()
+            if privacy.obstacle:
+                (found.problems if settings.privacy.limited() else found.notes).append(privacy.obstacle)
+    if not found.problems or jobs:
+        with found.noting():
+            found.cost = _cost(audit, case, [job for job in case.pool.missing(jobs) if job.trains])
+
+
+def _on_seeds(twins: Twins) -> list[str]:
+    if kept := twins.fixed_seed:
+        remedy = "A stranger who runs the same code gets the same model honestly."
+        if not is_guessable(kept.value):
+            remedy = (
+                "If nobody else had the code, that seed is secret: under [target], add `seed = N` with it."
+            )
+        return [f"{NEVER_DERIVED}, since the seed at {kept.place} gives every run one start. {remedy}"]
+    if twins.secret is None:
+        return ["No `seed` is declared for the target. With it, the audit would catch more students."]
+    if is_guessable(twins.secret):
+        return [f"{NEVER_DERIVED}, since the target's seed is one that a stranger may have used too."]
+    replay, spare = twins.pool.results([twins.replay, twins.spare], "Replay")
+    if weight_distance(replay, twins.target.weights) > weight_distance(spare, twins.target.weights) / 2:
+        return ["A run from the declared seed does not end near the target. Check the seed and the recipe."]
+    return []
+
+
+def _cost(audit: Audit, case: Case, jobs: list[Job]) -> str:
+    if not jobs:
+        return CACHED
+    runs = list(filter(case.target.recipe.made, jobs)) if case.target.recipe else []
+    text = f"Cost: {len(runs)} runs of the recipe, and {len(jobs) - len(runs)} models of the audit's own."
+    if not runs:
+        return text
+    seconds = []
+    for run in runs[:2]:  # the first may wait for workers to start
+        began = time.perf_counter()
+        case.pool.ensure([run], "Timing a run")
+        seconds.append(time.perf_counter() - began)
+    workers = 1 if audit.runtime.scheduler else worker_count(audit.runtime, case.dataset)
+    whole = f"{duration(len(runs) * min(seconds) / workers)} on {workers} worker{'s' * (workers > 1)}"
+    return f"{text} A run takes {duration(min(seconds))}, so the runs alone take about {whole}."
