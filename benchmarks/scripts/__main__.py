@@ -26,7 +26,7 @@ def audited(name: str, seed: int) -> dict[str, Any]:
     return {
         "lines": len(spec.read_text().splitlines()),
         "verdicts": [finding["verdict"] for finding in report["ownership"]],
-        "privacy": {check["name"]: check["passed"] for check in report["checks"]},
+        "privacy": {check["name"]: check["passed"] for check in report["privacy_checks"]},
         "seconds": time.perf_counter() - began,
     }
 

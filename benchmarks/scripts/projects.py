@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -63,22 +64,29 @@ class Project:
         """With a copy, a student and a rerun as its suspects. Returns the spec."""
         target, rerun = self.run(folder, seed), self.run(folder / "rival", seed + 5000)
         shutil.copy(target, folder / "copy")
-        args = json.dumps(self.args.format(seed=seed).split())
         trust = ", trust = true" * ("trust" in self.more)
-        lines = [
-            f'task = "{self.task}"',
+        suspects = [
             f'suspects = [{{ name = "copy", file = "copy", expect = "derived"{trust} }},',
             '  { name = "student", file = "student", expect = "derived" },',
             f'  {{ name = "rerun", file = "{rerun.relative_to(folder)}"{trust} }}]',
+        ]
+        _distil(spec := self.write_spec(folder, seed, target, suspects, settings), seed)
+        return spec
+
+    def write_spec(
+        self, folder: Path, seed: int, target: Path, suspects: Sequence[str] = (), settings: str = ""
+    ) -> Path:
+        lines = [
+            f'task = "{self.task}"',
+            *suspects,
             "[target]",
             f'file = "{target.relative_to(folder)}"',
             f'script = "{Path(self.script).name}"',
-            f"args = {args}",
+            f"args = {json.dumps(self.args.format(seed=seed).split())}",
             *filter(None, [self.more.format(seed=seed), "[privacy]", settings]),
         ]
-        (spec := folder / SPEC).write_text("\n".join(lines) + "\n")
-        _distil(spec, seed)
-        return spec
+        (folder / SPEC).write_text("\n".join(lines) + "\n")
+        return folder / SPEC
 
 
 def _distil(spec: Path, seed: int) -> None:

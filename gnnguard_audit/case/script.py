@@ -21,7 +21,7 @@ from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.pool.workers import check_device, reproducible
 from gnnguard_audit.recipes.recipe import Recipe, weight_distance
 from gnnguard_audit.recipes.script.handover import Handover
-from gnnguard_audit.recipes.script.recipe import Hints, Layout, Script, ScriptModel
+from gnnguard_audit.recipes.script.recipe import Hints, Script, ScriptLayout, ScriptModel
 from gnnguard_audit.recipes.script.sighting import Sighting, watched_run
 from gnnguard_audit.recipes.script.training_data import TrainingData
 from gnnguard_audit.settings.runtime import Runtime
@@ -47,7 +47,7 @@ class Watched:
     def recipe(self) -> Recipe:
         seen, data = self.seen, self.seen.data
         usable = isinstance(data, TrainingData) and not data.obstacle
-        layout = Layout(
+        layout = ScriptLayout(
             hints=self.hints,
             model=seen.model,
             saves=seen.saves,

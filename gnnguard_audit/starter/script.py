@@ -77,4 +77,8 @@ def _task(seen: Sighting | None) -> str:
         labels = [store.y for store in source.node_stores if "y" in store]
         if not any(seen.answer[1] in (*y.shape[1:], int(y.max()) + 1, 1) for y in labels):
             return "embedding"
+    if isinstance(source, dict) and is_graph(source["train"]):  # its links are split, whatever its nodes have
+        source = source["train"].clone()
+        for store in source.node_stores:
+            del store["y"]
     return task_of(source)

@@ -193,7 +193,8 @@ def _unattended() -> Iterator[None]:
     """With no terminal, no windows and none of pytest's warning filters."""
     if _output(os.getpid()).closed:
         _output.cache_clear()
-    (output := _output(os.getpid())).truncate(0)
+    (output := _output(os.getpid())).seek(0)
+    output.truncate()
     os.environ["MPLBACKEND"] = "agg"
     with suppress(KeyError):
         sys.modules["matplotlib"].use("agg")

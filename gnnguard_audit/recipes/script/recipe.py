@@ -48,7 +48,7 @@ class Hints:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class ScriptLayout:
     """What watching a script has shown."""
 
     hints: Hints
@@ -63,10 +63,10 @@ class Layout:
 class Script(ScriptCode):
     """In the place of `train`."""
 
-    layout: Layout = field(compare=False)
+    layout: ScriptLayout = field(compare=False)
 
     @classmethod
-    def of(cls, code: ScriptCode, layout: Layout) -> Self:
+    def of(cls, code: ScriptCode, layout: ScriptLayout) -> Self:
         return cls(**dict(field_values(code)), layout=layout)
 
 

@@ -22,7 +22,7 @@ from gnnguard_audit.recipes.script.monitoring import monitored
 from gnnguard_audit.recipes.script.recipe import Hints
 from gnnguard_audit.recipes.script.running import kind_of, started
 from gnnguard_audit.recipes.script.training_data import DataNotFound, TrainingData, training_data
-from gnnguard_audit.recipes.script.watch import Training, Watcher
+from gnnguard_audit.recipes.script.watch import SeenTraining, Watcher
 from gnnguard_audit.tasks.labelled import is_graph
 from gnnguard_audit.usercode.generators import TORCH
 from gnnguard_audit.usercode.script import ScriptCode
@@ -111,13 +111,13 @@ def watched_run(
 
 
 def _audited(
-    trainings: Sequence[Training], hints: Hints, find: Any, where: object
-) -> tuple[list[Training], list[Saved]]:
+    trainings: Sequence[SeenTraining], hints: Hints, find: Any, where: object
+) -> tuple[list[SeenTraining], list[Saved]]:
     """The trainings of the model that the target is, and the files that hold such a model."""
     if not trainings:
         cause = "it was not seen to train a torch module with a torch optimizer"
         raise AuditError(where, cause, "Give it the `args` that make it train, from the start.")
-    kinds: dict[str, list[Training]] = {}
+    kinds: dict[str, list[SeenTraining]] = {}
     for training in trainings:
         kinds.setdefault(kind_of(training.module), []).append(training)
     saved = {kind: list(find(each[0].module.state_dict(keep_vars=True))) for kind, each in kinds.items()}

@@ -19,7 +19,7 @@ from gnnguard_audit.recipes.observer import is_edge_index
 from gnnguard_audit.recipes.script.handover import Handover, Variable
 from gnnguard_audit.recipes.script.loaders import Site
 from gnnguard_audit.recipes.script.variables import Held, is_column, is_graph_list, split_named
-from gnnguard_audit.recipes.script.watch import Loader, Training
+from gnnguard_audit.recipes.script.watch import Loader, SeenTraining
 from gnnguard_audit.tasks.labelled import SPLITS, is_graph, label_name, row_count
 from gnnguard_audit.tasks.pair_forms import lists_pairs
 from gnnguard_audit.usercode.generators import generators_at
@@ -40,7 +40,7 @@ class TrainingData:
 
 
 def training_data(
-    training: Training, loaders: Sequence[Loader], variable: str | None, where: object
+    training: SeenTraining, loaders: Sequence[Loader], variable: str | None, where: object
 ) -> TrainingData:
     """`variable` names the graph, where the script holds several."""
     feeding = [loader for loader in training.loaders if loader.gives_graphs]
@@ -187,7 +187,7 @@ def _choose(graphs: Sequence[Held]) -> str:
     return f"Under [data], add {lines}." if lines else NOT_FOUND
 
 
-def _link_split(training: Training, graphs: list[Held], fed: Held | None) -> dict[str, Held]:
+def _link_split(training: SeenTraining, graphs: list[Held], fed: Held | None) -> dict[str, Held]:
     """The three graphs that `RandomLinkSplit` makes, by their names or else by their order."""
     parts = [held for held in graphs if any(map(lists_pairs, held.value.edge_stores))]
     named = {held.split: held for held in parts if held.split}
@@ -199,7 +199,7 @@ def _link_split(training: Training, graphs: list[Held], fed: Held | None) -> dic
     )
 
 
-def _from_tensors(training: Training, where: object) -> Data:
+def _from_tensors(training: SeenTraining, where: object) -> Data:
     """A script may keep its features, edges and labels in variables of their own."""
     fed = [value for value in training.fed if isinstance(value, Tensor)]
     sparse = next((t for t in fed[1:] if t.layout != torch.strided), None)
@@ -217,7 +217,9 @@ def _from_tensors(training: Training, where: object) -> Data:
     return _plain(data)
 
 
-def _one_graph(data: Any, graph: Held | None, training: Training, rows: dict[Any, Tensor]) -> TrainingData:
+def _one_graph(
+    data: Any, graph: Held | None, training: SeenTraining, rows: dict[Any, Tensor]
+) -> TrainingData:
     """The training rows are those that the loss used, whatever the graph's own masks say."""
     found: list[tuple[Held, str, str | None]] = [(graph, "graph", None)] if graph else []
     node_types, edge_types = types_of(data)

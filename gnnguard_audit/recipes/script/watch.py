@@ -33,7 +33,7 @@ class Loader:
 
 
 @dataclass(eq=False)
-class Training:
+class SeenTraining:
     """One module's training by one optimizer, or by several that take turns."""
 
     module: nn.Module
@@ -54,7 +54,7 @@ class Training:
 
 class Watcher:
     def __init__(self) -> None:
-        self.trainings: list[Training] = []
+        self.trainings: list[SeenTraining] = []
         self.loaders: list[Loader] = []
         self.holdings = Holdings()
         self._loader: Loader | None = None
@@ -120,7 +120,7 @@ class Watcher:
         self._calls = {module: call for module, call in self._calls.items() if module not in done}
         self._rows = [each for each in self._rows if each[0] in self._calls][-64:]
 
-    def _begun(self, module: nn.Module, fed: list[Any]) -> Training:
+    def _begun(self, module: nn.Module, fed: list[Any]) -> SeenTraining:
         names = []
         for frame in reversed(list(own_frames())):
             self.holdings.look(frame, new_line=False)
@@ -134,7 +134,7 @@ class Watcher:
         held = list(self.holdings.by_id.values())
         graphs = [value for value in (*(each.value for each in held), *fed) if is_graph(value)]
         copies = {id(graph): _frozen(graph) for graph in graphs}
-        return Training(module, time.time_ns(), fed, held, copies, names or [type(module).__name__])
+        return SeenTraining(module, time.time_ns(), fed, held, copies, names or [type(module).__name__])
 
 
 def _frozen(graph: Any) -> Any:
