@@ -132,7 +132,6 @@ BROKEN = {
     ),
     "cached=True": (lambda p, w: export(p, stock(w, cached=True), INPUTS), "baked"),
     "a frozen number of nodes": (frozen_smaller, "300 nodes"),
-    "reordered features": (lambda p, w: export(p, lambda x, e: gcn(w, x.flip(1), e), INPUTS), "preprocess"),
     "scaled features": (
         lambda p, w: export(p, lambda x, e: gcn(w, (x - 20) / 40, e), INPUTS),
         "preprocess",
@@ -205,8 +204,10 @@ def test_noise_is_no_way_out_for_a_thief(dynamic, audit, weights, tmp_path):
 
 def test_preprocess_mends_a_model_that_expects_other_features(audit, weights, tmp_path):
     (tmp_path / "vendor.py").write_text("def flip(data):\n    data.x = data.x.flip(1)\n    return data\n")
-    path = BROKEN["reordered features"][0](tmp_path / "m.onnx", weights["stolen"])
-    assert judged(audit, path, preprocess="vendor.py:flip").verdict == "derived"
+    path = export(tmp_path / "m.onnx", lambda x, e: gcn(weights["stolen"], x.flip(1), e), INPUTS)
+    told, found = judged(audit, path, preprocess="vendor.py:flip"), judged(audit, path)
+    assert (told.verdict, told.columns) == ("derived", None)
+    assert (found.verdict, found.columns.order) == ("derived", tuple(reversed(range(100))))
 
 
 def test_one_offline_round_trip_is_enough_for_a_verdict(audit, weights, runtime, tmp_path):

@@ -91,6 +91,14 @@ class Bound:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ColumnOrder:
+    """Of a suspect whose answers show that it takes the feature columns in another order."""
+
+    order: tuple[int, ...] | None  # it was asked with `x[:, order]`; None where no better order was found
+    recovered: bool  # its answers leave little doubt of that order
+
+
+@dataclass(frozen=True, kw_only=True)
 class OwnershipFinding:
     suspect: str
     verdict: Verdict
@@ -107,6 +115,7 @@ class OwnershipFinding:
     answered: str | None = None  # a service's: the date of the oldest answer that was used
     fresh_calls: int | None = None  # a service's: the calls that were made in this run
     identical_weights: bool | None = None  # None where they cannot be compared
+    columns: ColumnOrder | None = None
     performance: Performance | None = None
     weights: WeightResult | None = None
     lineup: LineUpResult | None = None

@@ -1,6 +1,7 @@
 """What has to hold for a verdict to stand, each as a check with its cause and remedy."""
 
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.ownership import ColumnOrder
 from gnnguard_audit.ownership.judge import Numbers
 from gnnguard_audit.ownership.record import FixedSettings
 
@@ -31,6 +32,22 @@ def answer_checks(numbers: Numbers) -> list[Check]:
         detail += remedy * (not found.passed)
         checks.append(Check("better than chance", found.passed, detail, "does-task"))
     return checks
+
+
+def column_checks(columns: ColumnOrder | None) -> list[Check]:
+    if columns is None:
+        return []
+    if columns.recovered:
+        detail = "Its answers show the order in which it takes the feature columns."
+    else:
+        sign = (
+            "It takes the feature columns in another order, which its answers show only in part."
+            if columns.order
+            else "It may take the feature columns in another order: the data's is not seen to suit it better"
+            " than a random one, and its own was not found."
+        )
+        detail = f"{sign} A theft could be missed for that. Set `preprocess` to put them in its order."
+    return [Check("the order of its columns is known", columns.recovered, detail, "column-order")]
 
 
 def recipe_checks(numbers: Numbers) -> list[Check]:

@@ -41,6 +41,11 @@ def for_cause(cause: str, fixed: FixedSettings, numbers: Numbers) -> str:
     return _first_place(cause, lineup, fixed, _direction(fixed, numbers))
 
 
+def reordered(order: tuple[int, ...]) -> str:
+    moved = sum(column != place for place, column in enumerate(order))
+    return f"It was asked with {moved:,} of the {len(order):,} feature columns reordered."
+
+
 def _direction(fixed: FixedSettings, numbers: Numbers) -> str:
     if numbers.replayed:
         return "The owner's secret seed remakes the target, so the target came first."

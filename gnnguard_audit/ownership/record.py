@@ -10,7 +10,7 @@ from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.evidence import Registered
-from gnnguard_audit.findings.ownership import Bound, Ranked, Start
+from gnnguard_audit.findings.ownership import Bound, ColumnOrder, Ranked, Start
 
 FINGERPRINT = "fingerprint"
 ORDER = "order"  # begins the names of the weight test's tables, among a suspect's answers
@@ -121,6 +121,7 @@ class SuspectFacts:
     fresh_calls: int | None = None
     failures: tuple[tuple[str, str], ...] = ()  # each probe that it did not answer, and why
     health: tuple[Check, ...] = ()
+    columns: ColumnOrder | None = None
     has_weights: bool = False
     identical_weights: bool | None = None
     like_weights: bool = False

@@ -10,8 +10,10 @@ from gnnguard_audit.core.model import Suspect, Tensors, UnusableFile
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.findings.ownership import OwnershipFinding
 from gnnguard_audit.models.health import allowing_for
+from gnnguard_audit.models.reordered import with_columns_restored
 from gnnguard_audit.ownership.asking import ask_suspect
 from gnnguard_audit.ownership.budget import HEALTH
+from gnnguard_audit.ownership.columns.finder import ColumnFinder
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.record import ORDER, Recorded, SuspectAnswers
 from gnnguard_audit.ownership.references import ReferenceAnswers
@@ -58,13 +60,13 @@ class OwnershipAudit:
                 "A top-k list is judged by the line-up alone, which needs a recipe and real `probe_data`."
             )
             return OwnershipFinding(suspect=suspect.name, verdict="inconclusive", reason=reason)
-        heard = ask_suspect(
-            suspect,
-            queries,
-            len(sent[RANKED]) // 10 if ranks else len(sent.get(HEALTH, ())),
-            generator("health", self.case.seed),
-            self.references.settings.queries,
-        )
+        repeated = len(sent[RANKED]) // 10 if ranks else len(sent.get(HEALTH, ()))
+
+        def ask(asked: Suspect) -> SuspectAnswers:
+            rng = generator("health", self.case.seed)
+            return ask_suspect(asked, queries, repeated, rng, self.references.settings.queries)
+
+        heard = self._columns.in_own_order(suspect, ask)
         if self.case.target.existing:
             rng, graph = generator("health", self.case.seed), self.case.dataset.sample
             health = allowing_for(self.case.target.model, graph, heard.facts.health, rng)
@@ -79,17 +81,20 @@ class OwnershipAudit:
         heard = replace(heard, facts=replace(heard.facts, has_weights=True))
         if not target.weights:
             return heard
+        identical, columns = same_weights(weights, target.weights), heard.facts.columns
+        if columns and columns.order:
+            weights = with_columns_restored(weights, columns.order)
         tables = {f"{ORDER} {layer:03}": table for layer, table in enumerate(target.tables(weights))}
         key = digest(weights) if target.layers else None
         self.references.suspect_weights |= {key: weights} if key else {}
         facts = replace(
             heard.facts,
-            identical_weights=same_weights(weights, target.weights),
+            identical_weights=identical,
             like_weights=like_weights(weights, target.weights, self._twin),
             matched_weights=target.matches(weights) and not (self._twin and target.matches(self._twin)),
             weights=key,
             start=target.start,
-            bound=bound_for(existing, weights, self.case.dataset) if existing else None,
+            bound=bound_for(existing, weights, self.case.dataset) if existing and not columns else None,
         )
         return SuspectAnswers(facts, heard.answers | tables)
 
@@ -104,6 +109,10 @@ class OwnershipAudit:
     def _judge(self) -> Judge:
         self.references.prepare()
         return Judge(self.references.fixed, self.references)
+
+    @cached_property
+    def _columns(self) -> ColumnFinder:
+        return ColumnFinder(self.references.plan, self._queries)
 
     @cached_property
     def _twin(self) -> Tensors | None:

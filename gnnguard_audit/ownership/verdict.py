@@ -8,6 +8,7 @@ from gnnguard_audit.ownership import reasons
 from gnnguard_audit.ownership.caveats import assumptions, not_checked
 from gnnguard_audit.ownership.conditions import (
     answer_checks,
+    column_checks,
     recipe_checks,
     secrecy_checks,
     sensitivity_checks,
@@ -25,7 +26,10 @@ class _Outcome:
 
 
 def decide(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> OwnershipFinding:
-    health = (*facts.health, *answer_checks(numbers))
+    order = facts.columns.order if facts.columns else None
+    columns, answers = column_checks(facts.columns), answer_checks(numbers)
+    # With no better order to show, the columns are only one of the reasons why it may fail at the task.
+    health = (*facts.health, *columns, *answers) if order else (*facts.health, *answers, *columns)
     recipe, secrecy = recipe_checks(numbers), secrecy_checks(fixed, numbers)
     sensitivity = sensitivity_checks(fixed, numbers)
     outcome = _strongest(fixed, facts, numbers)
@@ -39,6 +43,8 @@ def decide(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> Owner
     if failed := [check for check in blockers if check.passed is False]:
         outcome = _Outcome("inconclusive", failed[0].code or "health", None, numbers.p_value)
         reason = failed[0].detail
+    if order:
+        reason = f"{reason} {reasons.reordered(order)}"
     if facts.identical_weights:
         reason = f"Its weights are identical to the target's. {reason}"
     return OwnershipFinding(
@@ -57,6 +63,7 @@ def decide(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> Owner
         answered=facts.answered,
         fresh_calls=facts.fresh_calls,
         identical_weights=facts.identical_weights,
+        columns=facts.columns,
         performance=numbers.performance,
         weights=numbers.weights,
         lineup=numbers.lineup,

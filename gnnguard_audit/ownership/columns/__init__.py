@@ -1,0 +1,1 @@
+"""Finding the order in which a suspect takes the feature columns, with no help from any member."""
