@@ -172,8 +172,13 @@ def suspect_from_memory(
     *,
     preprocess: Callable[..., Any] | None = None,
     output: Output | None = None,
+    source: SuspectSource | None = None,
+    build: Callable[[], nn.Module] | None = None,
 ) -> Iterator[Suspect]:
-    """A module, which is not changed; the path of an ONNX file; or a function that asks a service."""
+    """A module, which is not changed; the path of a model file; or a function that asks a service.
+
+    `source` has a file's other keys, and `build` may stand in for its key of that name.
+    """
     dataset = _for_output(dataset, output, name)
     with ExitStack() as stack:
         transform = MemoryCode.of(preprocess) if preprocess else None
@@ -182,12 +187,13 @@ def suspect_from_memory(
             identity, weights = digest(weights_of(module)), comparable_weights(module)
             suspect = Suspect(name, ModuleModel(module, dataset, name, runtime.device), identity, weights)
         elif isinstance(model, str | os.PathLike):
-            source = SuspectSource(name=name, file=os.fspath(model), output=output)
-            suspect = _open_file(source, None, dataset, folder, runtime, transform, stack)
+            source = source or SuspectSource(name=name, file=os.fspath(model), output=output)
+            blueprint = MemoryCode.of(build) if build else _blueprint(source, folder)
+            suspect = _open_file(source, blueprint, dataset, folder, runtime, transform, stack)
         elif callable(model):
             suspect = Suspect(name, Service(name, MemoryCode.of(model), dataset, folder / ANSWERS))
         else:
-            remedy = "Give a torch module, the path of an ONNX file, or a function."
+            remedy = "Give a torch module, the path of a model file, or a function."
             raise AuditError(name, f"a {type(model).__name__} is no model", remedy)
         yield _finished(suspect, transform, _declared(output, dataset))
 
@@ -233,8 +239,8 @@ def _open_file(
 
 def _fitted(saved: Any, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime) -> ModuleModel:
     check_stock_weights(blueprint, dataset, where)
-    names = untrained_module(blueprint, dataset).state_dict().keys()
-    return Checkpoint(blueprint, weights_for(saved, names, where), where).load(dataset, runtime.device)
+    state = untrained_module(blueprint, dataset).state_dict(keep_vars=True)
+    return Checkpoint(blueprint, weights_for(saved, state, where), where).load(dataset, runtime.device)
 
 
 def _in_pytorch(

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from gnnguard_audit.core.errors import AuditError, describe
+from gnnguard_audit.core.pickles import in_protocol_2
 
 AGAIN = "It may be damaged or cut short: get a whole copy."
 MAX_DATA_BYTES = 10_000_000_000
@@ -49,6 +50,11 @@ def first_bytes(path: Path, limit: int) -> bytes:
     return head
 
 
+def is_text(head: bytes) -> bool:
+    """By a file's first bytes, which may end within a character."""
+    return head[:2] in (b"\xff\xfe", b"\xfe\xff") or not re.search(rb"^\x80|[\x00-\x08\x0e-\x1f]", head)
+
+
 def zip_names(path: Path, limit: int) -> list[str]:
     """The members of an archive that unpacks to at most `limit` bytes."""
     with reading(path, "a zip archive"), zipfile.ZipFile(path) as archive:
@@ -58,11 +64,14 @@ def zip_names(path: Path, limit: int) -> list[str]:
 
 def read_inert(path: Path, allowed: Sequence[Any], remedy: str) -> Any:
     """A `torch.save` file that calls nothing but torch's own constructors and those `allowed`."""
+    head = first_bytes(path, MAX_DATA_BYTES)
+    if head.startswith(b"PK"):
+        zip_names(path, MAX_DATA_BYTES)
     # Torch removes all of these afterwards, so those that the user has registered are left out.
     added = set(allowed) - set(torch.serialization.get_safe_globals())
     with (
         reading(path, "a PyTorch file"),
-        path.open("rb") as file,
+        in_protocol_2(path) as file,
         torch.serialization.safe_globals(list(added)),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -70,7 +79,8 @@ def read_inert(path: Path, allowed: Sequence[Any], remedy: str) -> Any:
             return torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             named = re.search(r"GLOBAL ([\w.]+)", str(error))
-            cause = (
-                f"it is a pickle that can run code ({named[1] if named else 'it holds more than tensors'})"
-            )
-            raise AuditError(path, f"{cause}, so it was not opened", remedy) from error
+            if named:
+                cause = f"it is a pickle that can run code ({named[1]}), so it was not opened"
+            else:
+                cause = "it is a pickle that is damaged or holds more than tensors, so it was not opened"
+            raise AuditError(path, cause, remedy) from error

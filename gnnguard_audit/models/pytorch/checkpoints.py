@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from gnnguard_audit.core.errors import AuditError
@@ -59,9 +60,11 @@ def comparable_weights(saved: Any) -> Tensors:
     }
 
 
-def weights_for(saved: Any, names: Collection[str], where: object) -> Tensors:
-    """The checkpoint's weights under these names. Where none fit, the nearest, for the loader to describe."""
-    found = {key: _renamed(tensors, names) for key, tensors in state_dicts(saved)}
+def weights_for(saved: Any, state: Mapping[str, Any], where: object) -> Tensors:
+    """The checkpoint's weights under the names of a model's `state`, which keeps its variables. Where none
+    fit, the nearest, for the loader to describe."""
+    names = state.keys()
+    found = {key: _with_tied(_renamed(tensors, names), state) for key, tensors in state_dicts(saved)}
     if not found:
         raise AuditError(where, "it holds no weights", "Save `model.state_dict()`.")
     fitting = [key for key, weights in found.items() if weights.keys() == set(names)]
@@ -70,6 +73,18 @@ def weights_for(saved: Any, names: Collection[str], where: object) -> Tensors:
         cause = f"it holds several sets of weights that fit: {', '.join(fitting)}"
         raise AuditError(where, cause, "Save the one to audit in a file of its own.")
     return found[fitting[0]] if fitting else max(found.values(), key=lambda w: len(w.keys() & set(names)))
+
+
+def _with_tied(weights: Tensors, state: Mapping[str, Any]) -> Tensors:
+    """safetensors saves a tensor that the model has under several names only once."""
+    saved = {_memory(state[name]): tensor for name, tensor in weights.items() if name in state}
+    absent = {name: _memory(own) for name, own in state.items() if name not in weights}
+    return weights | {name: saved[place] for name, place in absent.items() if place in saved}
+
+
+def _memory(value: Any) -> object:
+    dense = isinstance(value, Tensor) and not nn.parameter.is_lazy(value) and value.layout == torch.strided
+    return (value.data_ptr(), value.shape, value.stride()) if dense and value.numel() else id(value)
 
 
 def _renamed(tensors: Tensors, names: Collection[str]) -> Tensors:

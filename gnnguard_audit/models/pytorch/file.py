@@ -36,12 +36,14 @@ class _Table:
         return OrderedDict()
 
 
-# What training scripts keep beside the weights: arguments, paths, dates and NumPy metrics.
+# What training scripts keep beside the weights: arguments, paths, dates, versions and NumPy metrics.
 _NOTES = (
     *("argparse.Namespace", "types.SimpleNamespace", "datetime.datetime", "datetime.timedelta"),
     *(f"pathlib.{local}{kind}Path" for local in ("", "_local.") for kind in ("Posix", "Windows")),
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-    *("numpy.dtype", "numpy.ndarray"),
+    *(f"numpy.{core}.numeric._frombuffer" for core in ("core", "_core")),
+    *("numpy.dtype", "numpy.ndarray", "torch.torch_version.TorchVersion"),
+    *("datetime.date", "datetime.timezone", "builtins.range"),
 )
 _TABLES = (
     "lightning.fabric.utilities.data.AttributeDict",
