@@ -16,6 +16,7 @@ from gnnguard_audit.plugin.outcomes import Outcomes
 from gnnguard_audit.plugin.run import Run
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.secrets_file import SecretsFile
+from gnnguard_audit.settings.sources import SuspectSource
 from gnnguard_audit.settings.spec import Asked, sending_problems
 from gnnguard_audit.settings.validation import validated
 
@@ -63,10 +64,14 @@ class ModelAudit:
         expect: Verdict | None = None,
         output: Output | None = None,
         preprocess: Callable[[Any], Any] | None = None,
+        **file_keys: Any,
     ) -> OwnershipFinding:
-        """The finding on a module, a model file, or a function that is called as a model is."""
+        """The finding on a module, a model file, or a function that is called as a model is.
+
+        A file takes the other keys of `[[suspects]]` too, and its `build` may be a function.
+        """
         asked = self._arguments(name, suspect, expect, output)
-        return self._audit.judge(name, self._opener(asked, suspect, preprocess), asked.expect)
+        return self._audit.judge(name, self._opener(asked, suspect, preprocess, file_keys), asked.expect)
 
     def screen(
         self,
@@ -74,10 +79,11 @@ class ModelAudit:
         *,
         output: Output | None = None,
         preprocess: Callable[[Any], Any] | None = None,
+        **file_keys: Any,
     ) -> dict[str, OwnershipFinding]:
         """The findings on all the suspects of an audit with `screening`, by their names."""
         openers = {
-            name: self._opener(self._arguments(name, each, None, output), each, preprocess)
+            name: self._opener(self._arguments(name, each, None, output), each, preprocess, file_keys)
             for name, each in suspects.items()
         }
         return self._audit.screen(openers)
@@ -91,13 +97,22 @@ class ModelAudit:
         table = {"name": name, "expect": expect, "output": output}
         return validated(_SuspectArguments, table, "the suspect", self._sending if is_service else ())
 
-    def _opener(self, asked: _SuspectArguments, suspect: Any, preprocess: Any) -> OpenSuspect:
+    def _opener(self, asked: _SuspectArguments, suspect: Any, preprocess: Any, keys: Table) -> OpenSuspect:
         from gnnguard_audit.case.loading import suspect_from_memory
 
         model = Path(suspect) if isinstance(suspect, str) else suspect
         folder = self._audit.request.folder
         opened = partial(suspect_from_memory, asked.name, model, preprocess=preprocess, output=asked.output)
-        return lambda dataset, runtime: opened(dataset, folder, runtime)
+        if not keys:
+            return lambda dataset, runtime: opened(dataset, folder, runtime)
+        if not isinstance(model, Path):
+            cause = f"it is no model file, and so takes no `{next(iter(keys))}`"
+            raise AuditError(asked.name, cause, "Remove that argument.")
+        build = keys["build"] if callable(keys.get("build")) else None
+        table = {key: value for key, value in keys.items() if value is not build}
+        table |= {"name": asked.name, "file": str(model), "output": asked.output}
+        source = validated(SuspectSource, table, "the suspect")
+        return lambda dataset, runtime: opened(dataset, folder, runtime, source=source, build=build)
 
     def assert_verdict(
         self, name: str, suspect: Any, *, expect: Verdict = "no-evidence", **options: Any
