@@ -1,6 +1,7 @@
 """An ONNX file as one message that refers to nothing outside itself."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -125,16 +126,13 @@ class OnnxFile:
 
     def _take_in_external_data(self, total: int) -> list[Path]:
         """Read here rather than by onnxruntime, so that what was checked and hashed is what runs."""
-        folder, files = self.path.parent.resolve(), set()
+        files = set()
         for tensor in self._tensors:
             if tensor.data_location != TensorProto.EXTERNAL:
                 continue
             entries = {entry.key: entry.value for entry in tensor.external_data}
             location = entries.get("location", "")
-            file = (folder / location).resolve()
-            if not file.is_relative_to(folder):
-                cause = f"its external data {location!r} lies outside its own folder, so it was not read"
-                raise AuditError(self.path, cause, "Ask for an export whose weights are in it or beside it.")
+            file = self._side_file(location)
             if not file.is_file():
                 cause = f"its external data {location!r} is missing"
                 raise AuditError(self.path, cause, "Put that file beside the model, under that name.")
@@ -151,6 +149,21 @@ class OnnxFile:
             tensor.ClearField("data_location")
             files.add(file)
         return sorted(files)
+
+    def _side_file(self, location: str) -> Path:
+        folder = self.path.parent.resolve()
+        named = Path(os.path.normpath(folder / location))
+        if (file := (folder / location).resolve()).is_relative_to(folder):
+            return file
+        # A model hub's cache keeps both as links into one folder. The link's name orders the hashes.
+        if named.is_relative_to(folder) and named.resolve().parent == self.path.resolve().parent:
+            return named
+        cause = f"its external data {location!r} lies outside its own folder, so it was not read"
+        remedy = (
+            "Ask for an export whose weights are in it or beside it. If that is a link of your own, put a"
+            " copy of the file in its place."
+        )
+        raise AuditError(self.path, cause, remedy)
 
 
 def _as_floats(tensor: Any) -> torch.Tensor:
