@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,12 +11,13 @@ from torch import nn
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator
-from gnnguard_audit.core.heads import Classes
+from gnnguard_audit.core.heads import MAX_CLASSES, Binary, Classes
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.storage import file_digest
 from gnnguard_audit.core.task import Task
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.models.binding.onnx_inputs import BoundPort, bind_ports
+from gnnguard_audit.models.binding.outputs import UnclearOutput
 from gnnguard_audit.models.binding.roles import PAIRS
 from gnnguard_audit.models.formats import format_of
 from gnnguard_audit.models.health import ask_all, health_queries, judge_health
@@ -27,10 +29,18 @@ from gnnguard_audit.models.pytorch.checkpoints import state_dicts
 from gnnguard_audit.models.pytorch.file import read_pytorch
 from gnnguard_audit.settings.sources import ModelSource
 from gnnguard_audit.tasks import get_task
+from gnnguard_audit.tasks.labelled import all_rows
 
 LISTED = 40
 WORDS = {True: "passed", False: "FAILED", None: "not run"}
 NODES, DEGREE, GRAPHS, MAX_VALUES = 48, 4, 12, 200_000_000
+TASKS = (
+    "node-classification",
+    "graph-classification",
+    "link-prediction",
+    "edge-classification",
+    "graph-matching",
+)
 
 
 def describe_file(path: Path, *, trust: bool = False) -> str:
@@ -100,14 +110,14 @@ def _readings(file: OnnxFile) -> Iterator[tuple[Task, Query] | AuditError]:
     fixed = list(dict.fromkeys(filter(None, widths)))
     for features in (fixed or list(dict.fromkeys(stored)))[:3] or [1]:
         attributes = next((width for width in fixed if width != features), None)
-        for name in ("node-classification", "graph-classification", "link-prediction", "graph-matching"):
+        for name in TASKS:
             task = get_task(name)
             try:
                 inputs = bind_ports(
                     file.inputs, task.level, _random(task, features, attributes, [], file), {}, file.path
                 )
                 roles = {entry.role for entry in inputs}
-                if name == "link-prediction" and not roles.intersection(PAIRS):
+                if (name == "link-prediction") != bool(roles.intersection(PAIRS)):
                     continue
                 yield task, _random(task, features, attributes, inputs, file)
             except AuditError as error:
@@ -133,13 +143,21 @@ def _random(
         torch.arange(graphs).repeat_interleave(nodes) if task.level.unit == "graph" else None,
         edge_attr=torch.rand(graphs * edges, attributes, generator=rng) if attributes else None,
     )
+    if task.level.item == "edge":
+        query = replace(query, schema=replace(query.schema, asked=query.schema.edge_types[0], on_edges=True))
+        return query.asking(all_rows(query))
     return query.asking(task.level.sample_items(query, NODES, rng))
 
 
 def _probed(file: OnnxFile, task: Task, query: Query) -> Iterator[str]:
-    source = ModelSource(output_name=file.outputs[-1].name if file.outputs else None)
-    with closing(OnnxModel(file, source, task.level, Classes(2), query)) as model:
-        answer = model.ask(query)
+    # Without data the number of classes is not known, so no output is preferred for its width.
+    head = Binary() if task.level.arity == 2 and task.level.item != "edge" else Classes(MAX_CLASSES)
+    with closing(OnnxModel(file, ModelSource(), task.level, head, query)) as model:
+        try:
+            answer = model.ask(query)
+        except UnclearOutput as error:
+            model.outputs = [port for port in model.outputs if port.name == error.guess]
+            answer = model.ask(query)
         probes = health_queries(query, generator("inspect"))
         answers = ask_all(model, probes)
         finite = bool(answer.isfinite().all())
@@ -150,6 +168,11 @@ def _probed(file: OnnxFile, task: Task, query: Query) -> Iterator[str]:
         ]
         yield f"Looks like: {task.name}, from {query.width} features to {answer.shape[1]} values"
         yield "Roles: " + ", ".join(f"{entry.port.name} = {entry.role}" for entry in model.inputs)
+        if len(file.outputs) > 1:
+            yield (
+                f"Probed output: {model.outputs[0].name}. An audit prefers one as wide as the data's labels,"
+                " unless `output_name` names another."
+            )
         yield f"Sizes: {model.fixed_sizes() or 'any'}"
     yield f"Health, on a random graph: {'FAILED' if any(c.passed is False for c in checks) else 'passed'}"
     yield from (f"  {WORDS[check.passed]} {check.name}: {check.detail}" for check in checks)

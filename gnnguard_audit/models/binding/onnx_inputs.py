@@ -70,6 +70,9 @@ def bind_ports(
     if not ports:
         cause = "it has no inputs: its graph is baked in, so it cannot be asked anything"
         raise AuditError(where, cause, "Ask for an export that takes the features and the edges.")
+    if not declared and not any(_typed(port, role) for port in ports for role in ROLES):
+        cause = f"it takes no graph: its inputs ({_listed(ports)}) can hold neither nodes nor edges"
+        raise AuditError(where, cause, "Check that this is the file of a graph neural network.")
     for name, slot in declared.items():
         if name not in [port.name for port in ports]:
             raise AuditError(where, f"it has no input `{name}`", f"Its inputs are {_listed(ports)}.")

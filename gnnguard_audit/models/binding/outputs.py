@@ -18,6 +18,10 @@ ANSWER = (
 )
 
 
+class UnclearOutput(AuditError):
+    guess: str
+
+
 def main_output(output: Any, width: int | None) -> Tensor:
     """Of what a module returns, such as embeddings beside logits, the first that is as wide as an answer.
 
@@ -49,11 +53,13 @@ def choose_output(answers: dict[str, Tensor], head: Head, kind: Output | None, w
     for name in names:
         if all(_follows(answers[other], answers[name]) for other in names):
             return name
-    raise AuditError(
+    error = UnclearOutput(
         where,
         f"any of its outputs {', '.join(names)} could be its answer",
         f"Check this guess and add it beside `file`:\noutput_name = {json.dumps(names[-1])}",
     )
+    error.guess = names[-1]
+    raise error
 
 
 def _answer_widths(width: int) -> tuple[int, ...]:
