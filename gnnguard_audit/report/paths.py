@@ -16,4 +16,14 @@ _FOLDERS = re.compile(
 def without_paths(report: Report, origin: Path) -> Report:
     prefixes = {f"{folder}{os.sep}" for folder in (origin.absolute(), origin.resolve()) if folder.name}
     inside = re.compile("|".join(rf"(?<![\w.]){re.escape(p)}" for p in prefixes) or "$^")
-    return each_text(report, lambda text: _FOLDERS.sub(".../", inside.sub("", text)))
+
+    def cut(text: str) -> str:
+        return _FOLDERS.sub(".../", inside.sub("", text))
+
+    # A suspect's name is the user's own choice, and two that look like paths must stay two.
+    names = {*report.expected, *(finding.suspect for finding in report.ownership)}
+    kept = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True) if cut(name) != name)
+    apart = re.compile(rf"(?<![\w./\\])({kept or '(?!)'})(?![\w/\\-]|\.\w)")
+    return each_text(
+        report, lambda text: "".join(p if odd % 2 else cut(p) for odd, p in enumerate(apart.split(text)))
+    )
