@@ -5,14 +5,16 @@ each other's, and none may overwrite the owner's own file, which is often the ta
 to /a/b goes to <root>/a/b. Beside it there are links to the real files, or copies of them.
 """
 
+import errno
 import os
 import re
 import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.usercode.sources import text_of
 
 # Compiled code can write over a copy, but not through a link. So much is copied, and no data or libraries.
@@ -20,6 +22,7 @@ MOST_BYTES, MOST_ENTRIES, CROWDED = 32 << 20, 500, 100
 LINKED = {"raw", "processed", "venv", "env", "site-packages", "node_modules", "__pycache__"}
 # Signs that code may read above its folder. Without them, only the small folders up there are linked.
 UPWARDS, FEW = re.compile(r"""[/"'\s]\.\.[/"'\\]|\.parent|pardir|dirname"""), 20
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Scratch:
@@ -41,7 +44,8 @@ class Scratch:
     def show(self, folder: Path, sources: Iterable[Path]) -> None:
         """Makes the folder's mirror a working folder in which any program finds its relative paths."""
         self.shown = folder
-        self.mirror(folder).mkdir(parents=True, exist_ok=True)
+        with self._placing(folder):
+            self.mirror(folder).mkdir(parents=True, exist_ok=True)
         room, count, waiting = MOST_BYTES, 0, deque([(folder, _listed(folder))])
         while waiting:
             real, entries = waiting.popleft()
@@ -49,7 +53,7 @@ class Scratch:
                 path, count = Path(entry.path), count + 1
                 if count > MOST_ENTRIES or entry.name in LINKED or entry.is_symlink():
                     continue
-                with suppress(OSError):
+                with suppress(OSError), self._placing(path):  # what cannot be read is linked
                     if entry.is_file() and (size := entry.stat().st_size) <= room // 2:
                         shutil.copy2(path, self.mirror(path))
                         room -= size
@@ -95,7 +99,8 @@ class Scratch:
                 if linked:
                     self._link(step, _listed(step))
             elif content and step.is_file():
-                shutil.copy2(step, copy)
+                with self._placing(step):
+                    shutil.copy2(step, copy)
             else:
                 copy.touch()
         return self.find_whole(path) if path.is_dir() else self.mirror(path)
@@ -114,16 +119,38 @@ class Scratch:
         return (copy := self.mirror(path)).is_symlink() and copy.readlink() == path
 
     def _link(self, folder: Path, entries: list[os.DirEntry[str]]) -> None:
-        mirror, whole = str(self.mirror(folder)), True
+        mirror = str(self.mirror(folder))
         for entry in entries:
             try:
                 if entry.path not in self._whole:
                     os.symlink(entry.path, os.path.join(mirror, entry.name))
-            except OSError as error:  # Windows lets few users make links
-                whole = whole and isinstance(error, FileExistsError)
+            except FileExistsError:
+                pass
+            except OSError as error:
+                raise self._failure(entry.path, "linked", error) from error
         # A folder that cannot be listed may still be passed through.
-        if whole and os.access(folder, os.R_OK):
+        if os.access(folder, os.R_OK):
             self._whole.add(str(folder))
+
+    @contextmanager
+    def _placing(self, path: Path) -> Iterator[None]:
+        """A copy that was cut short must not pass for the file."""
+        try:
+            yield
+        except OSError as error:
+            with suppress(OSError):
+                self.mirror(path).unlink()
+            if error.errno in FULL:
+                raise self._failure(path, "copied", error) from error
+            raise
+
+    def _failure(self, path: object, done: str, error: OSError) -> AuditError:
+        cause = f"it cannot be {done} into the temporary folder {self.root.parent} ({error.strerror})"
+        if error.errno in FULL:
+            return AuditError(path, cause, "Free some space, or set TMPDIR.")
+        return AuditError(
+            path, cause, "Set TMPDIR to a folder that allows symbolic links. On Windows, use WSL."
+        )
 
 
 def _listed(folder: Path) -> list[os.DirEntry[str]]:

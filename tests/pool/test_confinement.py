@@ -52,6 +52,10 @@ SAVES = {
     "pickle": ("pathlib.Path(path).write_bytes(pickle.dumps(state))", "pickle.load(open(path, 'rb'))"),
     "rename": ("torch.save(state, f'{path}.new'); os.replace(f'{path}.new', path)", TORCH),
     "copy": ("torch.save(state, path); shutil.copy2(path, f'{path}.2')", "torch.load(f'{path}.2')"),
+    "copy to the working folder": (
+        "torch.save(state, path); shutil.copy(path, 'last')",
+        "torch.load('last')",
+    ),
     "temporary file": (
         "torch.save(state, draft := tempfile.mkstemp()[1]); shutil.move(draft, path)",
         TORCH,
