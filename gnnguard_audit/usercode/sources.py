@@ -7,6 +7,7 @@ import importlib.util
 import os
 import re
 import site
+import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ import torch_geometric
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.storage import file_digest
+from gnnguard_audit.usercode.distributions import installed_in
 
 _LIBRARIES = tuple(
     Path(path).resolve()
@@ -31,7 +33,9 @@ _LIBRARIES = tuple(
         *torch_geometric.__path__,
     }
 )
-_PREFIXES = tuple(f"{path}{os.sep}" for path in {*_LIBRARIES, *site.getsitepackages()})
+_ELSEWHERE = set(installed_in(entry for entry in sys.path if Path(entry).resolve() not in _LIBRARIES))
+_LIBRARIES += tuple(path.resolve() for path in _ELSEWHERE)
+_PREFIXES = tuple(f"{path}{os.sep}" for path in {*_LIBRARIES, *_ELSEWHERE, *site.getsitepackages()})
 SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 _SETTING = re.compile("conf|cfg|param|setting", re.IGNORECASE)  # other JSON files are mostly results
 LARGE = 1 << 20
