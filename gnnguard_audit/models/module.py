@@ -13,6 +13,7 @@ from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.models.binding.matrices import MatrixError
 from gnnguard_audit.models.binding.torch_inputs import call
 from gnnguard_audit.models.binding.uncarried import UncarriedError
 from gnnguard_audit.networks import fast
@@ -81,7 +82,7 @@ class ModuleModel:
                         answers, self.untyped = self._called(query, True), True
                         return answers
                 raise
-        except UncarriedError as error:
+        except (UncarriedError, MatrixError) as error:
             raise error.explained(self.where) from error
         except Exception as error:
             raise AuditError(

@@ -15,6 +15,7 @@ from gnnguard_audit.core.graph import EDGE_VALUES
 from gnnguard_audit.core.schema import Schema
 from gnnguard_audit.models.binding.binder import Arguments, Slot, attribute_slots, bind, of_side, value_of
 from gnnguard_audit.models.binding.decoders import decoded, decoder_of, scoring_layers, spare_decoder
+from gnnguard_audit.models.binding.matrices import check_takes_edge_list
 from gnnguard_audit.models.binding.outputs import main_output
 from gnnguard_audit.models.binding.parameters import Parameters, parameters_of
 from gnnguard_audit.models.binding.pyg_forms import as_data, by_type, of_asked_type, sparse_edges
@@ -194,4 +195,9 @@ def _invoke(function: Any, inputs: Mapping[str, Any], schema: Schema) -> Any:
             values[name] = sparse_edges(graph, schema)
         else:
             values[name] = as_data(graph, schema) if role == DATA else value_of(role, graph)
-    return function(**values)
+    try:
+        return function(**values)
+    except RuntimeError, ValueError, IndexError, AssertionError:
+        if "edge_index" in inputs and not schema.typed:
+            check_takes_edge_list(function, values, slots, inputs, schema)
+        raise
