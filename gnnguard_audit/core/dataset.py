@@ -49,6 +49,8 @@ class Dataset:
     made_x: bool = False  # the features in `graph` are those that the recipe makes, not the source's
     own_output: Output | None = None  # the kind that the owner's modules give; default: worked out for each
     tables: dict[str, Any] | None = None  # where it was read from tables: the columns used and left out
+    made_real: bool = False  # its reader made real numbers of all features, even of whole ones
+    every_class: int = 0  # the number of classes with those that are in no split, if that is more
 
     @cached_property
     def digest(self) -> str:

@@ -112,6 +112,7 @@ class Task:
     node_type: str | None = None  # what is predicted, where several types have labels
     edge_type: EdgeType | str | None = None  # whole, or its relation
     carried: tuple[str, ...] = ()  # what models are asked with, beside `x`, `edge_attr` and `edge_weight`
+    every_class: bool = False  # the model has outputs for the classes that are in no split too
     indexed: bool = False  # as in the data's schema, once it is prepared
 
     def carrying(self, *attributes: str) -> Task:

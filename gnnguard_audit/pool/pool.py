@@ -54,7 +54,8 @@ class Pool:
         self.dataset, self.runtime, self.progress = dataset, runtime, progress
         self.cost = WorkDone()
         self.cache = Cache(runtime.cache.resolve())
-        self._scope = digest(dataset.digest, dataset.own_output, runtime.device.partition(":")[0], versions())
+        device = runtime.device.partition(":")[0]
+        self._scope = digest(dataset.digest, dataset.head, dataset.own_output, device, versions())
         self._keys = Keys(self.cache, self._scope, remote=bool(runtime.scheduler))
         self._lost: Counter[str] = Counter()
         self._workers: workers.Workers | None = None

@@ -12,6 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from gnnguard_audit.core.conversion import edges_of, store_of, types_of
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.heads import Classes
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.task import Task
 from gnnguard_audit.tasks.checks import check_nodes, checked_graph, in_store, joined_graphs
@@ -53,9 +54,14 @@ def rows_dataset(task: Task, source: Any, where: str, edges: bool) -> Dataset:
         raise AuditError(
             where, f"no training {what} has a label", "Give the labels that the target trained on."
         )
-    return Dataset(
+    dataset = Dataset(
         task, source, head, query.asking(items), train, val or None, test or None, "random_x" in graphs[0]
     )
+    # Elliptic and DGraphFin give their unlabelled nodes the highest class numbers.
+    in_splits = int(dataset.labelled.y.max()) + 1 if isinstance(head, Classes) else 0
+    if 1 < in_splits < head.width and not task.every_class:
+        return replace(dataset, head=Classes(in_splits), every_class=head.width)
+    return dataset
 
 
 def all_rows(query: Query) -> Tensor:
