@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.io.npz import parse_npz
 from torch_geometric.utils import to_undirected
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.files import MAX_DATA_BYTES, first_bytes, reading, zip_names
-from gnnguard_audit.tasks.checks import UNLABELLED, check_size
+from gnnguard_audit.data.sparse_arrays import DOTTED, SPARSE, graph_from_matrices, is_pygs
+from gnnguard_audit.tasks.checks import UNLABELLED
 
 KEYS = {
-    "x": ("x", "node_features", "features", "node_feat"),
+    "x": ("x", "node_features", "features", "node_feat", "attr_matrix"),
     "edge_index": ("edge_index", "edges"),
     "y": ("y", "node_labels", "labels", "label"),
     "edge_attr": ("edge_attr", "edge_features"),
@@ -27,7 +27,6 @@ KEYS = {
         for name in ("train", "val", "test")
     },
 }
-SPARSE = tuple(f"{m}_{part}" for m in ("adj", "attr") for part in ("data", "indices", "indptr", "shape"))
 
 
 def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, np.ndarray]:
@@ -40,15 +39,14 @@ def read_arrays(path: Path, wanted: Collection[str] | None = None) -> dict[str, 
 
 
 def graph_from_arrays(path: Path, undirected: bool | None, classes: bool = True) -> Data:
-    arrays = read_arrays(path, {*SPARSE, *(key for keys in KEYS.values() for key in keys)})
+    arrays = read_arrays(path, {*SPARSE, *DOTTED, *(key for keys in KEYS.values() for key in keys)})
     found = {name: arrays[key] for name, keys in KEYS.items() for key in keys[::-1] if key in arrays}
     with reading(path, "a graph", "Check the shapes and types of its arrays."):
         values = {name: _tensor(name, array, classes) for name, array in found.items()}
-        if "adj_data" in arrays:  # sparse matrices, which PyG's `read_npz` reads
-            nodes, features = arrays["attr_shape"].tolist()
-            check_size(str(path), nodes, len(arrays["adj_data"]), features)
-            graph = parse_npz(arrays, to_undirected=undirected is not False)
-            return graph.update({name: value for name, value in values.items() if name.endswith("_mask")})
+        if "adj_data" in arrays or ("adj_matrix.data" in arrays and "edge_index" not in values):
+            graph = graph_from_matrices(arrays, undirected is not False, str(path))
+            skipped = ("x", "y", "edge") if is_pygs(arrays) else ("edge",)
+            return graph.update({name: v for name, v in values.items() if not name.startswith(skipped)})
         if "edge_index" not in values:
             remedy = f"Save them as `edge_index`. The other keys are {', '.join(list(KEYS)[2:])} and x."
             raise AuditError(path, "it has no edges", remedy)

@@ -1,6 +1,8 @@
 """PyG's data sets by name. Their folder is only read, and nothing is downloaded."""
 
+import functools
 import io
+import shutil
 import tempfile
 import warnings
 from contextlib import redirect_stderr
@@ -49,12 +51,8 @@ def load_named(source: DataSource, task: Task, folder: Path) -> Any:
         warnings.catch_warnings(action="ignore"),
     ):
         # Processed anew: the folder may be read-only, and its `processed` may hold a `pre_transform`'s work.
-        members = {
-            "processed_dir": scratch,
-            "_download": _require,
-            "download": _require,
-            "process": kind.process,
-        }
+        take = functools.partialmethod(_move_to_copy, Path(scratch, "root"))
+        members = {"processed_dir": scratch, "_download": take, "download": take, "process": kind.process}
         local = type(kind.__name__, (kind,), members)
         for place in places:
             try:
@@ -95,9 +93,28 @@ def _class_of(family: str, where: str) -> Any:
     raise AuditError(where, f"PyG has no in-memory data set `{family}`", remedy)
 
 
-def _require(dataset: Any) -> None:
-    if not all(Path(path).exists() for path in dataset.raw_paths):
+def _move_to_copy(dataset: Any, root: Path) -> None:
+    """In place of a download. Some classes unpack their raw files where they lie, so those are copied."""
+    raw = Path(dataset.raw_dir)
+    if not all(path.exists() for path in _raw_files(dataset)):
         raise _Absent
+    dataset.root = str(root)
+    if not (copy := Path(dataset.raw_dir)).exists():
+        for folder, _, names in raw.walk(follow_symlinks=True):
+            (place := copy / folder.relative_to(raw)).mkdir(parents=True, exist_ok=True)
+            for file in filter(Path.is_file, map(folder.joinpath, names)):
+                shutil.copyfile(file, place / file.name)
+    if isinstance(dataset, datasets.CityNetwork):  # its `process` reads what its `download` notes
+        dataset.download_path = str(_raw_files(dataset)[0])
+
+
+def _raw_files(dataset: Any) -> list[Path]:
+    raw = Path(dataset.raw_dir)
+    if isinstance(dataset, datasets.CityNetwork):  # it does not name the file that it reads
+        return [raw / f"{dataset.name}.tar.gz"]
+    if isinstance(dataset, datasets.SNAPDataset):  # it names none, and reads whatever is there
+        return list(raw.glob("*")) or [raw / dataset.name]
+    return list(map(Path, dataset.raw_paths))
 
 
 def _scored_pairs(train: Any, test: Any, seed: int) -> dict[str, list[Any]]:

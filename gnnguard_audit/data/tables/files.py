@@ -44,7 +44,7 @@ def read_table(path: Path, expected: Expected) -> tuple[pd.DataFrame, bool]:
     if first_bytes(path, MAX_DATA_BYTES).startswith(b"PAR1"):
         with reading(path, "Parquet"):
             return _read_parquet(path), True
-    content = _unpacked(path).removeprefix(codecs.BOM_UTF8)
+    content = unpacked(path).removeprefix(codecs.BOM_UTF8)
     with reading(path, "a CSV table", 'Save it as "CSV UTF-8", with one row an item, or as Parquet.'):
         return _read_csv(path, content, expected)
 
@@ -57,8 +57,14 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         if size > limit:
             raise AuditError(path, f"it has {size:,} {what}; the limit is {limit:,}", "Audit a part of it.")
     frame = pd.read_parquet(path)
+    for name in [name for name in frame.index.names if name in frame.columns]:  # set_index(drop=False)
+        if frame.index.get_level_values(name).equals(pd.Index(frame[name])):
+            frame = frame.reset_index(name, drop=True)
     if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
-        names = [name or f"__index_level_{level}__" for level, name in enumerate(frame.index.names)]
+        names = [
+            name if name and name not in frame.columns else f"__index_level_{level}__"
+            for level, name in enumerate(frame.index.names)
+        ]
         frame = frame.reset_index(names=names)
     return frame.set_axis(range(1, len(frame) + 1))
 
@@ -79,7 +85,8 @@ OPENERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def _unpacked(path: Path) -> bytes:
+def unpacked(path: Path) -> bytes:
+    first_bytes(path, MAX_DATA_BYTES)
     if (opener := OPENERS.get(path.suffix.lower())) is None:
         return path.read_bytes()
     with reading(path, f"a {path.suffix} file"), opener(path) as file:
