@@ -1,6 +1,7 @@
 """From a spec's `[data]` table to a checked data set."""
 
 import copy
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,26 +69,36 @@ def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
     task = get_task(task_name, source.node_type, source.edge_type, source.attributes)
     if source.load:
         return run_load(task, source, folder, derive_seed("load")).dataset
-    tables = None
-    if source.dataset:
-        where, loaded = source.dataset, load_named(source, task, folder)
+    tables: Molecules | Tables | None = None
+    public = made_real = False
+    if source.dataset and re.match("ogb[nlg][-_]", source.dataset.lower()):
+        from gnnguard_audit.data.ogb import load_ogb
+
+        where, loaded = source.dataset, load_ogb(source, task, folder)
+    elif source.dataset:
+        where, loaded, public = source.dataset, load_named(source, task, folder), True
     elif source.file:
         path = folder / source.file
-        numpy = path.suffix.lower() == ".npz"
+        made_real = numpy = path.suffix.lower() == ".npz"
         where, loaded = (
             str(path),
             graph_from_arrays(path, source.undirected, task.head.has_classes) if numpy else read_saved(path),
         )
-    else:
+    elif source.edges:
         from gnnguard_audit.data.tables.graphs import Tables
 
-        tables = Tables(source, task, folder)
-        where, loaded = str(folder / str(source.nodes)), tables.load()
+        tables, made_real = Tables(source, task, folder), True
+        where, loaded = str(folder / (source.nodes or source.edges)), tables.load()
+    else:
+        from gnnguard_audit.data.tables.molecules import Molecules
+
+        tables = Molecules(source, task, folder)
+        where, loaded = str(folder / str(source.graphs)), tables.load()
     if source.undirected:
         loaded = _undirected(loaded, where, {})
     # A public set with no split is split by us. An owner's file that has none has lost the real one.
-    dataset = task.prepare(with_split(loaded, task, source.split, bool(source.dataset), where), where)
-    return replace(dataset, tables=tables.record()) if tables else dataset
+    dataset = task.prepare(with_split(loaded, task, source.split, public, where), where)
+    return replace(dataset, tables=tables.record() if tables else None, made_real=made_real)
 
 
 def _undirected(loaded: Any, where: str, done: dict[int, Data]) -> Any:

@@ -14,30 +14,33 @@ class Columns:
     """A table's columns, where their names are not the usual ones. Without a header, they count from 1."""
 
     id: str | int | None = None
-    label: str | int | None = None
+    label: str | int | tuple[str | int, ...] | None = None  # several only beside SMILES
     split: str | int | None = None
     graph: str | int | None = None
     source: str | int | None = None
     target: str | int | None = None
     weight: str | int | None = None
+    smiles: str | int | None = None
     features: tuple[str | int, ...] | None = None  # default: the node table's other columns, in order
     edge_features: tuple[str | int, ...] | None = None  # default: the edge table's other columns
 
     def __post_init__(self) -> None:
-        if 0 in vars(self).values() or 0 in (*(self.features or ()), *(self.edge_features or ())):
+        if self.label == ():
+            raise ValueError("`label` lists no column")
+        if any(0 in (own if isinstance(own, tuple) else (own,)) for own in vars(self).values()):
             raise ValueError('column numbers start at 1. For a column that is named 0, write "0".')
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSource:
     load: str | None = None  # file.py:function
-    dataset: str | None = None  # a PyG data set, such as Planetoid/Cora
+    dataset: str | None = None  # a PyG or OGB data set, such as Planetoid/Cora or ogbn-arxiv
     root: str | None = None
-    options: dict[str, bool | int | float | str] | None = None  # more arguments for its class
+    options: dict[str, bool | int | float | str] | None = None  # more arguments for its reader
     file: str | None = None  # saved PyG data, or a NumPy archive
     nodes: str | None = None  # CSV or Parquet tables
     edges: str | None = None
-    graphs: str | None = None  # graph classification: each graph's label and split
+    graphs: str | None = None  # each graph's label and split and, with no other table, its SMILES
     pairs: str | None = None  # link prediction and graph matching: each pair's label or score, and split
     columns: Columns | None = None
     classes: tuple[str, ...] | None = None  # the labels, in the order of the model's outputs
@@ -48,14 +51,21 @@ class DataSource:
     attributes: tuple[str, ...] = ()  # to ask with, beside those that the target reads
 
     def __post_init__(self) -> None:
-        _one_of(self, "load", "dataset", "file", "nodes")
-        for key in ("edges", "graphs", "pairs", "columns", "classes"):
-            _needs(self, key, "nodes")
-        _needs(self, "nodes", "edges")
+        tables = [key for key in ("nodes", "edges", "graphs") if getattr(self, key) is not None]
+        _one_of(self, "load", "dataset", "file", *tables[:1] or ("edges", "graphs"))
+        for key in ("nodes", "pairs"):
+            _needs(self, key, "edges")
+        for key in ("columns", "classes"):
+            _needs(self, key, "edges", "graphs")
+        if self.edges is not None:
+            _needs(self, "graphs", "nodes")
+            if self.columns and (self.columns.smiles or isinstance(self.columns.label, tuple)):
+                raise ValueError("`columns.smiles` and a list of labels are for `graphs` with no other table")
+        if tables != ["graphs"]:
+            _needs(self, "options", "dataset")
         _needs(self, "root", "dataset")
-        _needs(self, "options", "dataset")
         _needs(self, "dataset", "root")
-        _needs(self, "undirected", "dataset", "file", "nodes")
+        _needs(self, "undirected", "dataset", "file", "edges")
         _references(self, "load")
 
 

@@ -15,6 +15,7 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.task import Task
 from gnnguard_audit.data.splits import MASKS
 from gnnguard_audit.data.tables.columns import check_missing_roles, choose_label, feature_columns
+from gnnguard_audit.data.tables.edge_lists import NamedNodes
 from gnnguard_audit.data.tables.ids import Ids, choose_id, filled, looked_up
 from gnnguard_audit.data.tables.labels import class_numbers, label_values, split_masks, truths
 from gnnguard_audit.data.tables.table import Table
@@ -50,6 +51,10 @@ ENDS: Roles = {
 }
 EDGE: Roles = {"weight": ("weight", "edge_weight"), "edge_id": ("edge_id", "id")}
 PAIR_LABEL: Roles = {"label": ("label", "score", "similarity", "edge_label", "y")}
+NODE_KINDS, EDGE_KINDS = ("nodetype", "ntype"), ("edgetype", "etype", "relation", "type")
+PLAIN_NUMBERS = (
+    "Save plain numbers, one to a column, or list the columns to use under [data]: columns = {{ {} = [...] }}"
+)
 
 
 class Tables:
@@ -72,6 +77,8 @@ class Tables:
         return {key: table.record() for key, table in self.opened.items()}
 
     def load(self) -> Any:
+        if self.links and not self.source.nodes:
+            return self._edge_list()
         source, graph_role = self.source, GRAPH if self.many else {}
         # Elsewhere `y` is more likely a coordinate than a label.
         labels = LABEL if self.items == "nodes" else {"label": LABEL["label"][:2]}
@@ -79,7 +86,8 @@ class Tables:
         edges = self._open("edges", ENDS | EDGE | graph_role | (SPLIT | PAIR_LABEL if self.links else {}))
         if not len(nodes):
             raise AuditError(nodes.path, "it has no rows", "Give one row a node.")
-        _check_kinds(nodes, edges, source)
+        _check_kinds(nodes, self.named.features, NODE_KINDS, source)
+        _check_kinds(edges, self.named.edge_features, EDGE_KINDS, source)
         if "id" not in self.given:
             choose_id(nodes, edges, self._listed("nodes"))
         ids = Ids(nodes, "id", by_graph="graph" in edges)
@@ -87,16 +95,30 @@ class Tables:
         if self.many:
             return self._graphs(graph, nodes, edges)
         if self.links:
-            pairs = self._open("pairs", ENDS | SPLIT | PAIR_LABEL) if source.pairs else edges
-            check_missing_roles(
-                pairs, self._listed(self.items) or (), pairs is not edges or bool(split_masks(edges))
-            )
-            if self.task.level.item == "edge":
-                return self._labelled_edges(graph, edges, pairs, ids)
-            return _links(graph, edges, pairs, ids)
+            return self._with_pairs(graph, edges, self._pairs(edges), ids)
         masks = split_masks(nodes)
         graph.y = self._labels(nodes, masks)
         return graph.update({f"{name}_mask": torch.tensor(mask) for name, mask in masks.items()})
+
+    def _edge_list(self) -> Any:
+        edges = self._open("edges", ENDS | EDGE | SPLIT | PAIR_LABEL)
+        _check_kinds(edges, self.named.edge_features, EDGE_KINDS, self.source)
+        pairs = self._pairs(edges)
+        ids = NamedNodes([edges] if pairs is edges else [edges, pairs])
+        check_size(str(edges.path), ids.count, len(edges), 0)
+        graph = Data(edge_index=ids.ends(edges), num_nodes=ids.count)
+        _check_first_edge(edges, graph.edge_index)
+        return self._with_pairs(self._with_edge_values(graph, edges), edges, pairs, ids)
+
+    def _pairs(self, edges: Table) -> Table:
+        return self._open("pairs", ENDS | SPLIT | PAIR_LABEL) if self.source.pairs else edges
+
+    def _with_pairs(self, graph: Data, edges: Table, pairs: Table, ids: Ids | NamedNodes) -> Any:
+        labelled = pairs is not edges or bool(split_masks(edges))
+        check_missing_roles(pairs, self._listed(self.items) or (), labelled)
+        if self.task.level.item == "edge":
+            return self._labelled_edges(graph, edges, pairs, ids)
+        return _links(graph, edges, pairs, ids)
 
     def _open(self, key: str, usual: Roles) -> Table:
         if (file := getattr(self.source, key)) is None:
@@ -131,7 +153,7 @@ class Tables:
             return torch.from_numpy(class_numbers(table, self.source.classes, masks.get("train")))
         return torch.from_numpy(label_values(table))
 
-    def _labelled_edges(self, graph: Data, edges: Table, pairs: Table, ids: Ids) -> Any:
+    def _labelled_edges(self, graph: Data, edges: Table, pairs: Table, ids: Ids | NamedNodes) -> Any:
         """The edge table's own labels and splits, or those of the pairs, which are asked on all the edges."""
         masks = {name: torch.tensor(mask) for name, mask in split_masks(pairs).items()}
         y = self._labels(pairs, split_masks(pairs))
@@ -152,13 +174,10 @@ class Tables:
         features = feature_columns(nodes, self.named.features, "features")
         check_size(str(nodes.path), len(nodes), len(edges), len(features))
         graph = Data(edge_index=ids.ends(edges))
-        _check_rows(nodes, edges, ids, graph.edge_index)
-        remedy = (
-            "Save plain numbers, one to a column, or list the columns to use under [data]:"
-            " columns = {{ {} = [...] }}"
-        )
+        _check_last_node(nodes, ids, graph.edge_index)
+        _check_first_edge(edges, graph.edge_index)
         if features:
-            graph.x = torch.from_numpy(nodes.numbers(features, "features", remedy.format("features")))
+            graph.x = torch.from_numpy(nodes.numbers(features, "features", PLAIN_NUMBERS.format("features")))
         elif self.many and "label" in nodes and self.named.features is None:
             cause = f"the nodes have no features, unless {nodes.listed([nodes.columns['label']])} is one"
             raise AuditError(
@@ -166,6 +185,9 @@ class Tables:
             )
         else:
             graph.num_nodes = len(nodes)
+        return self._with_edge_values(graph, edges)
+
+    def _with_edge_values(self, graph: Data, edges: Table) -> Data:
         attributes = feature_columns(edges, self.named.edge_features, "edge_features")
         if attributes and not edges.has_header and self.named.edge_features is None:
             cause, number = (
@@ -177,7 +199,7 @@ class Tables:
         if "weight" in edges and edges.columns["weight"] not in attributes:
             graph.edge_weight = torch.from_numpy(edges.numbers([edges.columns["weight"]], "weight")[:, 0])
         if attributes:
-            values = edges.numbers(attributes, "edge_features", remedy.format("edge_features"))
+            values = edges.numbers(attributes, "edge_features", PLAIN_NUMBERS.format("edge_features"))
             graph.edge_attr = torch.from_numpy(values)
         return graph
 
@@ -206,11 +228,13 @@ class Tables:
         return {name: [items[i] for i in np.flatnonzero(mask)] for name, mask in masks.items()} or items
 
 
-def _check_rows(nodes: Table, edges: Table, ids: Ids, ends: Tensor) -> None:
-    """Two rows that read well and are no data."""
+def _check_last_node(nodes: Table, ids: Ids, ends: Tensor) -> None:
     last = np.arange(len(nodes)) == len(nodes) - 1
     if plain(ids.index[-1]) in ("total", "grandtotal") and not (ends == len(nodes) - 1).any():
         raise nodes.error(last, "it looks like a row of totals", "Delete it, or give that node another id.")
+
+
+def _check_first_edge(edges: Table, ends: Tensor) -> None:
     if not edges.has_header and len(edges) > 2 and edges.frame.iloc[0, :2].tolist() == ["0", "1"]:
         rest = ends[:, 1:]
         if (rest == ends[:, :1]).all(0).any() or is_undirected(rest):
@@ -220,36 +244,29 @@ def _check_rows(nodes: Table, edges: Table, ids: Ids, ends: Tensor) -> None:
             )
 
 
-def _check_kinds(nodes: Table, edges: Table, source: DataSource) -> None:
-    """The columns that say what kind of graph it is."""
-    named = source.columns or Columns()
-    for table, chosen, names in (
-        (nodes, named.features, ("nodetype", "ntype")),
-        (edges, named.edge_features, ("edgetype", "etype", "relation", "type")),
-    ):
-        for column, name in table.names.items():
-            cells = table.frame[column]
-            if plain(name) not in names or column in table.columns.values():
-                continue
-            kinds = set(cells.dropna().astype(str).str.strip().str.lower())
-            if "undirected" in kinds and source.undirected is None:
-                cause = f"`{name}` calls edges undirected, and each row is read as one direction"
-                raise AuditError(table.path, cause, "Set `undirected` under [data], to true or false.")
-            typed = len(kinds - {"directed", "undirected"}) > 1 and not pd.api.types.is_numeric_dtype(cells)
-            if typed and chosen is None:
-                cause = (
-                    f"`{name}` makes it a heterogeneous graph, and only you know how its types were numbered"
-                )
-                remedy = (
-                    "Return the graph from a `load` function. If the model does not use the types, list"
-                    " `features` or `edge_features` in `columns`."
-                )
-                raise AuditError(table.path, cause, remedy)
-            if kinds <= {"directed", "undirected"}:
-                table.left_out[column] = "the setting undirected decides"
+def _check_kinds(table: Table, chosen: object, names: tuple[str, ...], source: DataSource) -> None:
+    """The columns that say what kind of graph it is. `chosen` are the features that the spec lists."""
+    for column, name in table.names.items():
+        cells = table.frame[column]
+        if plain(name) not in names or column in table.columns.values():
+            continue
+        kinds = set(cells.dropna().astype(str).str.strip().str.lower())
+        if "undirected" in kinds and source.undirected is None:
+            cause = f"`{name}` calls edges undirected, and each row is read as one direction"
+            raise AuditError(table.path, cause, "Set `undirected` under [data], to true or false.")
+        typed = len(kinds - {"directed", "undirected"}) > 1 and not pd.api.types.is_numeric_dtype(cells)
+        if typed and chosen is None:
+            cause = f"`{name}` makes it a heterogeneous graph, and only you know how its types were numbered"
+            remedy = (
+                "Return the graph from a `load` function. If the model does not use the types, list"
+                " `features` or `edge_features` in `columns`."
+            )
+            raise AuditError(table.path, cause, remedy)
+        if kinds <= {"directed", "undirected"}:
+            table.left_out[column] = "the setting undirected decides"
 
 
-def _links(graph: Data, edges: Table, pairs: Table, ids: Ids) -> Any:
+def _links(graph: Data, edges: Table, pairs: Table, ids: Ids | NamedNodes) -> Any:
     """Messages pass along the edge table's true training edges."""
 
     def labelled(table: Table) -> np.ndarray:

@@ -152,6 +152,9 @@ class Table:
             if not self._decimal_commas:
                 cause = f"the comma in {{}} of `{name}` may mark decimals or thousands"
                 raise self.error(commas, cause, "Save the numbers with no thousands separator.", text)
+            if (points := cells.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}")).any():
+                cause = f"the point in {{}} of `{name}` may mark thousands, as other rows have decimal commas"
+                raise self.error(points, cause, "Save the numbers with no thousands separator.", text)
             cells = cells.str.replace(",", ".")
         values = pd.to_numeric(cells, errors="coerce")
         if (bad := values.isna() & ~cells.isin(MISSING)).any():
