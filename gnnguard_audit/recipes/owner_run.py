@@ -16,6 +16,7 @@ from gnnguard_audit.core.quiet import quiet
 from gnnguard_audit.models.blueprint import build, running
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import Edit, JobContext, ModelJob, Result
+from gnnguard_audit.recipes.lone_batch import without_lone_batch
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.network import trackers_off
 from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
@@ -38,9 +39,14 @@ class OwnerRun(ModelJob):
     seeding: Seeding = VARY_ALL
 
     def run(self, context: JobContext, watch: Watch | None = None) -> Result:
-        dataset = self.edit(context.dataset) if self.edit else context.dataset
+        train_on = partial(self.train_on, device=context.device, watch=watch)
+        if self.edit is None:
+            return train_on(context.dataset)
+        return without_lone_batch(train_on, self.edit(context.dataset), self.seed)
+
+    def train_on(self, dataset: Dataset, device: torch.device, watch: Watch | None) -> Result:
         # The data is moved first, so that a GPU's driver starts outside the confinement.
-        work = partial(self._run, dataset, dataset.source_on(context.device), context.device, watch)
+        work = partial(self._run, dataset, dataset.source_on(device), device, watch)
         return self.train.confined(work, view=True)
 
     def _run(self, dataset: Dataset, source: Any, device: torch.device, watch: Watch | None) -> Result:

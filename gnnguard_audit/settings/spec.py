@@ -105,7 +105,7 @@ def _planning_problems(table: dict[str, Any], needs_tests: bool) -> Iterator[Aud
                 "data.variable", "it names a variable of a script", "Give `script` under [target]."
             )
         elif data.keys() <= {"node_type", "edge_type", "attributes"}:
-            remedy = "Give one of `load`, `dataset`, `file` or `nodes`, or a `script` under [target]."
+            remedy = "Give `load`, `dataset`, `file` or tables there, or a `script` under [target]."
             yield AuditError("data", "it is missing", remedy)
     if isinstance(suspects, list):
         if any(isinstance(s, dict) and s.keys() & {"service", "queries"} for s in suspects):

@@ -1,5 +1,6 @@
 """A user's function, wherever it comes from."""
 
+import errno
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -82,4 +83,10 @@ class Code(ABC):
                 if (file := source_of(frame.f_globals))
             ]
             cause = f"it raised {describe(error)}{''.join(places[-1:])}"
-            raise AuditError(self, cause, "Mend that code.") from error
+            raise AuditError(self, cause, remedy_for(error, "Mend that code.")) from error
+
+
+def remedy_for(error: BaseException, usual: str) -> str:
+    """What the code saves goes to the temporary folder, so a full one is no fault of the code's."""
+    is_full = getattr(error, "errno", None) == errno.ENOSPC
+    return "Free some space, or set TMPDIR." if is_full else usual

@@ -33,7 +33,7 @@ from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.settings.arguments import SEED, with_placeholder, without_long_numbers
 from gnnguard_audit.usercode import landlock
-from gnnguard_audit.usercode.base import Code
+from gnnguard_audit.usercode.base import Code, remedy_for
 from gnnguard_audit.usercode.confinement import real_text, view_of
 from gnnguard_audit.usercode.imports import Imports
 from gnnguard_audit.usercode.network import disconnected, trackers_off
@@ -148,7 +148,9 @@ class ScriptCode(Code):
             except (Exception, SystemExit) as error:
                 if not isinstance(error, SystemExit) or error.code not in (None, 0):
                     cause, remedy = _explained(error, bool(refused))
-                    raise self._failure(cause, list(traceback.walk_tb(error.__traceback__)), remedy) from None
+                    raise self._failure(
+                        cause, list(traceback.walk_tb(error.__traceback__)), remedy
+                    ) from error
 
     def _failure(self, cause: str, frames: Sequence[tuple[FrameType, int]], remedy: str) -> AuditError:
         places = [f" at {file.name}, line {line}" for f, line in frames if (file := source_of(f.f_globals))]
@@ -170,7 +172,7 @@ def _explained(error: BaseException, refused: bool) -> tuple[str, str]:
         )
     if isinstance(error, SystemExit):
         return f"it exited with {error.code!r}", again
-    return f"it raised {describe(error)}", again
+    return f"it raised {describe(error)}", remedy_for(error, again)
 
 
 @functools.cache

@@ -15,12 +15,13 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest, field_values
 from gnnguard_audit.models.binding.parameters import parameters_of
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.models.pytorch.copies import copy_of
-from gnnguard_audit.pool.job import JobContext, Result
+from gnnguard_audit.pool.job import Result
 from gnnguard_audit.recipes.owner_run import OwnerRun, StopRun, Watch
 from gnnguard_audit.recipes.script.checkpoints import saved_weights
 from gnnguard_audit.recipes.script.handover import Handover
@@ -78,17 +79,10 @@ class ScriptRun(OwnerRun):
     def digest(self) -> str:
         return digest(type(self).__name__, field_values(self), self.train.layout, self.train.secret)
 
-    def run(self, context: JobContext, watch: Watch | None = None) -> Result:
-        work = functools.partial(self._script, self.given(context), context.device, watch)
-        return self.train.confined(work, view=True)
-
-    def given(self, context: JobContext) -> Any:
-        """What takes the place of the script's own data, if anything does."""
-        if context.device.type != "cpu":  # a GPU's driver has to start outside the confinement
-            torch.zeros(1, device=context.device)
-        if self.edit and self.train.layout.handover:
-            return self.edit(context.dataset).source
-        return context.dataset.source if self.train.layout.shares_split else None
+    def train_on(self, dataset: Dataset, device: torch.device, watch: Watch | None) -> Result:
+        torch.zeros(1, device=device)  # a GPU's driver has to start outside the confinement
+        source = dataset.source if self.edit or self.train.layout.shares_split else None
+        return self.train.confined(functools.partial(self._script, source, device, watch), view=True)
 
     def _script(self, source: Any, device: torch.device, watch: Watch | None) -> Result:
         script, layout, began = self.train, self.train.layout, time.time_ns()

@@ -9,6 +9,7 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
+from gnnguard_audit.recipes.lone_batch import without_lone_batch
 from gnnguard_audit.recipes.script.recipe import ScriptRun
 from gnnguard_audit.recipes.script.sighting import watched_run
 from gnnguard_audit.recipes.script.training_data import TrainingData
@@ -37,14 +38,17 @@ class TryWithholding(Job):
         return Result({"why": torch.tensor(list(self._why_not(context).encode()), dtype=torch.uint8)})
 
     def _why_not(self, context: JobContext) -> str:
-        run, task = self.original, context.dataset.task
-        layout, source = run.train.layout, run.given(context)
+        run, layout = self.original, self.original.train.layout
+        assert run.edit
+
+        def trains_on(dataset: Dataset) -> bool:
+            given, prepare = (layout.handover, dataset.source), dataset.task.prepare
+            seen = watched_run(run.train, layout.hints, context.device, run.seed, given=given).data
+            wanted = _trained_on(prepare(dataset.source))
+            return isinstance(seen, TrainingData) and _trained_on(prepare(seen.source)) == wanted
+
         try:
-            seen = watched_run(
-                run.train, layout.hints, context.device, run.seed, given=(layout.handover, source)
-            )
-            used = task.prepare(seen.data.source) if isinstance(seen.data, TrainingData) else None
-            if used and _trained_on(used) == _trained_on(task.prepare(source)):
+            if without_lone_batch(trains_on, run.edit(context.dataset), run.seed):
                 return ""
         except AuditError as error:
             return f"on another training set, {error.cause}"
