@@ -45,7 +45,7 @@ def _runtime_flags(parser: Parser) -> Callable[[Arguments], Runtime]:
     parser.add_argument(
         "--device", type=_filled, default=Runtime.device, help="the device that audits will use"
     )
-    return lambda given: Runtime(cache=given.cache.resolve(), device=given.device.lower())
+    return lambda given: Runtime(cache=given.cache.resolve(), workers=1, device=given.device.lower())
 
 
 def _checked(path: Path, runtime: Runtime) -> int:
@@ -55,7 +55,7 @@ def _checked(path: Path, runtime: Runtime) -> int:
 
     request = Request.of(read_spec(path, needs_tests=False), path.name.removesuffix(SPEC_SUFFIX), path.parent)
     with closing(Audit(request, runtime)) as audit:
-        found = forecast(audit)
+        found = forecast(audit, replace(runtime, workers=None))
     print(*found.lines(), *["Nothing stands in the way. Now run `pytest`."] * (not found.problems), sep="\n")
     return int(bool(found.problems))
 
@@ -160,7 +160,7 @@ def register(parser: Parser) -> Command:
         from gnnguard_audit.audit import Audit, Request
         from gnnguard_audit.registration import command
 
-        runtime = replace(runtime_of(arguments), workers=1)
+        runtime = runtime_of(arguments)
         flags = {
             name: getattr(arguments, name) for name in ("train", "key", "tsa", "tsa_request", "tsa_reply")
         }

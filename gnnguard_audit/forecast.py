@@ -19,6 +19,7 @@ from gnnguard_audit.pool.workers import reproducible, worker_count
 from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.recipes.recipe import weight_distance
 from gnnguard_audit.recipes.twins import Twins
+from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import SuspectSource
 
 CACHED = "Cost: the reference models are all in the cache."
@@ -43,15 +44,17 @@ class Forecast:
         return [*found, *filter(None, [self.cost])]
 
 
-def forecast(audit: Audit, only_if_long: bool = False) -> Forecast:
-    """It runs the recipe a few times, and sends nothing to a service. With `only_if_long`, it opens no
-    suspect unless there are models to train."""
+def forecast(audit: Audit, runtime: Runtime, only_if_long: bool = False) -> Forecast:
+    """It runs the recipe a few times, and sends nothing to a service. The cost is for that `runtime`.
+
+    With `only_if_long`, it opens no suspect unless there are models to train.
+    """
     request, found, case = audit.request, Forecast(), None
     with found.noting():
         case = audit.open(guarded=True)
     if case:
         with reproducible():
-            _plan(audit, case, found)
+            _plan(audit, case, runtime, found)
     if found.cost != CACHED or not only_if_long:
         for source in (each for each in request.sources if each.file):
             with found.noting():
@@ -68,7 +71,7 @@ def _try_suspect(audit: Audit, case: Case | None, source: SuspectSource) -> None
             suspect.model.ask(case.dataset.sample)
 
 
-def _plan(audit: Audit, case: Case, found: Forecast) -> None:
+def _plan(audit: Audit, case: Case, runtime: Runtime, found: Forecast) -> None:
     settings, jobs = audit.request.settings, list[Job]()
     if case.twins:
         with found.noting():
@@ -84,7 +87,7 @@ def _plan(audit: Audit, case: Case, found: Forecast) -> None:
                 (found.problems if settings.privacy.limited() else found.notes).append(privacy.obstacle)
     if not found.problems or jobs:
         with found.noting():
-            found.cost = _cost(audit, case, [job for job in case.pool.missing(jobs) if job.trains])
+            found.cost = _cost(case, runtime, [job for job in case.pool.missing(jobs) if job.trains])
 
 
 def _on_seeds(twins: Twins) -> list[str]:
@@ -105,7 +108,7 @@ def _on_seeds(twins: Twins) -> list[str]:
     return []
 
 
-def _cost(audit: Audit, case: Case, jobs: list[Job]) -> str:
+def _cost(case: Case, runtime: Runtime, jobs: list[Job]) -> str:
     if not jobs:
         return CACHED
     runs = list(filter(case.target.recipe.made, jobs)) if case.target.recipe else []
@@ -117,6 +120,6 @@ def _cost(audit: Audit, case: Case, jobs: list[Job]) -> str:
         began = time.perf_counter()
         case.pool.ensure([run], "Timing a run")
         seconds.append(time.perf_counter() - began)
-    workers = 1 if audit.runtime.scheduler else worker_count(audit.runtime, case.dataset)
+    workers = 1 if runtime.scheduler else worker_count(runtime, case.dataset)
     whole = f"{duration(len(runs) * min(seconds) / workers)} on {workers} worker{'s' * (workers > 1)}"
     return f"{text} A run takes {duration(min(seconds))}, so the runs alone take about {whole}."

@@ -53,7 +53,7 @@ class SpecFile(pytest.File):
             from gnnguard_audit.forecast import forecast
             from gnnguard_audit.plugin.progress import TerminalProgress
 
-            for line in forecast(self.audit, only_if_long=True).lines():
+            for line in forecast(self.audit, self.audit.runtime, only_if_long=True).lines():
                 TerminalProgress(self.config, self.audit.report.name).say(line)
 
     def teardown(self) -> None:
