@@ -28,6 +28,7 @@ from gnnguard_audit.usercode.scratch import Scratch
 from gnnguard_audit.usercode.switches import switches_restored
 from gnnguard_audit.usercode.threads import in_thread
 from gnnguard_audit.usercode.variables import variables_watched
+from gnnguard_audit.usercode.view import KeptView, remove
 
 # PyG, multiprocessing and torch's compiler remember these for as long as the process lasts.
 LASTING = ("*.py", "pymp-*", "torchinductor_*")
@@ -52,11 +53,16 @@ class _Cell:
         self.journal = Journal(self.folder / "journal")
         self.starter = ThreadPoolExecutor(1, "gnnguard-confined")
         self.copies = functools.lru_cache(maxsize=4)(functools.partial(Copies, store=self.folder))
+        self.view = KeptView(self.new_root())
         if confining:
             from gnnguard_audit.usercode.system_calls import record
 
             self.starter.submit(landlock.write_only_in, [str(self.folder), *DEVICES]).result()
             record(self.journal, lambda function: self.starter.submit(function).result())
+
+    def new_root(self) -> Path:
+        """It is made when it is first needed."""
+        return self.folder / os.urandom(6).hex()
 
 
 _CELLS: dict[tuple[int, int], _Cell] = {}
@@ -100,10 +106,10 @@ def confined[T](code: Confinable, work: Callable[[], T], *, view: bool = False, 
     """
     if _RUNS:
         return work()
-    with _space(code) as (cell, scratch), guarded(code):
+    with _space(code, view) as (cell, scratch), guarded(code):
         began = time.time_ns()
         if view:
-            scratch.show(code.folder, code.files)
+            scratch.show(cell.view, code.folder, code.files)
         cell.journal.clear()
         with _surroundings(cell, scratch, scratch.mirror(code.folder) if view else Path.cwd()):
             outcome = in_thread(work, lambda thread: cell.starter.submit(thread.start).result())
@@ -139,23 +145,28 @@ def leave_copies_to_parent() -> None:
 
 
 @contextmanager
-def _space(code: Confinable) -> Iterator[tuple[_Cell, Scratch]]:
+def _space(code: Confinable, view: bool) -> Iterator[tuple[_Cell, Scratch]]:
     try:
         cell = _cell()
         cell.temporary.mkdir(exist_ok=True)
-        holder = Path(tempfile.mkdtemp(dir=cell.folder))
     except OSError as error:
         cause = f"its private folder cannot be made in {tempfile.gettempdir()} ({error.strerror})"
         raise AuditError(code, cause, "Free some space, or set TMPDIR.") from error
-    holder.rmdir()  # a view is made when it is first needed
+    root = cell.view.root if view else cell.new_root()
     try:
-        yield cell, Scratch(holder)
+        yield cell, Scratch(root)
+    except Exception, KeyboardInterrupt:
+        if view:  # the run may not have ended, and must not write into the next one's view
+            cell.view = KeptView(cell.new_root())
+        raise
     finally:
-        for path in (holder, *cell.temporary.iterdir()):
+        if root == cell.view.root:
+            cell.view.tidy()
+        else:
+            remove(root)
+        for path in cell.temporary.iterdir():
             if not any(map(path.match, LASTING)):
-                shutil.rmtree(path, ignore_errors=True)
-                with suppress(OSError):
-                    path.unlink()
+                remove(path)
 
 
 @contextmanager

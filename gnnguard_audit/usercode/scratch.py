@@ -5,25 +5,13 @@ each other's, and none may overwrite the owner's own file, which is often the ta
 to /a/b goes to <root>/a/b. Beside it there are links to the real files, or copies of them.
 """
 
-import errno
 import os
-import re
 import shutil
 import stat
-from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.usercode.sources import text_of
-
-# Compiled code can write over a copy, but not through a link. So much is copied, and no data or libraries.
-MOST_BYTES, MOST_ENTRIES, CROWDED = 32 << 20, 500, 100
-LINKED = {"raw", "processed", "venv", "env", "site-packages", "node_modules", "__pycache__"}
-# Signs that code may read above its folder. Without them, only the small folders up there are linked.
-UPWARDS, FEW = re.compile(r"""[/"'\s]\.\.[/"'\\]|\.parent|pardir|dirname"""), 20
-FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from gnnguard_audit.usercode.view import KeptView, link, listed
 
 
 class Scratch:
@@ -42,30 +30,9 @@ class Scratch:
         first, *rest = path.relative_to(self.root).parts
         return Path(f"{first}:\\", *rest) if path.drive else Path("/", first, *rest)
 
-    def show(self, folder: Path, sources: Iterable[Path]) -> None:
+    def show(self, view: KeptView, folder: Path, sources: Iterable[Path]) -> None:
         """Makes the folder's mirror a working folder in which any program finds its relative paths."""
-        self.shown = folder
-        with self._placing(folder):
-            self.mirror(folder).mkdir(parents=True, exist_ok=True)
-        room, count, waiting = MOST_BYTES, 0, deque([(folder, _listed(folder))])
-        while waiting:
-            real, entries = waiting.popleft()
-            for entry in entries:
-                path, count = Path(entry.path), count + 1
-                if count > MOST_ENTRIES or entry.name in LINKED or entry.is_symlink():
-                    continue
-                with suppress(OSError), self._placing(path):  # what cannot be read is linked
-                    if entry.is_file() and (size := entry.stat().st_size) <= room // 2:
-                        shutil.copy2(path, self.mirror(path))
-                        room -= size
-                    elif entry.name[0] != "." and entry.is_dir() and len(inner := _listed(path)) < CROWDED:
-                        self.mirror(path).mkdir()
-                        waiting.append((path, inner))
-            self._link(real, entries)
-        upwards = any(UPWARDS.search(text_of(file)) for file in sources)
-        for above in folder.parents:
-            if len(entries := _listed(above)) <= FEW or upwards:
-                self._link(above, entries)
+        self.shown, self._whole = folder, view.arrange(folder, sources)
 
     def find(self, path: Path) -> Path:
         """Where the run has a real path now."""
@@ -84,7 +51,7 @@ class Scratch:
         """`find`, for a folder that is to be listed."""
         found = self.find(folder)
         if found != folder and str(folder) not in self._whole and found.is_dir():
-            self._link(folder, _listed(folder))
+            self._link(folder)
         return found
 
     def take(self, path: Path, content: bool) -> Path:
@@ -98,7 +65,7 @@ class Scratch:
             if step.is_dir():
                 copy.mkdir(parents=True)
                 if linked:
-                    self._link(step, _listed(step))
+                    self._link(step)
             elif content and step.is_file():
                 with self._placing(step):
                     shutil.copy2(step, copy)
@@ -125,43 +92,10 @@ class Scratch:
     def _is_link(self, path: Path) -> bool:
         return (copy := self.mirror(path)).is_symlink() and copy.readlink() == path
 
-    def _link(self, folder: Path, entries: list[os.DirEntry[str]]) -> None:
+    def _link(self, folder: Path) -> None:
         mirror = str(self.mirror(folder))
-        for entry in entries:
-            try:
-                if entry.path not in self._whole:
-                    os.symlink(entry.path, os.path.join(mirror, entry.name))
-            except FileExistsError:
-                pass
-            except OSError as error:
-                raise self._failure(entry.path, "linked", error) from error
-        # A folder that cannot be listed may still be passed through.
+        for entry in listed(folder):
+            if entry.path not in self._whole:
+                link(entry.path, os.path.join(mirror, entry.name), self.root)
         if os.access(folder, os.R_OK):
             self._whole.add(str(folder))
-
-    @contextmanager
-    def _placing(self, path: Path) -> Iterator[None]:
-        """A copy that was cut short must not pass for the file."""
-        try:
-            yield
-        except OSError as error:
-            with suppress(OSError):
-                self.mirror(path).unlink()
-            if error.errno in FULL:
-                raise self._failure(path, "copied", error) from error
-            raise
-
-    def _failure(self, path: object, done: str, error: OSError) -> AuditError:
-        cause = f"it cannot be {done} into the temporary folder {self.root.parent} ({error.strerror})"
-        if error.errno in FULL:
-            return AuditError(path, cause, "Free some space, or set TMPDIR.")
-        return AuditError(
-            path, cause, "Set TMPDIR to a folder that allows symbolic links. On Windows, use WSL."
-        )
-
-
-def _listed(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        return sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError:
-        return []

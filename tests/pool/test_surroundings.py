@@ -10,6 +10,7 @@ import pytest
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.usercode import sources
+from gnnguard_audit.usercode.view import KeptView
 from tests.pool.support import owner, run, twins, write
 
 
@@ -46,3 +47,19 @@ def test_a_library_on_the_python_path_is_not_the_owners_code(tmp_path, monkeypat
     monkeypatch.syspath_prepend(tmp_path)
     is_local = runpy.run_path(sources.__file__)["is_local"]
     assert [name for name in libraries + own if is_local(str(tmp_path / name))] == own
+
+
+def test_a_kept_view_shows_the_users_files_as_they_are_now_and_nothing_of_the_last_run(tmp_path):
+    write(folder := tmp_path / "project", dict.fromkeys(["a", "b", "c", "inner/d", "inner/e"], "old"))
+    view = KeptView(tmp_path / "view")
+    view.arrange(folder, [])
+    mirror = Path(f"{view.root}{folder}")
+    untouched = (mirror / "inner/e").stat().st_ctime_ns
+    write(mirror, {"a": "run", "inner/new": "run"})
+    (mirror / "inner/d").unlink()
+    write(folder, {"b": "newer"})
+    (folder / "c").unlink()
+    view.arrange(folder, [])
+    found = {str(path.relative_to(mirror)): path.read_text() for path in mirror.rglob("*") if path.is_file()}
+    assert found == {"a": "old", "b": "newer", "inner/d": "old", "inner/e": "old"}
+    assert (mirror / "inner/e").stat().st_ctime_ns == untouched
