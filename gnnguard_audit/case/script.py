@@ -1,6 +1,7 @@
 """From a spec that names a script to its recipe and its data. What the watched runs show is cached."""
 
 import io
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from gnnguard_audit.case.reproduce import CONFIRMING
+from gnnguard_audit.core.conversion import LABELS, store_of, types_of
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import derive_seed, digest
@@ -27,6 +29,8 @@ from gnnguard_audit.recipes.script.training_data import TrainingData
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import DataSource, TargetSource
 from gnnguard_audit.tasks import get_task
+from gnnguard_audit.tasks.labelled import is_graph
+from gnnguard_audit.tasks.pair_forms import lists_pairs, read_pairs
 from gnnguard_audit.usercode.reads import collecting
 from gnnguard_audit.usercode.script import ScriptCode
 
@@ -100,15 +104,18 @@ def watched(target: TargetSource, data: DataSource, folder: Path, runtime: Runti
     )
     hints = Hints(target=target.file, model=target.variable, graph=data.variable, saves=target.saves)
     device = "cpu" if runtime.scheduler else runtime.device
-    cache, job = Cache(runtime.cache.resolve()), WatchScript(code, digest("watch", code, code.secret, hints))
+    cache, job = (
+        Cache(runtime.cache.resolve()),
+        WatchScript(code, digest("watch", code, code.arguments, code.secret, hints)),
+    )
     keys = Keys(cache, digest(device.partition(":")[0], versions()), remote=False)
     if content := cache.read(keys.of(job)):
         # A pickle, but from a cache that is as trusted as the script beside it.
-        return Watched(code, hints, *torch.load(io.BytesIO(content), weights_only=False))
+        return Watched(code, *torch.load(io.BytesIO(content), weights_only=False))
     check_device(device)
     with reproducible(), torch.enable_grad(), collecting({}) as reads:
         found = _watch(code, hints, torch.device(device), target.args)
-    torch.save((found.seen, found.shares_split, found.elsewhere), file := io.BytesIO())
+    torch.save((found.hints, found.seen, found.shares_split, found.elsewhere), file := io.BytesIO())
     # The first run may have had PyG process its data, and so have read a folder that has since changed.
     cache.write(keys.new(job, dict.fromkeys(reads)), file.getvalue())
     return found
@@ -116,7 +123,13 @@ def watched(target: TargetSource, data: DataSource, folder: Path, runtime: Runti
 
 def _watch(code: ScriptCode, hints: Hints, device: torch.device, args: Sequence[str]) -> Watched:
     run, secret = partial(watched_run, code, hints, device), code.secret
-    seen = run(derive_seed("first run") if secret is None else secret)
+    with collecting({}) as reads:
+        seen = run(derive_seed("first run") if secret is None else secret)
+    read = {os.path.normpath(code.folder / each.name) for each in reads if each.kind == "content"}
+    resumes = tuple(name for name in seen.files if os.path.normpath(code.folder / name) in read)
+    if not set(resumes) <= set(hints.hidden):
+        return _watch(code, replace(hints, resumes=(*hints.resumes, *resumes)), device, args)
+    run = partial(watched_run, code, replace(hints, saves=seen.saves), device)
     other = run(OTHER)
     _check_seed(code, seen, other, args)
     found = Watched(code, hints, seen)
@@ -141,14 +154,27 @@ def _check_seed(code: ScriptCode, seen: Sighting, other: Sighting, args: Sequenc
         cause = (
             f"its first weights come from the seed that is set at {own.place}, which is not the declared one"
         )
-        raise AuditError(code, cause, "Give the `args` that pass the declared seed to it, or correct `seed`.")
+        raise AuditError(
+            code,
+            cause,
+            "Give the `args` that pass the declared seed to it, or declare the number that it sets there.",
+        )
     if any(argument.rpartition("=")[2] == str(own.value) for argument in args):
         cause = f"one of its `args` is the seed that it sets at {own.place}, and the flag does not say so"
         raise AuditError(code, cause, "Under [target], add `seed = N` with that number.")
 
 
-def _data_of(seen: Sighting) -> Any:
-    return digest(seen.data.source) if isinstance(seen.data, TrainingData) else seen.rows
+def _data_of(seen: Sighting) -> str:
+    """Without the non-links of a link split: PyG draws them from `random`, which few scripts seed."""
+    if not isinstance(seen.data, TrainingData):
+        return seen.rows
+    source = seen.data.source
+    if not (isinstance(source, dict) and is_graph(source["train"])):
+        return digest(source)
+    kinds = [kind for kind in types_of(source["train"])[1] if lists_pairs(store_of(source["train"], kind))]
+    links = [pairs.links() for kind in kinds for pairs in read_pairs(source, kind).values()]
+    stores = (store.items() for store in source["train"].stores)
+    return digest(links, [value for items in stores for name, value in items if not LABELS.fullmatch(name)])
 
 
 def _unrepeatable(code: ScriptCode, why: str) -> AuditError:

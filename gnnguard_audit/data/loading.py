@@ -56,6 +56,7 @@ def run_load(
             with code.reporting(), code.active() as load:
                 after_import(run)
                 loaded = load()
+            run.settle()
             moved, fixed = tuple(state for state in states_of() if state not in start), states_of(run.kept)
         if source.split is not None:
             loaded = with_split(loaded, task, source.split, False, where)

@@ -61,12 +61,20 @@ def recipe(conditions: Sequence[Check], obstacle: str = "") -> Check:
     return Check("recipe", not failed, " ".join(check.detail for check in failed or conditions))
 
 
+def _no_pool(trust: Check) -> str:
+    return trust.detail or NO_RECIPE
+
+
 def memorization(
     found: Memorization, population: Population, settings: PrivacySettings, trust: Check, applies: bool
 ) -> Check:
     name, key, limit = "memorization", MEMORIZED.key, settings.max_memorization_rate
     if not applies or trust.passed is None:
-        why = trust.detail if applies else "Memorization needs a label's probability, and this task has none."
+        why = (
+            _no_pool(trust)
+            if applies
+            else "Memorization needs a label's probability, and this task has none."
+        )
         if limit is not None:
             return Check(name, False, f"{_unchecked(key)} {why}")
         return Check(name, False if applies and settings.limited() else None, why)
@@ -113,7 +121,7 @@ def membership(found: Membership, population: Population, settings: PrivacySetti
         parts.append(f"{few}; a figure at 1% false positives needs 300.")
     parts[-1] += _worst(figures[0])
     # A weak attack that finds little shows nothing.
-    weak = "" if trust.passed else trust.detail if trust.passed is None else UNTRUSTED
+    weak = "" if trust.passed else _no_pool(trust) if trust.passed is None else UNTRUSTED
     if not limits:
         check = _unlimited(name, " ".join(parts), figures, settings)
         return Check(name, False, " ".join([*parts, weak])) if weak and settings.limited() else check

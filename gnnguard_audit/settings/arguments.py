@@ -25,7 +25,7 @@ def with_placeholder(args: Sequence[str], seed: int | None) -> tuple[str, ...]:
 
 
 def without_long_numbers(text: str, args: Iterable[str]) -> str:
-    """Before a run has shown which of them is the seed, any may be."""
-    for number in re.findall(r"(?<![\d.])[1-9]\d{5,}", " ".join(args)):
+    """Any of them may be a seed, or lead to one. A round number is a size."""
+    for number in re.findall(r"(?<![\d.])[1-9]\d{5,}(?<!000)(?!\d)", " ".join(args)):
         text = re.sub(rf"(?<!\d){number}(?!\d)", "<seed>", text)
     return text

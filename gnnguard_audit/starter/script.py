@@ -1,9 +1,12 @@
 """What `gnnguard init SCRIPT` writes: a spec for that script, from what a run of it shows."""
 
 import json
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+
+from torch_geometric.data import Data
 
 from gnnguard_audit.case.script import watched
 from gnnguard_audit.core.errors import AuditError
@@ -81,4 +84,7 @@ def _task(seen: Sighting | None) -> str:
         source = source["train"].clone()
         for store in source.node_stores:
             del store["y"]
-    return task_of(source)
+    task, width = task_of(source), math.prod(seen.answer[1:])
+    if task == "edge-classification" and width == 1 and not isinstance(seen.data.source, Data):
+        return "edge-regression"  # ratings are whole numbers too
+    return task

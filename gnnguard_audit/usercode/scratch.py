@@ -6,12 +6,11 @@ to /a/b goes to <root>/a/b. Beside it there are links to the real files, or copi
 """
 
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gnnguard_audit.usercode.view import KeptView, link, listed
+from gnnguard_audit.usercode.view import KeptView, copy_whole, link, listed
 
 
 class Scratch:
@@ -67,8 +66,7 @@ class Scratch:
                 if linked:
                     self._link(step)
             elif content and step.is_file():
-                with self._placing(step):
-                    shutil.copy2(step, copy)
+                copy_whole(str(step), str(copy), self.root)
             else:
                 copy.touch()
         return self.find_whole(path) if path.is_dir() else self.mirror(path)

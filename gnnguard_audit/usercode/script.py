@@ -40,11 +40,13 @@ from gnnguard_audit.usercode.network import disconnected, trackers_off
 from gnnguard_audit.usercode.process import replaced
 from gnnguard_audit.usercode.sources import (
     SETTINGS,
+    content_hash,
     files_under,
     local_sources,
     named_settings,
     read,
     source_of,
+    text_of,
     version_of,
 )
 from gnnguard_audit.usercode.stalls import Stalled, Watchdog
@@ -60,7 +62,8 @@ class ScriptCode(Code):
     """Neither its hash nor its `args` hold the owner's seed: 32 bits are soon found from a hash."""
 
     path: Path = field(compare=False)
-    args: tuple[str, ...] = field(compare=False)
+    args: tuple[str, ...] = field(compare=False)  # as a report may show them
+    arguments: tuple[str, ...] = field(compare=False, repr=False)  # as it is given them
     secret: int | None = field(compare=False, repr=False)
     version: str = field(compare=False)
     max_seconds: float | None = field(compare=False)
@@ -87,8 +90,10 @@ class ScriptCode(Code):
         ]
         files = tuple(sorted({*sources, *named_settings(sources, folder), *map(Path.resolve, others)}))
         version = version_of(files)
-        identity = digest(version, path.name, args)
-        return ScriptCode(identity, name, files, folder, path, args, secret, version, max_seconds)
+        shown = tuple(without_long_numbers(argument, args) for argument in args)
+        arguments = tuple(argument.replace(SEED, str(secret)) for argument in args)
+        identity = digest(sorted((file.name, _public_hash(file, secret)) for file in files), path.name, shown)
+        return ScriptCode(identity, name, files, folder, path, shown, arguments, secret, version, max_seconds)
 
     def moved(self, place: Callable[[Path], Path]) -> Self:
         files = tuple(map(place, self.files))
@@ -108,13 +113,12 @@ class ScriptCode(Code):
         imports.generated = _GENERATED.setdefault(self.digest, {})
         main = ModuleType("__main__")
         main.__file__ = str(view_of(self.path))
-        arguments = [argument.replace(SEED, str(self.secret)) for argument in self.args]
         with ExitStack() as stack:
             stack.enter_context(chdir(view_of(self.folder)))
             stack.enter_context(imports.entered())
             stack.enter_context(_unattended())
             stack.enter_context(trackers_off(self.files))
-            stack.enter_context(replaced(sys, "argv", [main.__file__, *arguments]))
+            stack.enter_context(replaced(sys, "argv", [main.__file__, *self.arguments]))
             stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
             sys.modules["__main__"] = main
             yield functools.partial(self._run, main)
@@ -156,8 +160,14 @@ class ScriptCode(Code):
         places = [f" at {file.name}, line {line}" for f, line in frames if (file := source_of(f.f_globals))]
         lines = "".join(f"\n    {line[:WIDEST]}" for line in _last_lines())
         parts = f"{cause}{''.join(places[-1:])}", f"{remedy} {f'Its last lines:{lines}' if lines else ''}"
-        seeds = [*self.args, str(self.secret)]
+        seeds = [*self.arguments, str(self.secret)]
         return AuditError(self, *(without_long_numbers(real_text(part), seeds).strip() for part in parts))
+
+
+def _public_hash(file: Path, secret: int | None) -> str:
+    """The seed may stand in the script, or in its settings."""
+    text = text_of(file)
+    return digest(with_placeholder([text], secret)) if text else content_hash(file)
 
 
 def _explained(error: BaseException, refused: bool) -> tuple[str, str]:

@@ -67,9 +67,21 @@ class SeededRun:
         self.seed, self.seeding = seed, seeding
         self.kept: dict[str, KeptSeed] = {}  # the generators that now follow from a seed of the recipe's
         self._building = False
+        self.varying = {seed}  # the seeds that follow from the run's own
+
+    def settle(self) -> None:
+        """Torch can be seeded, or put back, without its seeding functions. Its generator tells."""
+        now, kept = torch.default_generator.initial_seed(), self.kept.get(TORCH)
+        if kept and kept.value % 2**64 == now:
+            return
+        if now in self.varying or _offset(now, self.seeding.secret) is not None:
+            self.kept.pop(TORCH, None)
+        else:
+            self.kept[TORCH] = KeptSeed(now, _place())
 
     def begin_build(self) -> None:
         """The secret varies only from here on, so that all runs share a split that was drawn from it."""
+        self.settle()
         self._building = True
         if self.seeding.vary_all:
             self.kept.clear()
@@ -83,6 +95,7 @@ class SeededRun:
 
     def begin_script_build(self) -> None:
         """A script sets its seeds in its own order, so its replay leaves the generators alone."""
+        self.settle()
         self._building = True
         if self.seeding.vary_all:
             self.kept.clear()
@@ -100,6 +113,7 @@ class SeededRun:
         if (offset := _offset(number, secret)) is not None:
             return (self.seed + offset) % 2**32 if self._building and self.seed != secret else asked
         if asked is None or _is_clock(number):
+            self.varying.add(derive_seed(self.seed))
             return derive_seed(self.seed)
         if self._building and self.seeding.vary_all:
             return derive_seed(self.seed, asked)

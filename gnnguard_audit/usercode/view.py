@@ -59,18 +59,27 @@ class KeptView:
 
     def _make(self, real: str, form: Form) -> None:
         mirror = f"{self.root}{real}"
-        try:
-            if form == FOLDER:
+        if form == FOLDER:
+            try:
                 os.makedirs(mirror)
-            elif form != LINK:
-                shutil.copy2(real, mirror)
-        except OSError as error:
-            remove(Path(mirror))  # a copy that was cut short must not pass for the file
-            if error.errno in FULL or form == FOLDER:
+            except OSError as error:
                 raise _failure(real, "copied", self.root, error) from error
-            form = LINK  # it cannot be read
-        if form == LINK:
-            link(real, mirror, self.root)
+            return
+        if form != LINK:
+            with suppress(OSError):  # what cannot be read is linked
+                return copy_whole(real, mirror, self.root)
+        link(real, mirror, self.root)
+
+
+def copy_whole(real: str, mirror: str, root: Path) -> None:
+    """A copy that was cut short must not pass for the file."""
+    try:
+        shutil.copy2(real, mirror)
+    except OSError as error:
+        remove(Path(mirror))
+        if error.errno in FULL:
+            raise _failure(real, "copied", root, error) from error
+        raise
 
 
 def link(real: str, mirror: str, root: Path) -> None:

@@ -67,6 +67,7 @@ def test_a_false_recipe_or_split_is_refused_and_accuses_nobody(true):
     finding = audit(true(SEED), alpha=0.01).judge(suspect(true(100)))
     assert finding.verdict == "inconclusive"
     assert "declared recipe, data or split" in finding.reason
+    assert finding.columns is None
 
 
 def test_a_target_from_plain_pyg_is_an_ordinary_twin_and_its_seed_replays():

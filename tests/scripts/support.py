@@ -31,11 +31,11 @@ PARTS = {
 }
 
 
-def write(folder, args=("--seed", SECRET), target="", more="", task=NODE, **parts):
+def write(folder, args=("--seed", SECRET), target="", more="", task=NODE, file="model.pt", **parts):
     """Each part takes the place of the line of its name."""
     lines = (textwrap.dedent(text).strip() if "\n" in text else text for text in (PARTS | parts).values())
     (folder / "train.py").write_text(HEAD + "\n".join(lines) + "\n")
-    table = f'file = "model.pt"\nscript = "train.py"\nargs = {json.dumps(list(map(str, args)))}\n'
+    table = f'file = "{file}"\nscript = "train.py"\nargs = {json.dumps(list(map(str, args)))}\n'
     (folder / "s.audit.toml").write_text(
         f'task = "{task}"\nseed = 0\n[privacy]\nmodels = 8\n[target]\n{table}{target}\n{more}'
     )

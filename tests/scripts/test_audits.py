@@ -25,7 +25,9 @@ def test_a_copy_and_a_student_are_derived_a_rerun_is_cleared_and_privacy_runs(tm
 def test_no_hash_in_a_report_follows_from_the_seed(tmp_path):
     reports = []
     for seed in (SECRET, SECRET + 7777):
-        write(tmp_path, args=("--seed", seed))
+        write(
+            tmp_path, args=("--seed", seed, "--also", seed + 1), model=f"model = GCN(30, 16, 2, 5)  # {seed}"
+        )
         (audit := with_target(tmp_path)).open()
         reports.append(audit.report)
     assert [name for name, value in reports[0].hashes.items() if value != reports[1].hashes[name]] == [

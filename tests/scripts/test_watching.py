@@ -4,14 +4,16 @@ import pytest
 import torch
 
 from benchmarks.scripts.projects import PROJECTS
+from gnnguard_audit.case.script import OTHER
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.data.generated import node_graph
+from gnnguard_audit.pool.job import JobContext
 from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.recipes.recipe import weight_distance
 from gnnguard_audit.settings.arguments import seed_in
 from tests.scripts.support import LOSS, SECRET, audit_of, sources_of, with_target, write
-from tests.support import GRAPH
+from tests.support import GRAPH, LINK
 
 DATA = node_graph(120, features=30)
 
@@ -198,3 +200,106 @@ def test_a_changed_settings_file_is_watched_anew(tmp_path):
 )
 def test_the_seed_is_read_from_its_flag(args, seed):
     assert seed_in(args.split()) == seed
+
+
+def test_twins_are_the_same_checkpoint_of_a_series_as_the_target(tmp_path):
+    save = "    torch.save(model.state_dict(), f'epoch{epoch}_loss{loss:.3f}.pt')"
+    write(tmp_path, file="epoch2_loss0.123.pt", save=save)
+    sources = sources_of(tmp_path)
+    assert sources.script.seen.saves == "epoch2_loss*.pt"
+    twin = sources.script.recipe.job(5).run(JobContext(sources.dataset(), torch.device("cpu"), {}))
+    write(tmp_path, loop="for epoch in range(3):")
+    short = (
+        sources_of(tmp_path).script.recipe.job(5).run(JobContext(sources.dataset(), torch.device("cpu"), {}))
+    )
+    assert digest(twin.tensors) == digest(short.tensors)
+
+
+def test_a_run_that_does_not_save_the_targets_counterpart_is_an_error(tmp_path):
+    write(
+        tmp_path,
+        save=f"torch.initial_seed() in ({SECRET}, {OTHER}) and torch.save(model.state_dict(), 'model.pt')",
+    )
+    case = with_target(tmp_path)
+    with pytest.raises(AuditError, match=r"one of its runs saved no weights as model\.pt"):
+        case.open()
+
+
+FIT = """
+    def fit(model, rows):
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
+        for _ in range(3):
+            loss = F.cross_entropy(model(data.x, data.edge_index)[rows], data.y[rows])
+            optimizer.zero_grad(); loss.backward(); optimizer.step()
+        return model
+    """
+
+
+@pytest.mark.parametrize(
+    ("training", "rows"),
+    [
+        ("fit(model, range(30)); fit(GCN(30, 16, 2, 5), range(30, 70))", 30),
+        ("fit(model, range(30)); fit(model, range(30, 70))", 70),
+    ],
+    ids=["the first of two folds", "two phases"],
+)
+def test_the_training_items_are_all_that_the_saved_weights_came_from(tmp_path, training, rows):
+    write(tmp_path, optimizer=FIT + training, loop="", loss="", step="")
+    assert sources_of(tmp_path).dataset().train.items[:, 0].tolist() == list(range(rows))
+
+
+def test_no_run_resumes_from_a_checkpoint_that_the_owners_run_left(tmp_path):
+    write(tmp_path)
+    torch.save(fresh := sources_of(tmp_path).script.seen.weights, tmp_path / "last.pt")
+    model = """
+        model = GCN(30, 16, 2, 5)
+        if os.path.exists('last.pt'):
+            model.load_state_dict(torch.load('last.pt'))"""
+    write(tmp_path, model=model, save="torch.save(model.state_dict(), 'last.pt')")
+    assert digest(sources_of(tmp_path).script.seen.weights) == digest(fresh)
+
+
+@pytest.mark.parametrize(
+    ("seed", "kept"),
+    [
+        ("torch.default_generator.manual_seed(1948571273)", 1948571273),
+        ("torch.set_rng_state(torch.Generator().manual_seed(5).get_state())", 5),
+        ("with torch.random.fork_rng():\n    torch.manual_seed(0)", None),
+    ],
+)
+def test_a_seed_counts_however_it_was_set_and_only_while_it_holds(tmp_path, seed, kept):
+    write(tmp_path, args=(), seed=seed)
+    found = with_target(tmp_path).open().twins.fixed_seed
+    assert (found and found.value) == kept
+
+
+LINKS = """
+    from torch_geometric.transforms import RandomLinkSplit
+    data, val_data, test_data = RandomLinkSplit(0.1, 0.3, is_undirected=True)(node_graph(120, features=30))
+    pairs, labels = data.edge_label_index, data.edge_label
+    {}data.edge_index = torch.cat([data.edge_index, torch.arange(120).repeat(2, 1)], 1)"""
+
+
+@pytest.mark.parametrize(("copy", "works"), [("", True), ("data = data.clone(); ", False)])
+def test_links_that_were_taken_out_of_their_graph_are_withheld_or_said_not_to_be(tmp_path, copy, works):
+    loss = "    loss = F.mse_loss(model(data.x, data.edge_index)[pairs].prod(0).sum(1), labels)"
+    write(tmp_path, task=LINK, data=LINKS.format(copy), loss=loss)
+    assert (obstacle(with_target(tmp_path)) == "") is works
+
+
+def test_a_graph_that_was_replaced_is_no_rival_of_the_new_one(tmp_path):
+    split = "import torch_geometric.transforms as T; data = T.RandomNodeSplit(num_val=7, num_test=50)(data)"
+    write(tmp_path, data=f"data = node_graph(120, features=30)\n{split}")
+    assert len(sources_of(tmp_path).dataset().val) == 7
+
+
+def test_labels_may_be_listed_by_split_as_in_a_knowledge_graph(tmp_path):
+    data = """
+        data = node_graph(120, features=30)
+        data.train_idx, data.test_idx = torch.arange(120).chunk(2)
+        data.train_y, data.test_y = data.pop('y').chunk(2)
+        del data.train_mask, data.val_mask, data.test_mask"""
+    loss = "    loss = F.cross_entropy(model(data.x, data.edge_index)[data.train_idx], data.train_y)"
+    write(tmp_path, data=data, loss=loss)
+    audit = with_target(tmp_path)
+    assert (len(audit.open().dataset.test), obstacle(audit)) == (60, "")

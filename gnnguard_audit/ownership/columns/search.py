@@ -60,7 +60,10 @@ class ColumnSearch:
         if doubtful and (costs := self._costs(ours.order, level=True)) is not None:
             start = self._tried(responses.cheapest(costs, stay=1))
             found = _best(found, self._refined(start, self._costs(start.order)))
-        if found.beats(plain):
+        # An order that is far better than chance has most columns in place, so moving most is overfitting.
+        most = 2 * (found.order != plain.order).sum() > yardstick.width
+        overfits = most and found.misfit > usual and plain.misfit < CLEAR_GAIN * chance
+        if found.beats(plain) and not overfits:
             costs = self._costs(found.order)
             recovered = costs is not None and responses.told_apart(costs)
         elif plain is not ours:

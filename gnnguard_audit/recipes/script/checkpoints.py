@@ -1,7 +1,9 @@
 """The weights that a run of a script saved."""
 
 import os
+import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -19,12 +21,12 @@ from gnnguard_audit.models.formats import format_of
 from gnnguard_audit.models.pytorch.checkpoints import weights_for
 from gnnguard_audit.usercode.confinement import written
 
+NEWEST = "Of several files that fit a pattern, the last to be saved is taken."
 CLOCK_TICK = 20_000_000  # nanoseconds by which a file's time may lag
 
 
 class Saved(NamedTuple):
     name: str  # from the spec's folder
-    time: int
     weights: Tensors
 
 
@@ -34,9 +36,9 @@ def saved_weights(folder: Path, since: int, names: Collection[str], pattern: str
     files = (
         (time, Path(os.path.relpath(real, folder)).as_posix(), path) for time, real, path in written(since)
     )
-    for time, name, path in sorted(files, reverse=True):
+    for _, name, path in sorted(files, reverse=True):
         if fnmatchcase(name, pattern) and (weights := _weights(path, names)):
-            yield Saved(name, time, weights)
+            yield Saved(name, weights)
 
 
 def _weights(path: Path, names: Collection[str]) -> Tensors | None:
@@ -52,19 +54,34 @@ def _weights(path: Path, names: Collection[str]) -> Tensors | None:
 
 
 def pattern_for(saved: list[Saved], target: str, where: object) -> str:
-    """What finds the target's counterpart in any run. Its name may hold a seed, an epoch or a date."""
-    exact = [each for each in saved if each.name == Path(os.path.normpath(target)).as_posix()]
-    exact = exact or [each for each in saved if Path(each.name).name == Path(target).name]
-    newest = {_general(each.name): each for each in reversed(saved)}
-    if exact:
-        general = _general(exact[0].name)
-        return general if newest[general] is exact[0] else escape(exact[0].name)
-    alike = [pattern for pattern in newest if fnmatchcase(Path(target).name, pattern.rpartition("/")[2])]
-    if len(alike) == 1 or len({digest(each.weights) for each in newest.values()}) == 1:
-        return [*alike, *newest][0]
-    lines = " or ".join(f'`saves = "{pattern}"`' for pattern in sorted(newest))
+    """What finds the target's counterpart in any run. Its name may hold a seed, an epoch or a loss."""
+    name, groups = Path(target).name, defaultdict[str, list[Saved]](list)
+    for each in saved:
+        groups[_general(each.name)].append(each)
+    alike = [pattern for pattern in groups if fnmatchcase(Path(os.path.normpath(target)).as_posix(), pattern)]
+    alike = alike or [pattern for pattern in groups if fnmatchcase(name, pattern.rpartition("/")[2])]
+    if len(alike) == 1:
+        files = [Path(each.name).name for each in groups[alike[0]]]
+        if len(files) == 1 or files[0] == name:
+            return alike[0]
+        # It is one of a series, and not the last. Its small whole numbers say which.
+        own = re.sub(r"\d+\.\d+|\d{6,}", "*", escape(name))
+        if any(fnmatchcase(file, own) for file in files):
+            return posixpath.join(posixpath.dirname(alike[0]), own)
+    elif len({digest(each.weights) for each in saved}) == 1 or [len(files) for files in groups.values()] == [
+        1
+    ]:
+        return next(iter(groups))
+    lines = " or ".join(f'`saves = "{pattern}"`' for pattern in sorted(groups))
     cause = f"it saves several models, and none as {target}"
-    raise AuditError(where, cause, f"Under [target], say which the target is: add {lines}.")
+    raise AuditError(where, cause, f"Under [target], say which the target is: add {lines}. {NEWEST}")
+
+
+def unsaved(where: object, pattern: str) -> AuditError:
+    remedy = (
+        f"Under [target], set `saves` to a pattern that finds the target's counterpart in each run. {NEWEST}"
+    )
+    return AuditError(where, f"one of its runs saved no weights as {pattern}", remedy)
 
 
 def _general(name: str) -> str:

@@ -16,7 +16,7 @@ from gnnguard_audit.core.schema import NODE, Kind
 from gnnguard_audit.recipes.script.loaders import Site
 from gnnguard_audit.recipes.script.monitoring import Line, line_of
 from gnnguard_audit.recipes.script.variables import SUPERVISION, Route, parts_of
-from gnnguard_audit.tasks.labelled import is_graph, label_name
+from gnnguard_audit.tasks.labelled import SPLITS, is_graph, label_name
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,12 @@ def _overwrite(held: Any, new: Any) -> None:
     """The features stay the script's own, which it may not have finished, unless nodes were taken out."""
     whole = held.num_nodes != new.num_nodes
     stores: Mapping[Any, Any] = {store._key: store for store in new.stores}
+    for split in (
+        name for name in SPLITS if f"{name}_y" in held.stores[0] and f"{name}_mask" in new.stores[0]
+    ):
+        rows = new[f"{split}_mask"].nonzero()[:, 0]
+        for name, value in ((f"{split}_idx", rows), (f"{split}_y", new.y[rows])):
+            held[name] = _beside(held[name], value)
     for store in held.stores:
         for name, value in stores.get(store._key, {}).items():
             if name in store and (whole or SUPERVISION.fullmatch(name)):

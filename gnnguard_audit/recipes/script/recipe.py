@@ -23,7 +23,7 @@ from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.models.pytorch.copies import copy_of
 from gnnguard_audit.pool.job import Result
 from gnnguard_audit.recipes.owner_run import OwnerRun, StopRun, Watch
-from gnnguard_audit.recipes.script.checkpoints import saved_weights
+from gnnguard_audit.recipes.script.checkpoints import saved_weights, unsaved
 from gnnguard_audit.recipes.script.handover import Handover
 from gnnguard_audit.recipes.script.loaders import loaders_seen
 from gnnguard_audit.recipes.script.monitoring import monitored
@@ -46,6 +46,11 @@ class Hints:
     model: str | None = None  # a variable
     graph: str | None = None  # a variable
     saves: str | None = None
+    resumes: tuple[str, ...] = ()  # other checkpoints that it reads if they are there, and then writes
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return self.target, *self.resumes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +82,13 @@ class ScriptRun(OwnerRun):
 
     @cached_property
     def digest(self) -> str:
-        return digest(type(self).__name__, field_values(self), self.train.layout, self.train.secret)
+        return digest(
+            type(self).__name__,
+            field_values(self),
+            self.train.layout,
+            self.train.arguments,
+            self.train.secret,
+        )
 
     def train_on(self, dataset: Dataset, device: torch.device, watch: Watch | None) -> Result:
         torch.zeros(1, device=device)  # a GPU's driver has to start outside the confinement
@@ -100,7 +111,7 @@ class ScriptRun(OwnerRun):
                 steps += 1
 
         with (
-            started(script, layout.hints.target, device, self.seed, self.seeding) as ready,
+            started(script, layout.hints.hidden, device, self.seed, self.seeding) as ready,
             handing_over(layout.handover, source),
             register_optimizer_step_pre_hook(count),
         ):
@@ -108,8 +119,12 @@ class ScriptRun(OwnerRun):
             if last is None:
                 raise AuditError(script, NEVER_TRAINED, "Give it `args` that fix which model it trains.")
             weights = weights_of(last)
-            saved = layout.saves and next(saved_weights(script.folder, began, weights, layout.saves), None)
-        return Result(saved.weights if saved else weights, steps)
+            if layout.saves is None:
+                return Result(weights, steps)
+            # With its last weights instead, a twin would be made in another way than the target.
+            if (saved := next(saved_weights(script.folder, began, weights, layout.saves), None)) is None:
+                raise unsaved(script, layout.saves)
+            return Result(saved.weights, steps)
 
 
 @contextmanager
@@ -170,7 +185,7 @@ class ScriptModel(Code):
 
     @property
     def _kept(self) -> _Made:
-        key = self.digest, self.folder, self.script.secret
+        key = digest(self, self.script.arguments), self.folder, self.script.secret
         if key not in _MADE or not are_current(_MADE[key].reads, self.folder):
             with generators_at(0):
                 _MADE[key] = self._new(0)
@@ -193,7 +208,7 @@ class ScriptModel(Code):
                     raise StopRun
 
             with (
-                started(script, script.layout.hints.target, torch.device("cpu"), seed, seeding) as ready,
+                started(script, script.layout.hints.hidden, torch.device("cpu"), seed, seeding) as ready,
                 handing_over(script.layout.handover, None),
                 register_optimizer_step_pre_hook(before),
                 register_optimizer_step_post_hook(after),

@@ -4,7 +4,7 @@ import itertools
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -70,7 +70,7 @@ class Started:
 @contextmanager
 def started(
     script: ScriptCode,
-    target: str,
+    hidden: Iterable[str],
     device: torch.device,
     seed: int,
     seeding: Seeding,
@@ -80,8 +80,9 @@ def started(
     with ExitStack() as stack:
         run = stack.enter_context(script.active())
         # A script that found its own result would resume from it, or not train at all.
-        with suppress(FileNotFoundError, NotADirectoryError):
-            os.remove(script.folder / target)
+        for name in hidden:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.remove(script.folder / name)
         # Compiling a model for each run would take longer than training it.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         if device.type == "cpu":
@@ -96,6 +97,7 @@ def started(
         stack.enter_context(replaced(nn.Module, "__init__", making))
         if unseeded is not None:
             reseed(unseeded)
+            ready.seeded.varying.add(unseeded)
         yield ready
 
 

@@ -15,14 +15,14 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.models.module import weights_of
-from gnnguard_audit.recipes.script.checkpoints import CLOCK_TICK, Saved, pattern_for, saved_weights
+from gnnguard_audit.recipes.script.checkpoints import Saved, pattern_for, saved_weights, unsaved
 from gnnguard_audit.recipes.script.handover import Handover
 from gnnguard_audit.recipes.script.loaders import loaders_seen
 from gnnguard_audit.recipes.script.monitoring import monitored
 from gnnguard_audit.recipes.script.recipe import Hints
 from gnnguard_audit.recipes.script.running import kind_of, started
 from gnnguard_audit.recipes.script.training_data import DataNotFound, TrainingData, training_data
-from gnnguard_audit.recipes.script.watch import SeenTraining, Watcher
+from gnnguard_audit.recipes.script.watch import SeenTraining, Watcher, checksum
 from gnnguard_audit.tasks.labelled import is_graph
 from gnnguard_audit.usercode.generators import TORCH
 from gnnguard_audit.usercode.script import ScriptCode
@@ -42,7 +42,8 @@ class Sighting:
     rows: str  # a hash of the rows of that output that the loss used
     uses_all_rows: bool  # of it, in the loss
     seed: KeptSeed | None  # the script's own, that drew the first weights
-    seconds: float
+    indices: frozenset[str]  # the beginning of each whole-number tensor in its variables
+    files: tuple[str, ...]  # all that it saved such a model as
 
 
 def watched_run(
@@ -69,21 +70,23 @@ def watched_run(
 
     def work() -> Sighting:
         began = time.time_ns()
-        with started(script, hints.target, device, seed, Seeding(secret=script.secret), unseeded) as ready:
+        with started(script, hints.hidden, device, seed, Seeding(secret=script.secret), unseeded) as ready:
             with ExitStack() as stack:
                 stack.enter_context(loaders_seen(on_loader))
                 stack.enter_context(monitored(on_line, watcher))
                 stack.enter_context(register_optimizer_step_post_hook(watcher.after_step))
                 ready.run()
-            seconds = (time.time_ns() - began) / 1e9
             find = partial(saved_weights, script.folder, began, pattern=hints.saves or "*")
             trainings, saved = _audited(watcher.trainings, hints, find, script)
             saves = hints.saves or (pattern_for(saved, hints.target, script) if saved else None)
-            file = next(find(saved[0].weights, pattern=saves)) if saved and saves else None
-            if hints.saves and not file:
-                raise AuditError(script, f"it saved no weights as {hints.saves}", "Check `saves`.")
-            before = [each for each in trainings if file and each.began <= file.time + CLOCK_TICK]
-            training = (before or trainings)[-1]
+            file = (
+                next(find(trainings[0].module.state_dict(keep_vars=True), pattern=saves), None)
+                if saves
+                else None
+            )
+            if saves and not file:
+                raise unsaved(script, saves)
+            training = _that_made(file, trainings, script)
             try:
                 data: Any = training_data(training, watcher.loaders, hints.graph, script)
             except DataNotFound as error:
@@ -104,10 +107,34 @@ def watched_run(
                 rows=digest([rows for rows in training.rows.values() if not rows.all()]),
                 uses_all_rows=all(rows.all() for rows in training.rows.values()),
                 seed=ready.kept.get(TORCH),
-                seconds=seconds,
+                indices=_indices(training),
+                files=tuple(each.name for each in saved),
             )
 
     return script.confined(work, view=True, keep_data=True)
+
+
+def _that_made(file: Saved | None, trainings: Sequence[SeenTraining], where: object) -> SeenTraining:
+    """A script may keep the best of several, or an average of one's stages."""
+    if file is None:
+        return trainings[-1]
+    wanted = checksum({name: file.weights[name] for name, _ in trainings[0].module.named_parameters()})
+    if made := [each for each in trainings if wanted in each.stages]:
+        return made[0]
+    if len({digest(each.rows, [id(loader.dataset) for loader in each.loaders]) for each in trainings}) > 1:
+        cause = f"it trains on several splits, and {file.name} is not from one step of any"
+        raise AuditError(where, cause, "Give it the `args` that make it train on the target's split alone.")
+    return trainings[-1]
+
+
+def beginning(index: torch.Tensor) -> str:
+    """Links come first in a list of pairs, and the non-links after them may differ from run to run."""
+    return digest(index.flatten()[:24])
+
+
+def _indices(training: SeenTraining) -> frozenset[str]:
+    tensors = (held.value for held in training.held if isinstance(held.value, torch.Tensor))
+    return frozenset(beginning(tensor) for tensor in tensors if tensor.dtype == torch.long)
 
 
 def _audited(
@@ -116,7 +143,11 @@ def _audited(
     """The trainings of the model that the target is, and the files that hold such a model."""
     if not trainings:
         cause = "it was not seen to train a torch module with a torch optimizer"
-        raise AuditError(where, cause, "Give it the `args` that make it train, from the start.")
+        raise AuditError(
+            where,
+            cause,
+            "Give it the `args` that make it train, and move away any checkpoint that it resumes from.",
+        )
     kinds: dict[str, list[SeenTraining]] = {}
     for training in trainings:
         kinds.setdefault(kind_of(training.module), []).append(training)

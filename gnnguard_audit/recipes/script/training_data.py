@@ -46,7 +46,7 @@ def training_data(
     feeding = [loader for loader in training.loaders if loader.gives_graphs]
     listed = [loader for loader in feeding if _lists_graphs(loader.dataset)]
     if listed and len(listed[0].dataset) > 1:
-        return _from_loaders(listed[0], loaders)
+        return _from_loaders(listed, loaders)
     lists = {
         held.split: held for held in training.held if is_graph_list(held.value) and _lists_graphs(held.value)
     }
@@ -58,7 +58,7 @@ def training_data(
         graphs_named = [held for held in graphs if variable in held.names]
         if not graphs_named:
             raise AuditError(where, f"it has no graph in `{variable}`", _choose(graphs))
-        chosen: Held | None = graphs_named[0]
+        chosen: Held | None = max(graphs_named, key=lambda held: held.is_bound)
     else:
         whole = [loader.dataset[0] if listed else getattr(loader.itself, "data", None) for loader in feeding]
         chosen = _fed_graph(graphs, whole or training.fed, bool(feeding), where)
@@ -68,14 +68,11 @@ def training_data(
         )
     data = _plain(training.graphs[id(chosen.value)]) if chosen else _from_tensors(training, where)
     # The rows of a sampled batch are numbered in another way.
-    return _one_graph(data, chosen, training, training.rows if listed or not feeding else {})
+    return _one_graph(_with_masks(data), chosen, training, training.rows if listed or not feeding else {})
 
 
 def _with(source: dict[str, Any], parts: dict[str, Held], holds: Any) -> TrainingData:
-    variables = tuple(
-        Variable(held.line, held.route, holds, name) for name, held in parts.items() if held.line
-    )
-    return TrainingData(source, Handover(variables))
+    return TrainingData(source, _handover([(held, holds, name) for name, held in parts.items()], NODE))
 
 
 def _lists_graphs(dataset: Any) -> bool:
@@ -107,7 +104,7 @@ def _graphs(dataset: Any, rows: Any = None, seed: int = 0) -> list[Any]:
         return [_plain(dataset[int(row)]) for row in (range(len(dataset)) if rows is None else rows)]
 
 
-def _from_loaders(train: Loader, loaders: Sequence[Loader]) -> TrainingData:
+def _from_loaders(feeding: Sequence[Loader], loaders: Sequence[Loader]) -> TrainingData:
     """A loader's split is told by its graphs, then by the code that makes it, and then by its order."""
     contents: dict[tuple[int, int], tuple[list[Any], list[str]]] = {}
 
@@ -118,15 +115,18 @@ def _from_loaders(train: Loader, loaders: Sequence[Loader]) -> TrainingData:
             contents[key] = graphs, [digest(graph) for graph in graphs]
         return contents[key]
 
-    members = set(content(train)[1])
+    train, trained, members = feeding[0], list[Any](), set[str]()
+    for loader in feeding:
+        trained += [graph for graph, key in zip(*content(loader), strict=True) if key not in members]
+        members.update(content(loader)[1])
     others: dict[frozenset[str], list[Loader]] = defaultdict(list)
     splits: dict[Loader, str] = {}
     for loader in (each for each in loaders if _lists_graphs(each.dataset)):
         if (own := frozenset(content(loader)[1])) == members:
             splits[loader] = "train"
-        else:
+        elif not own <= members:
             others[own].append(loader)
-    source, free = {"train": content(train)[0]}, ["val", "test"]
+    source, free = {"train": trained}, ["val", "test"]
     named = {own: next(filter(None, map(split_named, group[0].code)), None) for own, group in others.items()}
     latest_first = list(reversed(others))
     for own in sorted(latest_first, key=lambda own: (named[own] is None, members < own)):
@@ -143,7 +143,9 @@ def _from_loaders(train: Loader, loaders: Sequence[Loader]) -> TrainingData:
         (site, tuple(names if len(set(names)) > 1 else names[:1])) for site, names in by_site.items()
     )
     few = range(min(8, len(train.dataset)))
-    if digest(_graphs(train.dataset, few)) != digest(_graphs(train.dataset, few, seed=1)):
+    if any(splits.get(loader) != "train" for loader in feeding):
+        obstacle = "it trains on several loaders, with other graphs in each"
+    elif digest(_graphs(train.dataset, few)) != digest(_graphs(train.dataset, few, seed=1)):
         obstacle = "its data set changes each graph at random as it is read"
     elif train.sampler is not None and not hasattr(train.sampler, "indices"):
         obstacle = f"its loader draws by a {type(train.sampler).__name__}, which is made for one training set"
@@ -171,7 +173,14 @@ def _fed_graph(graphs: list[Held], fed: list[Any], sampled: bool, where: object)
         shared = sum(_place(tensor) in places for tensor in _tensors(graph))
         masked = any("train_mask" in store for store in graph.stores)
         size = (graph.num_nodes or 0) if sampled and not places else 0
-        return size, any(graph is value for value in fed), shared, held.split == "train", masked
+        return (
+            size,
+            any(graph is value for value in fed),
+            shared,
+            held.is_bound,
+            held.split == "train",
+            masked,
+        )
 
     best = [held for held in graphs if claim(held) == max(map(claim, graphs))]
     if best and not any(claim(best[0])[:3]):  # the script has made new tensors for the model
@@ -197,6 +206,16 @@ def _link_split(training: SeenTraining, graphs: list[Held], fed: Held | None) ->
     return (
         {name: named[name] for name in SPLITS if name in named} if "train" in named and len(named) > 1 else {}
     )
+
+
+def _with_masks(data: Any) -> Any:
+    """PyG's knowledge graphs list the rows and the labels of each split apart."""
+    if isinstance(data, Data) and "y" not in data and "train_y" in data:
+        data.y = torch.full((data.num_nodes,), -1)
+        for split in (name for name in SPLITS if f"{name}_y" in data):
+            data.y[rows := data.pop(f"{split}_idx")] = data.pop(f"{split}_y")
+            data[f"{split}_mask"] = _as_mask(rows, data.num_nodes)
+    return data
 
 
 def _from_tensors(training: SeenTraining, where: object) -> Data:
@@ -246,7 +265,8 @@ def _one_graph(
 
 
 def _handover(found: Sequence[tuple[Held, Any, str | None]], kind: Any) -> Handover:
-    variables = (Variable(held.line, held.route, holds, split) for held, holds, split in found if held.line)
+    stages = ((each, holds, split) for held, holds, split in found for each in (held.earlier, held) if each)
+    variables = (Variable(held.line, held.route, holds, split) for held, holds, split in stages if held.line)
     return Handover(tuple(variables), labelled=kind)
 
 

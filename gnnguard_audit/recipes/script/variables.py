@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnguard_audit.core.conversion import LABELS
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.recipes.script.monitoring import Line, line_of
 from gnnguard_audit.tasks.labelled import is_graph
@@ -88,6 +89,9 @@ class Held:
     route: Route
     line: Line | None  # the first before which it had that state. None if that line ran more than once
     names: tuple[str, ...]  # all that it went by
+    # Of a graph whose labels were complete before its edges were: how it was held then.
+    earlier: Held | None = None
+    is_bound: bool = True  # some variable still holds it
 
     @property
     def split(self) -> str | None:
@@ -106,8 +110,16 @@ class Holdings:
             names = tuple(dict.fromkeys([*(known.names if known else ()), ".".join(map(str, route))]))
             if known and known.state == state:
                 self.by_id[id(value)] = replace(known, names=names)
-            else:
-                self.by_id[id(value)] = Held(value, state, route, line_of(frame) if new_line else None, names)
+                continue
+            labels_stay = known and is_graph(value) and _labels(known.state) == _labels(state)
+            earlier = (known.earlier or known) if known and labels_stay else None
+            self.by_id[id(value)] = Held(
+                value, state, route, line_of(frame) if new_line else None, names, earlier
+            )
+
+
+def _labels(state: Any) -> list[Any]:
+    return [entry for entry in state if LABELS.fullmatch(entry[0])]
 
 
 def _state(value: Any) -> object:

@@ -2,9 +2,8 @@
 
 import copy
 import inspect
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.data import default_collate
 
+from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.recipes.script.loaders import Site, making_code
 from gnnguard_audit.recipes.script.monitoring import ANSWERING, own_frames
 from gnnguard_audit.recipes.script.recipe import global_graphs
@@ -34,10 +34,12 @@ class Loader:
 
 @dataclass(eq=False)
 class SeenTraining:
-    """One module's training by one optimizer, or by several that take turns."""
+    """One module's training by one optimizer, or by several that take turns.
+
+    If it goes on from the weights of an earlier one, it has that one's rows and loaders too.
+    """
 
     module: nn.Module
-    began: int
     fed: list[Any]  # the arguments of its first call
     held: list[Held]  # at its first step
     graphs: dict[int, Any]  # copies of those that are graphs, by the id of the original
@@ -45,9 +47,9 @@ class SeenTraining:
     optimizers: set[Optimizer] = field(default_factory=set)
     steps: int = 0
     loaders: list[Loader] = field(default_factory=list)  # that gave it batches
-    rows: dict[tuple[Any, int], Tensor] = field(
-        default_factory=dict
-    )  # that the loss used, by output and size
+    # Those that the loss used, by the output's key and size.
+    rows: dict[tuple[Any, int], Tensor] = field(default_factory=dict)
+    stages: set[float] = field(default_factory=set)  # the checksum of its weights after each step
     shape: tuple[int, ...] = ()  # of its first output
     beside: set[nn.Module] = field(default_factory=set)  # the others that were called for the same steps
 
@@ -59,6 +61,7 @@ class Watcher:
         self.holdings = Holdings()
         self._loader: Loader | None = None
         self._outermost: tuple[int, nn.Module, list[Any]] | None = None  # the call in progress, by its frame
+        self._before: dict[nn.Module, float] = {}  # the checksum at its last call
         # Since the last step: each module's first call, and the rows of its answers that had a gradient.
         self._calls: dict[nn.Module, tuple[list[Any], Loader | None]] = {}
         self._rows: list[tuple[nn.Module, Any, Tensor]] = []
@@ -85,6 +88,7 @@ class Watcher:
         """The arguments are read now, since a `forward` binds their names anew."""
         if torch.is_grad_enabled() and not _is_inner(frame) and (module := _module_of(frame)) is not None:
             self._outermost = id(frame), module, _fed(frame, module)
+            self._before[module] = checksum(dict(module.named_parameters()))
 
     def on_answer(self, frame: FrameType, answer: Any) -> None:
         if self._outermost and self._outermost[0] == id(frame):
@@ -106,7 +110,11 @@ class Watcher:
                 continue
             training = next((each for each in reversed(self.trainings) if each.module is module), None)
             if training is None or (optimizer not in training.optimizers and training.steps > 1):
-                self.trainings.append(training := self._begun(module, fed))
+                training = self._begun(module, fed)
+                for earlier in (each for each in self.trainings if self._before[module] in each.stages):
+                    training.rows, training.loaders = dict(earlier.rows), list(earlier.loaders)
+                self.trainings.append(training)
+            training.stages.add(checksum(dict(module.named_parameters())))
             training.optimizers.add(optimizer)
             training.steps += 1
             training.beside.update(other for other in self._calls if other is not module)
@@ -121,20 +129,26 @@ class Watcher:
         self._rows = [each for each in self._rows if each[0] in self._calls][-64:]
 
     def _begun(self, module: nn.Module, fed: list[Any]) -> SeenTraining:
-        names = []
+        names, live = [], set()
         for frame in reversed(list(own_frames())):
             self.holdings.look(frame, new_line=False)
             for route, value in variables(frame):
+                live.add(id(value))
                 for loader in (each for each in self.loaders if each.itself is value):
                     loader.code.insert(0, ".".join(map(str, route)))
                 parts = value.named_modules() if isinstance(value, nn.Module) else iter(())
                 names += [
                     ".".join(map(str, (*route, name))).rstrip(".") for name, part in parts if part is module
                 ]
-        held = list(self.holdings.by_id.values())
+        held = [replace(each, is_bound=key in live) for key, each in self.holdings.by_id.items()]
         graphs = [value for value in (*(each.value for each in held), *fed) if is_graph(value)]
         copies = {id(graph): _frozen(graph) for graph in graphs}
-        return SeenTraining(module, time.time_ns(), fed, held, copies, names or [type(module).__name__])
+        return SeenTraining(module, fed, held, copies, names or [type(module).__name__])
+
+
+def checksum(weights: Tensors) -> float:
+    known = (tensor for tensor in weights.values() if not nn.parameter.is_lazy(tensor))
+    return sum(float(tensor.detach().cpu().double().abs().sum()) for tensor in known)
 
 
 def _frozen(graph: Any) -> Any:

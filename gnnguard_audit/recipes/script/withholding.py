@@ -11,8 +11,9 @@ from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.recipes.lone_batch import without_lone_batch
 from gnnguard_audit.recipes.script.recipe import ScriptRun
-from gnnguard_audit.recipes.script.sighting import watched_run
+from gnnguard_audit.recipes.script.sighting import beginning, watched_run
 from gnnguard_audit.recipes.script.training_data import TrainingData
+from gnnguard_audit.tasks.pair_forms import read_pairs
 
 
 def obstacle_to(pool: Pool, run: ModelJob) -> str:
@@ -43,9 +44,10 @@ class TryWithholding(Job):
 
         def trains_on(dataset: Dataset) -> bool:
             given, prepare = (layout.handover, dataset.source), dataset.task.prepare
-            seen = watched_run(run.train, layout.hints, context.device, run.seed, given=given).data
-            wanted = _trained_on(prepare(dataset.source))
-            return isinstance(seen, TrainingData) and _trained_on(prepare(seen.source)) == wanted
+            seen = watched_run(run.train, layout.hints, context.device, run.seed, given=given)
+            if not isinstance(seen.data, TrainingData) or seen.indices & _own_links(context.dataset):
+                return False
+            return _trained_on(prepare(seen.data.source)) == _trained_on(prepare(dataset.source))
 
         try:
             if without_lone_batch(trains_on, run.edit(context.dataset), run.seed):
@@ -53,6 +55,14 @@ class TryWithholding(Job):
         except AuditError as error:
             return f"on another training set, {error.cause}"
         return "when it was given another training set, it did not train on that"
+
+
+def _own_links(dataset: Dataset) -> set[str]:
+    """The target's pairs. A script that took them out of their graph early would go on using them."""
+    if dataset.level.arity != 2 or dataset.level.unit != "node" or dataset.graph.schema.on_edges:
+        return set()
+    pairs = read_pairs(dataset.source, dataset.graph.schema.asked)["train"].ends
+    return {beginning(part) for part in (pairs.T, *pairs)}
 
 
 def _trained_on(dataset: Dataset) -> str:
