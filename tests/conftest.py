@@ -1,5 +1,7 @@
 import pytest
 
+DRAWING = ("test_pages", "test_plugin", "test_report", "test_privacy_audit", "test_cli")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def short_seed_search():
@@ -9,6 +11,15 @@ def short_seed_search():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(guesses, "searched_seeds", lambda year: [])
         patch.setattr(guesses, "USUAL", (0, 42))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def empty_charts(request):
+    """Laying out its charts takes a quarter of a small audit. The tests of pages do that."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem not in DRAWING:
+            patch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write("<svg></svg>"))
         yield
 
 

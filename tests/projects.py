@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 TINY = "\n[ownership]\nalpha = 0.1\npirates = 8\nindependents = 8\nsteps = 2\n"
-PLUGINS = ("-p", "no:hypothesispytest", "-p", "tests.fixed_seed")
+# The check for unraisable exceptions would collect the garbage of the whole outer run, five times.
+PLUGINS = ("-p", "no:hypothesispytest", "-p", "no:unraisableexception", "-p", "tests.fixed_seed")
 ARGUMENTS = ("--gnnguard-workers=1", "-rA", "--import-mode=importlib", *PLUGINS)
 SECRET_SEED = ("-p", "no:tests.fixed_seed")  # an audit with no seed then draws one, as a user's does
 ROOT = Path(__file__).parents[1]

@@ -12,6 +12,7 @@ from gnnguard_audit.usercode.seeding import generators_for_import
 from gnnguard_audit.usercode.sources import is_generated, is_local_module
 from gnnguard_audit.usercode.switches import Switches, changes, switch, switches
 
+GENERATED = ("_propagate", "_edge_updater")  # how the names of the modules that PyG writes end
 _ENTERED: list[Imports] = []
 
 
@@ -34,9 +35,10 @@ class Imports:
             yield
             return
         mine = self.names | {name.partition(".")[0] for name in self.modules}
+        beginnings = tuple(mine)  # a quick test first, since there are thousands of modules
         hidden = {
             name: sys.modules.pop(name)
-            for name in list(sys.modules)
+            for name in [n for n in list(sys.modules) if n.startswith(beginnings) or n.endswith(GENERATED)]
             if (name.partition(".")[0] in mine and name != "__main__" and is_local_module(sys.modules[name]))
             or _of_users_layer(name)
         }
@@ -84,7 +86,7 @@ class Imports:
 
 def _of_users_layer(name: str) -> bool:
     return (
-        name.endswith(("_propagate", "_edge_updater"))
+        name.endswith(GENERATED)
         and not name.startswith("torch_geometric.")
         and is_generated(vars(sys.modules[name]))
     )

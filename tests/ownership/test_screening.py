@@ -1,5 +1,7 @@
 """Many suspects under one `alpha`."""
 
+from dataclasses import replace
+
 import pytest
 import safetensors.torch
 import torch
@@ -48,7 +50,9 @@ def folder(tmp_path_factory):
     (folder / "owner.py").write_text(OWNER)
     student = builder(3).student(RECIPE.job(SEED), "gcn")
     jobs = {"copy": RECIPE.job(SEED), **{f"honest{seed}": RECIPE.job(seed) for seed in range(100, 148)}}
-    jobs["student"] = type(student)(RECIPE.blueprint, student.training, 3, distillation=student.distillation)
+    jobs["student"] = replace(
+        student, blueprint=RECIPE.blueprint, training=replace(student.training, epochs=600)
+    )
     for name, job in jobs.items():
         safetensors.torch.save_file(suspect(job).weights, folder / f"{name}.safetensors")
     suspects = "".join(
