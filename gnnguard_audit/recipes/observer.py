@@ -2,10 +2,10 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -58,6 +58,7 @@ def find_call(
             if current and earliest and isinstance(caller, nn.Module):
                 current[1].inner.extend(v for v in values if getattr(v, "layout", None) == torch.strided)
             elif not current and (type(caller) in kinds if kinds else _has_weights(caller)):
+                values = values or [frame.f_globals[n] for n in global_graphs(frame.f_code, frame.f_globals)]
                 current = frame, Call([tensor.cpu() for tensor in _tensors(values)], [])
 
     before = threading.getprofile()
@@ -68,6 +69,13 @@ def find_call(
         finally:
             threading.setprofile(before)
     return found
+
+
+def global_graphs(code: CodeType, names: Mapping[str, Any]) -> list[str]:
+    """The global graphs that a `forward` without parameters reads."""
+    if code.co_argcount + code.co_kwonlyargcount > 1:
+        return []
+    return [name for name in code.co_names if isinstance(names.get(name), Data | HeteroData)]
 
 
 def is_edge_index(tensor: Tensor) -> bool:

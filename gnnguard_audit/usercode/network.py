@@ -33,7 +33,8 @@ MLFLOW_STORE = "MLFLOW_TRACKING_URI"
 @contextmanager
 def trackers_off(sources: Iterable[Path]) -> Iterator[None]:
     """For a confined run, whose variables are put back when it ends."""
-    store = Path(tempfile.gettempdir(), "mlruns").as_uri()
+    # A new one each time, since MLflow remembers the folders that it has set up.
+    store = Path(tempfile.gettempdir(), f"mlruns-{os.urandom(6).hex()}").as_uri()
     os.environ.update({**TRACKERS_OFF, MLFLOW_STORE: store})
     text = "\n".join(map(text_of, sources))
     with ExitStack() as stack:

@@ -11,7 +11,8 @@ from tests.scripts.support import SECRET, audit_of, files, with_target, write
 
 @pytest.mark.parametrize("name", ["early_stopping", "link_split"])
 def test_a_copy_and_a_student_are_derived_a_rerun_is_cleared_and_privacy_runs(tmp_path, name):
-    PROJECTS[name].prepare(tmp_path, SECRET, f"models = 8\nkernels = false{TINY}")
+    settings = f"models = 8\nkernels = false{TINY.replace('alpha = 0.1', 'alpha = 0.05')}"
+    PROJECTS[name].prepare(tmp_path, SECRET, settings)
     before = files(tmp_path)
     ran = run_pytest(tmp_path, "case.audit.toml")
     assert verdicts_of(tmp_path, "case") == {"copy": "derived", "student": "derived", "rerun": "no-evidence"}

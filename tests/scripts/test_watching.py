@@ -53,7 +53,8 @@ def test_a_forward_that_reads_a_global_graph_answers_on_any_other(tmp_path):
         model = Net(30, 16, 2, 5)"""
     loss = "    loss = F.cross_entropy(model()[data.train_mask], data.y[data.train_mask])"
     write(tmp_path, model=model, loss=loss)
-    case = with_target(tmp_path).open()
+    case = (audit := with_target(tmp_path)).open()
+    assert PrivacyAudit(case, audit.request.settings.privacy)._references.fed_as_asked()
     whole, bare = case.dataset.graph, case.dataset.graph.without_edges()
     assert not case.target.model.ask(whole).allclose(case.target.model.ask(bare))
 

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from glob import escape
@@ -30,25 +30,25 @@ class Saved(NamedTuple):
     weights: Tensors
 
 
-def saved_weights(folder: Path, since: int, names: Collection[str], pattern: str = "*") -> Iterator[Saved]:
-    """The files of this run that fit the pattern and hold weights of these names, from the newest."""
+def saved_weights(folder: Path, since: int, state: Tensors, pattern: str = "*") -> Iterator[Saved]:
+    """The files of this run that fit the pattern and hold weights for this model's state, from the newest."""
     since -= CLOCK_TICK
     files = (
         (time, Path(os.path.relpath(real, folder)).as_posix(), path) for time, real, path in written(since)
     )
     for _, name, path in sorted(files, reverse=True):
-        if fnmatchcase(name, pattern) and (weights := _weights(path, names)):
+        if fnmatchcase(name, pattern) and (weights := _weights(path, state)):
             yield Saved(name, weights)
 
 
-def _weights(path: Path, names: Collection[str]) -> Tensors | None:
+def _weights(path: Path, state: Tensors) -> Tensors | None:
     with suppress(Exception):  # most files are no checkpoints
         if (kind := format_of(path)) == "safetensors":
             content: Any = safetensors.torch.load(path.read_bytes())
         else:  # a pickle, but one that the script has just written
             content = torch.load(path, map_location="cpu", weights_only=False) if kind != "ONNX" else None
-        weights = weights_for(content, names, path)
-        if weights.keys() == set(names):
+        weights = weights_for(content, state, path)
+        if weights.keys() == state.keys():
             return {name: tensor.contiguous().clone() for name, tensor in weights.items()}
     return None
 

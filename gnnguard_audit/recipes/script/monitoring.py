@@ -57,7 +57,7 @@ def monitored(on_line: Callable[[FrameType], None], calls: Calls | None = None) 
     sys.monitoring.use_tool_id(TOOL, "gnnguard-audit")
     try:
         for event, callback in callbacks.items():
-            sys.monitoring.register_callback(TOOL, event, callback)  # type: ignore[arg-type]
+            sys.monitoring.register_callback(TOOL, event, callback)
         sys.monitoring.set_events(TOOL, EVENTS.PY_START)
         sys.monitoring.restart_events()
         yield

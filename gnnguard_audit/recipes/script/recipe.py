@@ -1,6 +1,7 @@
 """A script that has been watched, as the two halves of a recipe."""
 
 import functools
+import inspect
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -18,17 +19,16 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest, field_values
-from gnnguard_audit.models.binding.parameters import parameters_of
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.models.pytorch.copies import copy_of
 from gnnguard_audit.pool.job import Result
+from gnnguard_audit.recipes.observer import global_graphs
 from gnnguard_audit.recipes.owner_run import OwnerRun, StopRun, Watch
 from gnnguard_audit.recipes.script.checkpoints import saved_weights, unsaved
 from gnnguard_audit.recipes.script.handover import Handover
 from gnnguard_audit.recipes.script.loaders import loaders_seen
 from gnnguard_audit.recipes.script.monitoring import monitored
 from gnnguard_audit.recipes.script.running import started
-from gnnguard_audit.tasks.labelled import is_graph
 from gnnguard_audit.usercode.base import Code
 from gnnguard_audit.usercode.generators import generators_at
 from gnnguard_audit.usercode.reads import Reads, are_current, collecting, note
@@ -118,11 +118,11 @@ class ScriptRun(OwnerRun):
             ready.run()
             if last is None:
                 raise AuditError(script, NEVER_TRAINED, "Give it `args` that fix which model it trains.")
-            weights = weights_of(last)
+            state = last.state_dict(keep_vars=True)
             if layout.saves is None:
-                return Result(weights, steps)
+                return Result(weights_of(last), steps)
             # With its last weights instead, a twin would be made in another way than the target.
-            if (saved := next(saved_weights(script.folder, began, weights, layout.saves), None)) is None:
+            if (saved := next(saved_weights(script.folder, began, state, layout.saves), None)) is None:
                 raise unsaved(script, layout.saves)
             return Result(saved.weights, steps)
 
@@ -227,18 +227,11 @@ class ScriptModel(Code):
         return _Made(_taking_its_graph(copy_of(found[0])), names, reads)
 
 
-def global_graphs(forward: Any) -> list[str]:
-    """The names of the global graphs that a `forward` without parameters reads."""
-    if parameters_of(forward) or not hasattr(forward, "__code__"):
-        return []
-    return [name for name in forward.__code__.co_names if is_graph(forward.__globals__.get(name))]
-
-
 def _taking_its_graph(module: nn.Module) -> nn.Module:
     """A `forward` that reads a global graph, as many of PyG's examples do, is made to take one."""
-    if not (names := global_graphs(module.forward)):
-        return module
     own = type(module).forward
+    if not inspect.isfunction(own) or not (names := global_graphs(own.__code__, own.__globals__)):
+        return module
 
     def forward(self: nn.Module, data: Any) -> Any:
         before = {name: own.__globals__[name] for name in names}

@@ -14,7 +14,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from gnnguard_audit.core.conversion import store_of, types_of
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
-from gnnguard_audit.core.schema import NODE
+from gnnguard_audit.core.schema import NODE, Kind
 from gnnguard_audit.recipes.observer import is_edge_index
 from gnnguard_audit.recipes.script.handover import Handover, Variable
 from gnnguard_audit.recipes.script.loaders import Site
@@ -241,8 +241,8 @@ def _one_graph(
 ) -> TrainingData:
     """The training rows are those that the loss used, whatever the graph's own masks say."""
     found: list[tuple[Held, str, str | None]] = [(graph, "graph", None)] if graph else []
-    node_types, edge_types = types_of(data)
-    for kind in (*node_types, *edge_types):
+    kinds: list[Kind] = [*types_of(data)[0], *types_of(data)[1]]
+    for kind in kinds:
         store, edges = store_of(data, kind), not isinstance(kind, str)
         y, count = store.get(label_name(store, edges)), row_count(store, edges)
         if not isinstance(y, Tensor) or y.shape[:1] != (count,) or any(map(lists_pairs, data.edge_stores)):

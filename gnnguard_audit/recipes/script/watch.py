@@ -14,9 +14,9 @@ from torch.optim import Optimizer
 from torch.utils.data import default_collate
 
 from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.recipes.observer import global_graphs
 from gnnguard_audit.recipes.script.loaders import Site, making_code
 from gnnguard_audit.recipes.script.monitoring import ANSWERING, own_frames
-from gnnguard_audit.recipes.script.recipe import global_graphs
 from gnnguard_audit.recipes.script.running import trains
 from gnnguard_audit.recipes.script.variables import Held, Holdings, variables
 from gnnguard_audit.tasks.labelled import is_graph
@@ -87,7 +87,7 @@ class Watcher:
     def on_call(self, frame: FrameType) -> None:
         """The arguments are read now, since a `forward` binds their names anew."""
         if torch.is_grad_enabled() and not _is_inner(frame) and (module := _module_of(frame)) is not None:
-            self._outermost = id(frame), module, _fed(frame, module)
+            self._outermost = id(frame), module, _fed(frame)
             self._before[module] = checksum(dict(module.named_parameters()))
 
     def on_answer(self, frame: FrameType, answer: Any) -> None:
@@ -120,7 +120,7 @@ class Watcher:
             training.beside.update(other for other in self._calls if other is not module)
             if loader and loader not in training.loaders:
                 training.loaders.append(loader)
-            for _, key, gradient in (each for each in self._rows if each[0] is module):
+            for key, gradient in (each[1:] for each in self._rows if each[0] is module):
                 used = gradient.to_dense().reshape(len(gradient), -1).ne(0).any(1).cpu()
                 training.rows[key, len(used)] = used | training.rows.get((key, len(used)), False)
                 training.shape = training.shape or tuple(gradient.shape)
@@ -177,10 +177,10 @@ def _outputs(answer: Any, key: Any = None) -> Iterator[tuple[Any, Tensor]]:
             yield from _outputs(part, name)
 
 
-def _fed(frame: FrameType, module: nn.Module) -> list[Any]:
+def _fed(frame: FrameType) -> list[Any]:
     names, more, named, values = inspect.getargvalues(frame)
     given = [values.get(name) for name in (*names[1:], more, named) if name]
-    given += [frame.f_globals[name] for name in global_graphs(module.forward) if name in frame.f_globals]
+    given += [frame.f_globals[name] for name in global_graphs(frame.f_code, frame.f_globals)]
     return list(_flat(given))
 
 
