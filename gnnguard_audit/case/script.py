@@ -22,10 +22,9 @@ from gnnguard_audit.pool.keys import Keys
 from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.pool.workers import check_device, reproducible
 from gnnguard_audit.recipes.recipe import Recipe, weight_distance
-from gnnguard_audit.recipes.script.handover import Handover
+from gnnguard_audit.recipes.script.handover import Handover, TrainingData
 from gnnguard_audit.recipes.script.recipe import Hints, Script, ScriptLayout, ScriptModel
 from gnnguard_audit.recipes.script.sighting import Sighting, watched_run
-from gnnguard_audit.recipes.script.training_data import TrainingData
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import DataSource, TargetSource
 from gnnguard_audit.tasks import get_task

@@ -50,7 +50,8 @@ def check_trainable(spec: Spec, folder: Path) -> None:
 def secret_seed(source: TargetSource, folder: Path) -> int:
     """It is kept before any work, so that no model can exist without its seed."""
     secrets = SecretsFile(folder)
-    while is_guessable(seed := new_seed()):
+    # A script gets it as an argument, and NumPy takes no seed of more than 32 bits.
+    while is_guessable(seed := new_seed() % 2**32 if source.script else new_seed()):
         pass
     secrets.add_target(source.file, seed, drawn=True)
     if (kept := secrets.drawn_seed(source.file)) is None:

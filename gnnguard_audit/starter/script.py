@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 
 from gnnguard_audit.case.script import watched
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.recipes.script.handover import TrainingData
 from gnnguard_audit.recipes.script.sighting import Sighting
-from gnnguard_audit.recipes.script.training_data import TrainingData
 from gnnguard_audit.registration.files import SPEC_SUFFIX, write_new
 from gnnguard_audit.settings.arguments import SEED, seed_in, with_placeholder
 from gnnguard_audit.settings.runtime import Runtime

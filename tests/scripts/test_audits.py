@@ -61,7 +61,11 @@ def test_check_names_all_the_problems_at_once(tmp_path, capsys):
 
 def test_register_trains_a_script_from_a_seed_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write(tmp_path, args=("--seed", "{seed}"))
+    write(
+        tmp_path,
+        args=("--seed", "{seed}"),
+        seed="import torch_geometric as g; g.seed_everything(int(sys.argv[2]))",
+    )
     assert main(["register", "s.audit.toml", "--train", "--cache", ".cache"]) == 0
     case = audit_of(tmp_path).open()
     [replay] = case.pool.results([case.twins.replay])

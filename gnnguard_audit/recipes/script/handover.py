@@ -1,7 +1,7 @@
 """Putting other labels and splits in the place of a script's own, while it runs."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
@@ -15,7 +15,7 @@ from gnnguard_audit.core.conversion import store_of
 from gnnguard_audit.core.schema import NODE, Kind
 from gnnguard_audit.recipes.script.loaders import Site
 from gnnguard_audit.recipes.script.monitoring import Line, line_of
-from gnnguard_audit.recipes.script.variables import SUPERVISION, Route, parts_of
+from gnnguard_audit.recipes.script.variables import SUPERVISION, Held, Route, parts_of, stores_by_type
 from gnnguard_audit.tasks.labelled import SPLITS, is_graph, label_name
 
 
@@ -84,6 +84,19 @@ class Handover:
             setattr(holder, str(last), new)
 
 
+@dataclass(frozen=True)
+class TrainingData:
+    source: Any
+    handover: Handover
+    obstacle: str = ""  # why the script cannot be given other data
+
+
+def handover_of(found: Sequence[tuple[Held, Any, str | None]], kind: Any) -> Handover:
+    stages = ((each, holds, split) for held, holds, split in found for each in (held.earlier, held) if each)
+    variables = (Variable(held.line, held.route, holds, split) for held, holds, split in stages if held.line)
+    return Handover(tuple(variables), labelled=kind)
+
+
 class _Graphs(list[Any]):
     """It keeps the attributes of the data set that it stands for, and the class of its graphs."""
 
@@ -105,15 +118,15 @@ class _Graphs(list[Any]):
 def _overwrite(held: Any, new: Any) -> None:
     """The features stay the script's own, which it may not have finished, unless nodes were taken out."""
     whole = held.num_nodes != new.num_nodes
-    stores: Mapping[Any, Any] = {store._key: store for store in new.stores}
+    stores = stores_by_type(new)
     for split in (
-        name for name in SPLITS if f"{name}_y" in held.stores[0] and f"{name}_mask" in new.stores[0]
+        name for name in SPLITS if f"{name}_y" in held.stores[0] and f"{name}_mask" in stores[None]
     ):
         rows = new[f"{split}_mask"].nonzero()[:, 0]
         for name, value in ((f"{split}_idx", rows), (f"{split}_y", new.y[rows])):
             held[name] = _beside(held[name], value)
-    for store in held.stores:
-        for name, value in stores.get(store._key, {}).items():
+    for kind, store in stores_by_type(held).items():
+        for name, value in stores.get(kind, {}).items():
             if name in store and (whole or SUPERVISION.fullmatch(name)):
                 own = store[name]
                 store[name] = _like(own, value) if name.endswith("_mask") else _beside(own, value)
@@ -126,11 +139,8 @@ def _beside(own: Any, new: Any) -> Any:
 def _like(own: Any, new: Tensor) -> Any:
     """A mask, or labels, in the form in which the script holds them."""
     old = torch.as_tensor(np.asarray(own)) if not isinstance(own, Tensor) else own
-    if (
-        new.dtype == torch.bool
-        and ((old.numel() > 0 and old.max() > 1) or old.numel() < len(new))
-        and old.dtype != torch.bool
-    ):
+    lists_rows = old.dtype != torch.bool and (len(old) < len(new) or (old > 1).any())
+    if new.dtype == torch.bool and lists_rows:
         new = new.nonzero()[:, 0]
     if old.dim() != new.dim():
         new = new[:, None].expand(-1, old.shape[1]) if new.dim() == 1 else new[:, 0]

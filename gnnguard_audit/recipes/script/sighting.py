@@ -16,12 +16,12 @@ from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.recipes.script.checkpoints import Saved, pattern_for, saved_weights, unsaved
-from gnnguard_audit.recipes.script.handover import Handover
+from gnnguard_audit.recipes.script.handover import Handover, TrainingData
 from gnnguard_audit.recipes.script.loaders import loaders_seen
 from gnnguard_audit.recipes.script.monitoring import monitored
 from gnnguard_audit.recipes.script.recipe import Hints
 from gnnguard_audit.recipes.script.running import kind_of, started
-from gnnguard_audit.recipes.script.training_data import DataNotFound, TrainingData, training_data
+from gnnguard_audit.recipes.script.training_data import DataNotFound, training_data
 from gnnguard_audit.recipes.script.watch import SeenTraining, Watcher, checksum
 from gnnguard_audit.tasks.labelled import is_graph
 from gnnguard_audit.usercode.generators import TORCH

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from gnnguard_audit.core.conversion import LABELS
 from gnnguard_audit.core.hashing import digest
@@ -52,6 +53,12 @@ def parts_of(value: Any) -> Mapping[Any, Any]:
         named = [(name, part) for name, part in getattr(value, "__dict__", {}).items() if name[0] != "_"]
         return dict(named[:MOST_ATTRIBUTES])
     return {}
+
+
+def stores_by_type(graph: Any) -> dict[Any, Any]:
+    """What belongs to the whole graph is under None, as all of a plain graph is."""
+    typed = [*graph.node_items(), *graph.edge_items()] if isinstance(graph, HeteroData) else []
+    return {None: graph.stores[0], **dict(typed)}
 
 
 def split_named(text: str) -> str | None:
@@ -130,8 +137,6 @@ def _state(value: Any) -> object:
         return id(value), 0 if value.is_inference() else value._version
     if isinstance(value, np.ndarray):
         return digest(value) if is_column(value) else None
-    return (
-        len(value)
-        if isinstance(value, list) and (is_column(value) or is_graph_list(value))
-        else (id(value) if is_graph_list(value) else None)
-    )
+    if isinstance(value, list):
+        return len(value) if is_column(value) or is_graph_list(value) else None
+    return id(value) if is_graph_list(value) else None

@@ -10,9 +10,9 @@ from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.recipes.lone_batch import without_lone_batch
+from gnnguard_audit.recipes.script.handover import TrainingData
 from gnnguard_audit.recipes.script.recipe import ScriptRun
 from gnnguard_audit.recipes.script.sighting import beginning, watched_run
-from gnnguard_audit.recipes.script.training_data import TrainingData
 from gnnguard_audit.tasks.pair_forms import read_pairs
 
 
