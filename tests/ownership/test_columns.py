@@ -15,6 +15,7 @@ from gnnguard_audit.ownership.columns.finder import ColumnFinder
 from gnnguard_audit.ownership.judge import Judge
 from gnnguard_audit.ownership.record import SuspectFacts
 from gnnguard_audit.ownership.verdict import decide
+from gnnguard_audit.surrogates.data_edits import Resplit
 from tests.ownership.support import RECIPE, SEED, Behind, audit, builder, replayed_audit, suspect
 
 TARGET, TWIN = RECIPE.job(SEED), RECIPE.job(561203987)
@@ -84,3 +85,8 @@ def test_weights_are_also_compared_in_the_order_of_the_data():
     matrix = torch.rand(8, 100)
     restored = with_columns_restored({"first": matrix[:, SHUFFLED]}, SHUFFLED.tolist())
     assert [each.equal(matrix) for each in restored.values()] == [False, True]
+
+
+def test_an_honest_model_that_is_unlike_the_twins_is_not_said_to_take_another_order():
+    for job in (RECIPE.job(100, Resplit(1)), builder(2).scratch("gat"), builder(3).scratch("mlp")):
+        assert replayed_audit().judge(taking(OWN, job)).columns is None

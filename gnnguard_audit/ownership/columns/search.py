@@ -19,7 +19,7 @@ from gnnguard_audit.models.reordered import Reordered
 from gnnguard_audit.ownership.columns import responses
 from gnnguard_audit.ownership.columns.yardstick import Yardstick
 
-SECONDS, ROUNDS = 60, 6
+SECONDS, ROUNDS, WIDE = 60, 6, 256
 # A suspect whose misfit is at most this many times a spare twin's is left as it is.
 USUAL = 2
 # Another order has to leave less than this share of the misfit. Moving many columns fits any model a
@@ -52,7 +52,12 @@ class ColumnSearch:
         shuffled = [self._tried(order).misfit for order in yardstick.shuffles]
         if all(misfit == ours.misfit for misfit in shuffled):  # it ignores the features
             return None
-        chance, costs = sum(shuffled) / len(shuffled), self._costs(ours.order)
+        chance = sum(shuffled) / len(shuffled)
+        # Most columns are then in place. Of very many, the others matter little and cannot be found.
+        in_place = ours.misfit < CLEAR_GAIN * chance
+        if in_place and yardstick.width > WIDE:
+            return None
+        costs = self._costs(ours.order)
         plain = _best(ours, *map(self._tried, self._plain_orders(costs)))
         plain = plain if plain.beats(ours, free=False) else ours
         found = self._refined(plain, costs if plain is ours else self._costs(plain.order))
@@ -60,9 +65,8 @@ class ColumnSearch:
         if doubtful and (costs := self._costs(ours.order, level=True)) is not None:
             start = self._tried(responses.cheapest(costs, stay=1))
             found = _best(found, self._refined(start, self._costs(start.order)))
-        # An order that is far better than chance has most columns in place, so moving most is overfitting.
         most = 2 * (found.order != plain.order).sum() > yardstick.width
-        overfits = most and found.misfit > usual and plain.misfit < CLEAR_GAIN * chance
+        overfits = most and plain.misfit < CLEAR_GAIN * chance
         if found.beats(plain) and not overfits:
             costs = self._costs(found.order)
             recovered = costs is not None and responses.told_apart(costs)
@@ -72,6 +76,8 @@ class ColumnSearch:
             lost = self._is_lost(ours.misfit, chance, usual)
             return ColumnOrder(order=None, recovered=False) if lost else None
         recovered &= found.misfit < max(usual, CLEAR_GAIN * chance)
+        if in_place and not recovered:  # its answers have not shown another order
+            return None
         return ColumnOrder(order=tuple(found.order.tolist()), recovered=recovered)
 
     def _is_lost(self, ours: float, chance: float, usual: float) -> bool:
