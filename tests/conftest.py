@@ -1,6 +1,13 @@
+import gc
+
 import pytest
 
 DRAWING = ("test_pages", "test_plugin", "test_report", "test_privacy_audit", "test_cli")
+
+
+def pytest_collection_finish():
+    """The libraries' objects are never garbage, and searching them would slow every test."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
