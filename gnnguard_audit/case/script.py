@@ -132,15 +132,15 @@ def _watch(code: ScriptCode, hints: Hints, device: torch.device, args: Sequence[
     other = run(OTHER)
     _check_seed(code, seen, other, args)
     found = Watched(code, hints, seen)
-    if _data_of(seen) == _data_of(other):
+    if (own := _data_of(seen)) == _data_of(other):
         return found
     if secret is None:
         raise _unrepeatable(code, "no `seed` under [target] says which the target had")
-    if _data_of(again := run(secret, unseeded=OTHER)) != _data_of(seen):
+    if _data_of(again := run(secret, unseeded=OTHER)) != own:
         found = replace(found, elsewhere=again.weights)
     data = seen.data
     given = (data.handover, data.source) if isinstance(data, TrainingData) and not data.obstacle else None
-    if given is None or _data_of(run(OTHER, given=given)) != _data_of(seen):
+    if given is None or _data_of(run(OTHER, given=given)) != own:
         cause = "its split depends on the seed of its model, and twins cannot be given the target's"
         raise AuditError(code, cause, f"Give {FUNCTIONS}.")
     return replace(found, shares_split=True)

@@ -15,7 +15,7 @@ from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.pool.job import JobContext, ModelJob, Result
 from gnnguard_audit.privacy.design import Choice
-from gnnguard_audit.recipes.owner_run import OwnerRun
+from gnnguard_audit.recipes.owner_run import OwnerRun, trains
 
 DECAY_FACTOR, LEAST_DECAY = 10, 5e-3
 # Each about a fifth later than the last, so that a long run keeps few copies of its weights.
@@ -31,10 +31,8 @@ def snapshots(run: OwnerRun, context: JobContext, steps: Container[int]) -> tupl
     stages = {}
 
     def watch(module: nn.Module, optimizer: Optimizer, step: int) -> None:
-        if step in steps:
-            trained = {parameter for group in optimizer.param_groups for parameter in group["params"]}
-            if trained.intersection(module.parameters()):  # `train` may make a model of its own instead
-                stages[step] = weights_of(module)
+        if step in steps and trains(optimizer, module):  # `train` may make a model of its own instead
+            stages[step] = weights_of(module)
 
     return stages, run.run(context, watch)
 

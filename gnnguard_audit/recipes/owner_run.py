@@ -54,9 +54,7 @@ class OwnerRun(ModelJob):
 
         def count(optimizer: Optimizer, *_: Any) -> None:
             nonlocal steps, elsewhere
-            if elsewhere:
-                own = set(module.parameters())
-                elsewhere = not any(p in own for group in optimizer.param_groups for p in group["params"])
+            elsewhere = elsewhere and not trains(optimizer, module)
             if watch:
                 watch(module, optimizer, steps)
             steps += 1
@@ -79,6 +77,11 @@ class OwnerRun(ModelJob):
                 self.train, cause, "`train` must train the model that it is given, or return one."
             )
         return Result(weights_of(trained), steps)
+
+
+def trains(optimizer: Optimizer, module: nn.Module) -> bool:
+    own = set(module.parameters())
+    return any(parameter in own for group in optimizer.param_groups for parameter in group["params"])
 
 
 def _trained(returned: Any, module: nn.Module) -> nn.Module:

@@ -3,16 +3,17 @@
 import errno
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.usercode.confinement import confined, is_confined
 from gnnguard_audit.usercode.reads import Reads, collecting, note
-from gnnguard_audit.usercode.sources import source_of
+from gnnguard_audit.usercode.sources import source_of, version_of
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Code(ABC):
         with collecting(remembered):
             return confined(self, reported, view=view, keep_data=keep_data)
 
+    def check_version(self, version: str) -> None:
+        if version_of(self.files) != version:
+            cause = "its source, or a file that it depends on, changed while the audit was running"
+            raise AuditError(self, cause, "Run again.")
+
     def remembered(self, anew: bool) -> Reads:
         """What earlier calls read, and this one may find in memory. `anew` says that it imports anew."""
         return {}
@@ -77,13 +83,14 @@ class Code(ABC):
         except AuditError:
             raise
         except (Exception, SystemExit) as error:
-            places = [
-                f" at {file.name}, line {line}"
-                for frame, line in traceback.walk_tb(error.__traceback__)
-                if (file := source_of(frame.f_globals))
-            ]
-            cause = f"it raised {describe(error)}{''.join(places[-1:])}"
+            cause = f"it raised {describe(error)}{place_in(traceback.walk_tb(error.__traceback__))}"
             raise AuditError(self, cause, remedy_for(error, "Mend that code.")) from error
+
+
+def place_in(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The last of these lines that is the user's own, as the end of a message."""
+    places = [f" at {file.name}, line {line}" for f, line in frames if (file := source_of(f.f_globals))]
+    return "".join(places[-1:])
 
 
 def remedy_for(error: BaseException, usual: str) -> str:

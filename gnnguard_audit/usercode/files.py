@@ -127,8 +127,6 @@ class FileCode(Code):
         return _IMPORTS[self._key]
 
     def _new_imports(self, place: Callable[[Path], Path] = Path) -> Imports:
-        if version_of(self.files) != self.version:
-            cause = "its source, or a file that it depends on, changed while the audit was running"
-            raise AuditError(self, cause, "Run again.")
+        self.check_version(self.version)
         importlib.invalidate_caches()
         return Imports([self.path.parent, self.folder], self.files, place)

@@ -33,7 +33,7 @@ from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.settings.arguments import SEED, with_placeholder, without_long_numbers
 from gnnguard_audit.usercode import landlock
-from gnnguard_audit.usercode.base import Code, remedy_for
+from gnnguard_audit.usercode.base import Code, place_in, remedy_for
 from gnnguard_audit.usercode.confinement import real_text, view_of
 from gnnguard_audit.usercode.imports import Imports
 from gnnguard_audit.usercode.network import disconnected, trackers_off
@@ -45,7 +45,6 @@ from gnnguard_audit.usercode.sources import (
     local_sources,
     named_settings,
     read,
-    source_of,
     text_of,
     version_of,
 )
@@ -105,9 +104,7 @@ class ScriptCode(Code):
     @contextmanager
     def active(self) -> Iterator[Callable[[], Any]]:
         """Gives the function that runs it, once. Until this ends, the script is `__main__`."""
-        if version_of(self.files) != self.version:
-            cause = "its source, or a file that it depends on, changed while the audit was running"
-            raise AuditError(self, cause, "Run again.")
+        self.check_version(self.version)
         importlib.invalidate_caches()
         imports = Imports([self.path.parent, self.folder], self.files, view_of)
         imports.generated = _GENERATED.setdefault(self.digest, {})
@@ -157,9 +154,8 @@ class ScriptCode(Code):
                     ) from error
 
     def _failure(self, cause: str, frames: Sequence[tuple[FrameType, int]], remedy: str) -> AuditError:
-        places = [f" at {file.name}, line {line}" for f, line in frames if (file := source_of(f.f_globals))]
         lines = "".join(f"\n    {line[:WIDEST]}" for line in _last_lines())
-        parts = f"{cause}{''.join(places[-1:])}", f"{remedy} {f'Its last lines:{lines}' if lines else ''}"
+        parts = f"{cause}{place_in(frames)}", f"{remedy} {f'Its last lines:{lines}' if lines else ''}"
         seeds = [*self.arguments, str(self.secret)]
         return AuditError(self, *(without_long_numbers(real_text(part), seeds).strip() for part in parts))
 

@@ -13,6 +13,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from gnnguard_audit.core.hashing import digest
+from gnnguard_audit.recipes.owner_run import trains
 from gnnguard_audit.recipes.script.monitoring import own_frames
 from gnnguard_audit.recipes.script.variables import variables
 from gnnguard_audit.usercode.generators import reseed
@@ -28,11 +29,6 @@ NO_MODELS = ("torch.nn.modules.loss", "torch.nn.modules.activation", "torchmetri
 def kind_of(module: nn.Module) -> str:
     """What tells the audited model from a script's other modules, in any run."""
     return digest(list(module.state_dict(keep_vars=True)))
-
-
-def trains(optimizer: Optimizer, module: nn.Module) -> bool:
-    own = set(module.parameters())
-    return any(parameter in own for group in optimizer.param_groups for parameter in group["params"])
 
 
 class Started:

@@ -15,9 +15,9 @@ from torch.utils.data import default_collate
 
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.recipes.observer import global_graphs
+from gnnguard_audit.recipes.owner_run import trains
 from gnnguard_audit.recipes.script.loaders import Site, making_code
 from gnnguard_audit.recipes.script.monitoring import ANSWERING, own_frames
-from gnnguard_audit.recipes.script.running import trains
 from gnnguard_audit.recipes.script.variables import Held, Holdings, variables
 from gnnguard_audit.tasks.labelled import is_graph
 
