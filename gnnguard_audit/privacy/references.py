@@ -117,14 +117,14 @@ class ReferenceRuns:
 
     def balanced(self, models: int) -> Answers:
         choices = pool_choices(self.design, self.cohort, models)
-        return replace(self._answers(choices, "Training the balanced pool"), parts=choices[0].parts)
+        return replace(self.answers(choices, "Training the balanced pool"), parts=choices[0].parts)
 
     def of_twins(self, twins: Sequence[ModelJob]) -> Answers:
-        return self._answers([Choice(self.design, "twin", 0)] * len(twins), "Rerunning the recipe", twins)
+        return self.answers([Choice(self.design, "twin", 0)] * len(twins), "Rerunning the recipe", twins)
 
     def protocol(self) -> Answers:
         """The runs of f, and then those of g."""
-        return self._answers(protocol_choices(self.design), "Training f and g")
+        return self.answers(protocol_choices(self.design), "Training f and g")
 
     def responds(self) -> bool:
         """Whether runs from one seed are the same on one training set, and differ on another."""
@@ -146,7 +146,7 @@ class ReferenceRuns:
     def model(self, choice: Choice) -> ModelJob:
         return self.recipe.job(derive_seed("privacy", choice.name), choice)
 
-    def _answers(self, choices: Sequence[Choice], title: str, models: Sequence[ModelJob] = ()) -> Answers:
+    def answers(self, choices: Sequence[Choice], title: str, models: Sequence[ModelJob] = ()) -> Answers:
         runs = zip(models or map(self.model, choices), choices, strict=True)
         results = self.pool.results([AnswerCandidates(*run, self.views) for run in runs], title)
         stacked = {name: np.stack([result[name].numpy() for result in results]) for name in results[0]}
