@@ -83,8 +83,8 @@ def _plan(audit: Audit, case: Case, runtime: Runtime, found: Forecast) -> None:
         with found.noting():
             privacy = PrivacyAudit(case, settings.privacy)
             jobs += privacy.planned()
-            if privacy.obstacle:
-                (found.problems if settings.privacy.limited() else found.notes).append(privacy.obstacle)
+            if obstacle := privacy.study.obstacle:
+                (found.problems if settings.privacy.limited() else found.notes).append(obstacle)
     if not found.problems or jobs:
         with found.noting():
             found.cost = _cost(case, runtime, [job for job in case.pool.missing(jobs) if job.trains])

@@ -117,7 +117,7 @@ def case_of(loop, change, folder):
     ],
 )
 def test_preprocessing_is_followed_or_refused(loop, change, outcome, tmp_path):
-    references = PrivacyAudit(case_of(loop, change, tmp_path), PrivacySettings())._references
+    references = PrivacyAudit(case_of(loop, change, tmp_path), PrivacySettings()).study.references
     accepted = "followed" if references.design.inputs else "unchanged"
     assert (accepted if conditions.feeds_data(references).passed else "refused") == outcome
 

@@ -50,7 +50,7 @@ def planted(kind: Kind) -> dict[str, Any]:
     audit = PrivacyAudit(case, PrivacySettings(models=MODELS, kernels=False))
     if not (recipe := audit.check("recipe")).passed:
         return {"refused": recipe.detail}
-    scores, cohort = audit.scores(), audit._cohort
+    scores, cohort = audit.scores(), audit.study.cohort
     keys = (cohort.membership.keys(case.dataset, items) for items in (cohort.labels.items, wrong))
     marked, value = (
         torch.isin(*keys)[cohort.member],

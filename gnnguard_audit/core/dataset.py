@@ -1,6 +1,7 @@
 """A data set as the rest of the package sees it."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -49,6 +50,7 @@ class Dataset:
     made_x: bool = False  # the features in `graph` are those that the recipe makes, not the source's
     own_output: Output | None = None  # the kind that the owner's modules give; default: worked out for each
     tables: dict[str, Any] | None = None  # where it was read from tables: the columns used and left out
+    ids: Sequence[str] | None = None  # what those tables call each of the graph's units
     made_real: bool = False  # its reader made real numbers of all features, even of whole ones
     every_class: int = 0  # the number of classes with those that are in no split, if that is more
 

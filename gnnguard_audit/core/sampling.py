@@ -22,13 +22,15 @@ def small_part(query: Query, edges: int, rng: torch.Generator) -> Query:
     return _around_items(part, edges) if query.edges > edges else part
 
 
-def within_reach(query: Query) -> Query:
+def within_reach(query: Query, edges: int | None = None) -> Query:
     """The query itself or, if it is large, its items on their own graphs or on their
     neighbourhoods, which are sampled only as far as they must be.
 
-    The sample follows from the query alone, so every model is asked on the same one.
+    The sample follows from the query alone, so every model is asked on the same one. A query that
+    is asked many times may be held to fewer `edges`.
     """
-    return _around_items(query, MOST_EDGES) if is_large(query) else query
+    edges = edges or MOST_EDGES
+    return _around_items(query, edges) if query.edges > edges else query
 
 
 def _around_items(query: Query, edges: int) -> Query:

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from gnnguard_audit.core.task import Task
 from gnnguard_audit.data.arrays import graph_from_arrays
 from gnnguard_audit.data.named import load_named
 from gnnguard_audit.data.saved import read_saved
-from gnnguard_audit.data.splits import with_split
+from gnnguard_audit.data.splits import SPLITS, with_split
 from gnnguard_audit.settings.sources import DataSource
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.tasks.checks import checked_graph
@@ -95,11 +96,16 @@ def load_dataset(task_name: str, source: DataSource, folder: Path) -> Dataset:
 
         tables = Molecules(source, task, folder)
         where, loaded = str(folder / str(source.graphs)), tables.load()
-    if source.undirected:
-        loaded = _undirected(loaded, where, {})
     # A public set with no split is split by us. An owner's file that has none has lost the real one.
-    dataset = task.prepare(with_split(loaded, task, source.split, public, where), where)
-    return replace(dataset, tables=tables.record() if tables else None, made_real=made_real)
+    split = partial(with_split, task=task, number=source.split, public=public, where=where)
+    dataset = task.prepare(split(_undirected(loaded, where, {}) if source.undirected else loaded), where)
+    if tables:
+        ids = tables.node_ids
+        if tables.graph_ids:
+            parts = split(loaded)
+            ids = [tables.graph_ids[id(graph)] for name in SPLITS for graph in parts.get(name, ())]
+        dataset = replace(dataset, tables=tables.record(), ids=ids)
+    return replace(dataset, made_real=made_real)
 
 
 def _undirected(loaded: Any, where: str, done: dict[int, Data]) -> Any:

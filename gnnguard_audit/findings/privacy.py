@@ -15,6 +15,13 @@ class Estimate:
     low: float
     high: float
 
+    @staticmethod
+    def of(share: Rate) -> Estimate:
+        return Estimate(share.rate, share.low, share.high)
+
+    def worded(self, form: str) -> str:
+        return f"{self.value:{form}} (95% interval {self.low:{form}} to {self.high:{form}})"
+
 
 @dataclass(frozen=True)
 class ClassFigure:
@@ -106,6 +113,15 @@ class Attack:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Exposure:
+    """The chosen attack within one group of candidates, such as those of the lowest degrees."""
+
+    by: str
+    auc: ClassFigure
+    tpr_at_1pct_fpr: ClassFigure | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Membership:
     """The first three fields are those of `chosen`."""
 
@@ -115,6 +131,83 @@ class Membership:
     chosen: Attack | None = None  # picked without looking at how any attack does on the target
     attacks: tuple[Attack, ...] = ()
     control: Attack | None = None  # asks no model
+    groups: tuple[Exposure, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edges:
+    """What the outputs give away of who is linked to whom. Every figure is an AUC."""
+
+    auc: Estimate | None  # true edges that were in the graph, against true ones that were withheld
+    # `recipe`: reruns trained without the withheld edges. `target`: it was only asked without them.
+    basis: Literal["recipe", "target"]
+    attack: str
+    runs: int
+    seen: int  # pairs of each kind, in one run
+    withheld: int
+    steps: int  # the edges between a pair's nodes: 1, or 2 where it shares a neighbour of another type
+    outsider: Estimate  # link stealing from the target: true edges against other pairs
+    control: Estimate | None  # the same from the features alone
+    influence: Estimate | None  # of an attacker who can change a node's features
+    probes: int  # the nodes that this attacker changes
+    uses_edges: bool  # whether the target's answers change with the edges of a query
+    doubt: str = ""  # why `auc` is missing, or may be too low
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guesses:
+    """How well an attack guessed the audit's coins, about one thing that a claim may protect."""
+
+    protects: str
+    canaries: int  # in all the runs that count
+    runs: int
+    made: int  # the surest guesses, as many as give the best bound
+    correct: int
+    flawless: int  # the guesses before the first wrong one
+    bound: float  # on epsilon, for any mechanism
+    gaussian_bound: float | None  # if its noise is Gaussian
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epsilon:
+    """Bounds are one-sided at 95%."""
+
+    claim: float
+    delta: float
+    lower_bound: float
+    gaussian: bool  # the claim says that the noise is Gaussian, and the bound assumes so
+    highest_bound: float  # what an attack that never errs would have shown
+    guesses: tuple[Guesses, ...]
+
+    @property
+    def refuted(self) -> bool:
+        return self.lower_bound > self.claim
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erasure:
+    items: int
+    runs: int  # of the recipe without the items, and as many with them
+    p_value: float  # that a model which never saw them favours them as much as the target does
+    p_value_below: float  # that it answers them as badly
+    level: float
+    power: Rate  # the reruns with the items that the same test catches
+    # Where the target stands: 0 is a model that never saw the items, and 1 is one that trained on them.
+    # None if the two do not differ.
+    trace: Estimate | None
+
+    @property
+    def remembered(self) -> bool:
+        return self.p_value <= self.level
+
+    @property
+    def marked(self) -> bool:
+        """Unlearning by gradient ascent can leave the items as easy to find as training on them did."""
+        return self.p_value_below <= self.level and (self.trace is None or self.trace.high < -0.5)
+
+    @property
+    def powerful(self) -> bool:
+        return self.power.rate >= 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +265,9 @@ class PrivacyFinding:
     conditions: tuple[Check, ...] = ()  # whether the pool can speak for the target
     memorization: Memorization = field(default_factory=Memorization)
     membership: Membership = field(default_factory=Membership)
+    edges: Edges | None = None
+    epsilon: Epsilon | None = None
+    erasure: Erasure | None = None
     explanations: Explanations | None = None
     mitigations: tuple[Mitigation, ...] = ()
     not_checked: tuple[str, ...] = ()

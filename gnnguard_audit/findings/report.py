@@ -11,6 +11,7 @@ from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.evidence import Recording, Registration, Seal
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.privacy import PrivacyFinding
+from gnnguard_audit.findings.severity import Severity, severity
 
 # Of a report and its bundle. A change to their codes, or to how a number follows from the answers, needs a
 # new one, and the old scoring frozen in `evidence/`.
@@ -62,6 +63,11 @@ class Report:
     @property
     def complete(self) -> bool:
         return not (self.problem or self.suspects_not_run or self.checks_not_run)
+
+    @property
+    def severity(self) -> Severity | None:
+        """Of what the target leaks."""
+        return severity(self.privacy, self.checks) if self.privacy else None
 
     @property
     def false_accusations(self) -> float:
@@ -122,7 +128,7 @@ class Report:
                 for finding in self.ownership
             ],
             "expected_false_accusations": self.false_accusations,
-            "privacy": self.privacy,
+            "privacy": self.privacy and {**vars(self.privacy), "severity": self.severity},
             "privacy_checks": self.checks,
             "cost": self.cost,
             "hashes": self.hashes,

@@ -45,11 +45,18 @@ def _findings(terminal: Any, report: Report, folder: Path, evidence: Path) -> No
     rows = _rows(report) if cost.seconds or not report.problem else []
     width = max((len(name) for name, _, _ in rows), default=0)
     room = max(terminal.config.get_terminal_writer().fullwidth - width - 20, 40)
+    colours = _COLOURS | ({"passed": "yellow"} if report.severity and report.severity.large else {})
     for name, outcome, detail in rows:
         terminal.write(f"  {name:{width}}  ")
-        terminal.write(f"{outcome:12}", **{_COLOURS.get(outcome, "yellow"): True})
+        terminal.write(f"{outcome:12}", **{colours.get(outcome, "yellow"): True})
         lines = textwrap.wrap(detail, room, max_lines=2, placeholder=" ...")
         terminal.write("  " + f"\n{' ' * (width + 18)}".join(lines) + "\n")
+    if (severity := report.severity) and severity.risks:
+        terminal.line(
+            f"  Privacy severity: {severity.level}",
+            red=severity.level == "high",
+            yellow=severity.level == "moderate",
+        )
     if bundle := report.seal.bundle:
         terminal.line(f"  Keep its confidential bundle, {evidence / bundle.name}")
 

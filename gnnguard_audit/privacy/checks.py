@@ -1,32 +1,36 @@
-"""The privacy audit of one target. Each part is worked out when it is first needed, and only once."""
+"""The privacy audit of one target. Each check is run when it is first asked for, and only once."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from gnnguard_audit.case.case import Case
 from gnnguard_audit.findings.common import Check
-from gnnguard_audit.findings.privacy import Membership, Memorization, Population, PrivacyFinding
+from gnnguard_audit.findings.privacy import Membership, Memorization, PrivacyFinding
 from gnnguard_audit.pool.job import ModelJob
 from gnnguard_audit.privacy import classes, conditions, gates, membership, memorization, scores_file
 from gnnguard_audit.privacy.attacks import LOSS
-from gnnguard_audit.privacy.design import VIEWS, WITH_EDGES, Choice, Cohort, Design
+from gnnguard_audit.privacy.design import VIEWS, WITH_EDGES
 from gnnguard_audit.privacy.disagreement import Disagreement
+from gnnguard_audit.privacy.edges import leak
+from gnnguard_audit.privacy.epsilon import claim
+from gnnguard_audit.privacy.erasure import trace
 from gnnguard_audit.privacy.explanations import explain
+from gnnguard_audit.privacy.groups import exposures
 from gnnguard_audit.privacy.mitigation import compare
-from gnnguard_audit.privacy.references import Answers, ReferenceRuns, pool_choices, protocol_choices
-from gnnguard_audit.privacy.target import TargetAnswers, examine_target
-from gnnguard_audit.recipes.inputs import inputs_of
-from gnnguard_audit.recipes.script.withholding import obstacle_to
+from gnnguard_audit.privacy.references import pool_choices, protocol_choices
+from gnnguard_audit.privacy.study import Study
 from gnnguard_audit.settings.privacy import PrivacySettings
 
 
 class PrivacyAudit:
     def __init__(self, case: Case, settings: PrivacySettings) -> None:
         self.case, self.settings = case, settings
+        self.study = Study(case, settings)
         self._finding = PrivacyFinding(limits=settings.limited())
         self._checks: dict[str, Check] = {}
 
@@ -36,6 +40,9 @@ class PrivacyAudit:
             "recipe": self._check_recipe,
             "memorization": self._check_memorization,
             "membership": self._check_membership,
+            "edges": self._check_edges,
+            "epsilon": self._check_epsilon,
+            "erasure": self._check_erasure,
             "explanations": self._check_explanations,
             "mitigations": self._check_mitigations,
             "scores": self._check_scores,
@@ -53,18 +60,18 @@ class PrivacyAudit:
         names = self.settings.checks()
         checks = tuple(self._checks[name] for name in names if name in self._checks)
         gaps = [check.detail for check in checks if check.passed is None]
-        if self._finding.membership.chosen and len(self._target.confidence) < len(VIEWS):
+        if self._finding.membership.chosen and len(self.study.target.confidence) < len(VIEWS):
             gaps.append("Queries without edges: the target cannot answer them.")
         if self._finding.membership.chosen and self._finding.membership.tpr_at_01pct_fpr is None:
             gaps.append("True positives at 0.1% false positives: that needs 3,000 non-members.")
         if attack := self._finding.membership.chosen:
             attacked = {part.name for part in attack.auc_by_class}
-            if left := [name for name in classes.classes_of(self._cohort) if name not in attacked]:
+            if left := [name for name in classes.classes_of(self.study.cohort) if name not in attacked]:
                 fewest = classes.FEWEST_NON_MEMBERS
                 gaps.append(
                     f"Attacks within {', '.join(left)}: that needs {fewest} non-members of the class."
                 )
-        gaps.append("Attackers who hold the weights, and attacks that infer features or rebuild the graph.")
+        gaps.append("Attackers who hold the weights, and attacks that infer features.")
         return replace(self._finding, checks=checks, not_checked=tuple(dict.fromkeys(gaps)))
 
     def scores(self) -> pd.DataFrame:
@@ -79,66 +86,91 @@ class PrivacyAudit:
             }
         if len(self._disagreement):
             columns["label_disagreement"] = self._disagreement
-        return scores_file.frame(self._cohort, columns, self._attack_scores[self._chosen])
+        return scores_file.frame(self.study.cohort, columns, self._attack_scores[self._chosen])
 
     def planned(self) -> list[ModelJob]:
         """The runs of the recipe that the checks begin with."""
-        cohort, twins = self._cohort, self.case.twins
-        if (references := self._references) is None or twins is None:
+        study, settings, twins = self.study, self.settings, self.case.twins
+        cohort = study.cohort
+        if (references := study.references) is None or twins is None:
             return []
-        choices = [*pool_choices(self._design, cohort, self.settings.models), *protocol_choices(self._design)]
-        return [*map(references.model, choices), *twins.numbered(1, conditions.TWINS + 1)]
-
-    @cached_property
-    def obstacle(self) -> str:
-        """Why the recipe cannot be run on other training sets, if it cannot."""
-        if (recipe := self.case.target.recipe) is None:
-            return ""
-        trial = Choice(Design(self.settings.membership, self.case.seed), "pool", 0)
-        why = obstacle_to(self.case.pool, recipe.job(0, trial))
-        return why and f"{why} {gates.NO_WITHHOLDING}"
+        choices = [*pool_choices(study.design, cohort, settings.models), *protocol_choices(study.design)]
+        if settings.erased:
+            choices += chain(*trace.choices(study.with_erased[1].design, settings.models))
+        jobs = [
+            *map(references.model, choices),
+            *twins.numbered(1, conditions.TWINS + 1) * (not settings.erased),
+        ]
+        if not leak.obstacle(cohort):
+            jobs += leak.reruns(references.recipe, study.design).values()
+        if settings.epsilon is not None:
+            jobs += [job for runs in claim.runs_of(references, settings).values() for job in runs.values()]
+        return jobs
 
     def _check_recipe(self) -> Check:
-        found: tuple[Check, ...] = ()
-        if self._references and self._pool and self.case.twins:
-            found = (
-                conditions.feeds_data(self._references),
-                conditions.respects_masks(self._pool),
-                conditions.uses_data(self._pool, self._references),
-            )
-            if all(check.passed for check in found):
-                found += (conditions.fits_recipe(self._target, self._references, self.case.twins),)
-        self._finding = replace(self._finding, population=self._population, conditions=found)
-        return gates.recipe(found, self.obstacle)
+        study = self.study
+        self._finding = replace(self._finding, conditions=study.conditions, population=study.population)
+        return gates.recipe(study.conditions, study.obstacle)
 
     def _check_memorization(self) -> Check:
         trust, applies, found = (
             self.check("recipe"),
-            self._cohort.dataset.head.has_probability,
+            self.study.cohort.dataset.head.has_probability,
             Memorization(),
         )
-        if applies and self._references and (pool := self._sound_pool):
+        if applies and self.study.references and self.study.sound and (pool := self.study.pool):
             if trust.passed:
-                found = memorization.of_recipe(pool, self._references.protocol(), self._cohort)
+                found = memorization.of_recipe(pool, self.study.references.protocol(), self.study.cohort)
             else:
-                found = memorization.of_target(self._target.confidence[WITH_EDGES], pool, self._cohort)
+                found = memorization.of_target(
+                    self.study.target.confidence[WITH_EDGES], pool, self.study.cohort
+                )
         self._finding = replace(self._finding, memorization=found)
-        return gates.memorization(found, self._population, self.settings, trust, applies)
+        return gates.memorization(found, self.study.population, self.settings, trust, applies)
 
     def _check_membership(self) -> Check:
         trust, found = self.check("recipe"), Membership()
         # Any attack would seem to fail on the wrong inputs, or where the non-members were trained on too.
         needed = (conditions.INPUTS, conditions.MASKS)
         if all(check.passed for check in self._finding.conditions if check.name in needed):
-            found = membership.infer(self._attack_scores, self._cohort, self._chosen)
+            found = membership.infer(self._attack_scores, self.study.cohort, self._chosen)
+        if found.chosen:
+            rates = found.tpr_at_1pct_fpr is not None
+            found = replace(
+                found, groups=exposures(self._attack_scores[self._chosen], self.study.cohort, rates)
+            )
         self._finding = replace(self._finding, membership=found)
-        return gates.membership(found, self._population, self.settings, trust)
+        return gates.membership(found, self.study.population, self.settings, trust)
+
+    def _check_edges(self) -> Check:
+        trust, study, found = self.check("recipe"), self.study, None
+        if not (obstacle := leak.obstacle(study.cohort)):
+            found = leak.measure(self.case, study.design, self.case.target.recipe if trust.passed else None)
+        if of_links := study.cohort.membership.of_links:
+            self.check("membership")
+        self._finding = replace(self._finding, edges=found)
+        attacks = self._finding.membership.attacks * of_links
+        return gates.edges(found, self.settings.max_edge_auc, trust, obstacle, attacks)
+
+    def _check_epsilon(self) -> Check:
+        trust, references = self.check("recipe"), self.study.references
+        found = claim.measure(references, self.settings) if references and self.study.sound else None
+        self._finding = replace(self._finding, epsilon=found)
+        return gates.epsilon(found, trust, self.settings.noise)
+
+    def _check_erasure(self) -> Check:
+        trust, study = self.check("recipe"), self.study
+        found = trace.measure(*study.with_erased, self.settings.models) if study.sound else None
+        self._finding = replace(self._finding, erasure=found)
+        return gates.erasure(found, trust, study.population.item)
 
     def _check_explanations(self) -> Check:
         scores = self._memorization_scores
         flags = scores.value > memorization.THRESHOLD if scores else None
-        references = self._references if self.check("recipe").passed else None
-        found = explain(self.case, self._design, references, flags, self._disagreement, self.settings.kernels)
+        references = self.study.references if self.check("recipe").passed else None
+        found = explain(
+            self.case, self.study.design, references, flags, self._disagreement, self.settings.kernels
+        )
         self._finding = replace(self._finding, explanations=found)
         if found.label_disagreement is None and not found.separations:
             return Check("explanations", None, " ".join(found.notes))
@@ -146,9 +178,9 @@ class PrivacyAudit:
 
     def _check_mitigations(self) -> Check:
         trust = self.check("recipe")
-        if self._references is None or not trust.passed:
+        if self.study.references is None or not trust.passed:
             return Check("mitigations", trust.passed, trust.detail)
-        found = compare(self._references, self.settings)
+        found = compare(self.study.references, self.settings)
         self._finding = replace(self._finding, mitigations=found)
         tried = [
             f"Tried {row.name}." if row.auc else f"Did not try {row.name}. {row.detail}" for row in found[1:]
@@ -160,69 +192,21 @@ class PrivacyAudit:
         return Check("scores", True, f"Wrote {self.settings.scores}. It names the members: keep it private.")
 
     @cached_property
-    def _design(self) -> Design:
-        design, recipe = Design(self.settings.membership, self.case.seed), self.case.target.recipe
-        if recipe is None or self.obstacle:
-            return design
-        first, second = (recipe.job(part, Choice(design, "pool", 0, part)) for part in (0, 1))
-        return replace(design, inputs=inputs_of(self.case.pool, first, second))
-
-    @cached_property
-    def _cohort(self) -> Cohort:
-        return self._design.cohort(self.case.pool.dataset)
-
-    @cached_property
-    def _target(self) -> TargetAnswers:
-        return examine_target(self.case, self._cohort)
-
-    @cached_property
-    def _references(self) -> ReferenceRuns | None:
-        if (recipe := self.case.target.recipe) is None or self.obstacle:
-            return None
-        return ReferenceRuns(self.case.pool, recipe, self._design, tuple(self._target.confidence))
-
-    @cached_property
-    def _pool(self) -> Answers | None:
-        return self._references.balanced(self.settings.models) if self._references else None
-
-    @property
-    def _sound_pool(self) -> Answers | None:
-        """The pool, if its models trained on just what they were given."""
-        self.check("recipe")
-        sound = all(check.passed for check in self._finding.conditions if check.name != conditions.LIKENESS)
-        return self._pool if sound else None
-
-    @cached_property
-    def _population(self) -> Population:
-        kind, members, pool = self._cohort.membership, int(self._cohort.member.sum()), self._pool
-        return Population(
-            kind=kind.kind,
-            item=kind.item,
-            meaning=kind.meaning,
-            members=members,
-            non_members=len(self._cohort) - members,
-            inputs_changed=bool(self._design.inputs),
-            pool_models=len(pool) if pool else 0,
-            pool_models_in=len(pool) // pool.parts if pool else 0,
-            pool_training_size=len(self._cohort) // pool.parts if pool else 0,
-        )
-
-    @cached_property
     def _memorization_scores(self) -> memorization.Scores | None:
-        usable = self.check("recipe").passed and self._cohort.dataset.head.has_probability
-        return memorization.scores(self._pool) if usable and self._pool else None
+        usable = self.check("recipe").passed and self.study.cohort.dataset.head.has_probability
+        return memorization.scores(self.study.pool) if usable and self.study.pool else None
 
     @cached_property
     def _attack_scores(self) -> dict[membership.Key, np.ndarray]:
-        return membership.attack_scores(self._target, self._sound_pool)
+        return membership.attack_scores(self.study.target, self.study.pool if self.study.sound else None)
 
     @cached_property
     def _chosen(self) -> membership.Key:
-        if self._pool and self.check("recipe").passed:
-            return membership.rehearse(self._pool).key
+        if self.study.pool and self.check("recipe").passed:
+            return membership.rehearse(self.study.pool).key
         return LOSS, WITH_EDGES
 
     @cached_property
     def _disagreement(self) -> np.ndarray:
-        [result] = self.case.pool.results([Disagreement(self._design)], "Comparing neighbours' labels")
+        [result] = self.case.pool.results([Disagreement(self.study.design)], "Comparing neighbours' labels")
         return result["scores"].numpy()

@@ -1,16 +1,18 @@
 """Checks that the reference models are a valid stand-in for the target."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import torch
 from scipy import stats
 from scipy.special import expit
 
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.pool.job import ModelJob
 from gnnguard_audit.privacy.design import WITH_EDGES
 from gnnguard_audit.privacy.references import Answers, ReferenceRuns
 from gnnguard_audit.privacy.target import TargetAnswers
 from gnnguard_audit.recipes import fit_check
-from gnnguard_audit.recipes.twins import Twins
 
 MASKS, DATA, LIKENESS = "withheld labels stay unused", "the given data is used", "the target fits its recipe"
 INPUTS = "the model is asked what it was fed"
@@ -74,7 +76,9 @@ def uses_data(pool: Answers, references: ReferenceRuns) -> Check:
     )
 
 
-def fits_recipe(target: TargetAnswers, references: ReferenceRuns, twins: Twins) -> Check:
+def fits_recipe(
+    target: TargetAnswers, references: ReferenceRuns, twins: Callable[[int], Sequence[ModelJob]]
+) -> Check:
     """The target against its twins, since the pool's models train on sets of another size.
 
     Early stopping can make a recipe's runs very unequal, so a refusal waits for more of them.
@@ -89,11 +93,11 @@ def fits_recipe(target: TargetAnswers, references: ReferenceRuns, twins: Twins) 
         fit = answers.correct if target.labels_only else expit(answers.confidence[WITH_EDGES])
         return fit @ np.column_stack(list(weights.values()))
 
-    own, few = traits(target), traits(references.of_twins(twins.numbered(1, TWINS + 1)))
+    own, few = traits(target), traits(references.of_twins(twins(TWINS)))
     # A few runs say too little of their spread to excuse a difference by it.
     if (np.abs(own - few.mean(0)) <= TOLERANCE).all():
         return Check(LIKENESS, True, f"The target is as confident as {TWINS} reruns of its recipe.")
-    more = traits(references.of_twins(twins.numbered(1, MORE_TWINS + 1)))
+    more = traits(references.of_twins(twins(MORE_TWINS)))
     far, worst = fit_check.excess(torch.from_numpy(np.vstack([own, more])), TOLERANCE)[0].max(0)
     if far <= fit_check.ALLOWED:
         return Check(LIKENESS, True, f"The target is as confident as {MORE_TWINS} reruns of its recipe.")

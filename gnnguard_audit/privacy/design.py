@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,6 +37,7 @@ class Cohort:
     labels: Labels
     member: Tensor  # [candidates] booleans
     graph: Query  # the data's own, as the model is fed it
+    erased: Labels | None = None  # items that the target should have forgotten. They are no members
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -64,6 +66,25 @@ class Cohort:
         """What random labels are drawn from."""
         return self.dataset.level.scorable(self.dataset.labelled, self.dataset.graph).y
 
+    @functools.cached_property
+    def is_erased(self) -> Tensor:
+        """[candidates] booleans."""
+        return _among(self.membership, self.dataset, self.labels, self.erased)
+
+    def selection(self, chosen: Tensor, name: object, y: Tensor | None = None) -> Selection:
+        """The chosen candidates, with their own labels or with `y`. `name` decides the random labels."""
+        labels = self.labels if y is None else Labels(self.labels.items, y)
+        return Selection(labels, chosen, self.random_labels(len(self), "decoys", name), y is not None)
+
+    def without_erased(self, selection: Selection) -> Selection:
+        """Erased items that are no candidates are withheld from every model."""
+        if self.erased is None or self.is_erased.any():
+            return selection
+        return selection.withholding(self.erased, self.random_labels(len(self.erased), "erased"))
+
+    def random_labels(self, count: int, *name: object) -> Tensor:
+        return self.label_stock[torch.randint(len(self.label_stock), (count,), generator=generator(*name))]
+
     def logits(self, ask: Callable[[Query], Tensor], view: str) -> Tensor:
         """[candidates, width], from a model's logits on the view's calls."""
         answers = torch.cat([ask(query).cpu() for query in self.queries[view]])
@@ -80,21 +101,44 @@ class Design:
     seed: int
     rewired: bool = False
     inputs: Inputs = field(default_factory=Inputs)
+    erased: tuple[bytes, ...] = ()  # the columns of the erased items' `numbers`, as 64-bit integers
+    asks_erased: bool = False  # they are candidates too
+
+    def erased_items(self, dataset: Dataset) -> Labels | None:
+        """Validation items are left out, since no model trains on them."""
+        if not self.erased:
+            return None
+        membership = get_membership(dataset, self.kind)
+        numbers = torch.from_numpy(np.stack([np.frombuffer(column, np.int64) for column in self.erased], 1))
+        named = membership.named(dataset, numbers)[0]
+        steering = _among(membership, dataset, named, dataset.val)
+        return named[~steering | _among(membership, dataset, named, dataset.train)]
 
     @functools.lru_cache(maxsize=2)  # noqa: B019 (it holds two cohorts at most)
     def cohort(self, dataset: Dataset) -> Cohort:
         membership = get_membership(dataset, self.kind)
-        members, others = membership.members(dataset), membership.non_members(dataset)
+        erased = self.erased_items(dataset)
+        members, others = (
+            labels[~_among(membership, dataset, labels, erased)]
+            for labels in (membership.members(dataset), membership.non_members(dataset))
+        )
         if len(members) < FEWEST_MEMBERS:
             cause = f"the training set has {len(members)} {membership.item}s"
             raise AuditError("data", cause, f"A privacy audit needs at least {FEWEST_MEMBERS}.")
         sample = torch.randperm(len(others), generator=generator("non-members", self.seed))
-        labels = Labels.join(members, others[sample[: max(len(members), NON_MEMBERS)]])
+        labels = Labels.join(
+            members, others[sample[: max(len(members), NON_MEMBERS)]], erased if self.asks_erased else None
+        )
         order = membership.keys(dataset, labels.items).argsort()
         if self.rewired:
             dataset = membership.with_graph(dataset, rewired(dataset, generator("rewiring", self.seed)))
         graph = self.inputs.on(dataset.graph, edges=membership.on_nodes and not self.rewired)
-        return Cohort(dataset, membership, labels[order], order < len(members), graph)
+        return Cohort(dataset, membership, labels[order], order < len(members), graph, erased)
+
+
+def _among(membership: MembershipKind, dataset: Dataset, labels: Labels, others: Labels | None) -> Tensor:
+    keys = membership.keys(dataset, labels.items)
+    return torch.isin(keys, membership.keys(dataset, others.items) if others else keys[:0])
 
 
 @dataclass(frozen=True)
@@ -102,11 +146,12 @@ class Choice:
     """One reference model's training set, as an edit of the data.
 
     `pool`: each round splits the candidates at random into `parts`, one for each model. `twin`: the members.
+    `unerased`: the members and the erased items.
     `f` and `g`: half of the members, which they share, and one of the other two quarters each.
     """
 
     design: Design
-    plan: Literal["pool", "twin", "f", "g"]
+    plan: Literal["pool", "twin", "unerased", "f", "g"]
     round: int
     part: int = 0
     parts: int = 2
@@ -119,6 +164,8 @@ class Choice:
     def chosen(self, cohort: Cohort) -> Tensor:
         if self.plan == "twin":
             return cohort.member
+        if self.plan == "unerased":
+            return cohort.member | cohort.is_erased
         if self.plan == "pool":
             place = torch.randperm(len(cohort), generator=generator("deal", self.design.seed, self.round))
             return place % self.parts == self.part
@@ -126,10 +173,8 @@ class Choice:
         return cohort.member.masked_scatter(cohort.member, place % 4 != (0 if self.plan == "g" else 1))
 
     def selection(self, cohort: Cohort) -> Selection:
-        stock = cohort.label_stock
-        decoys = stock[torch.randint(len(stock), (len(cohort),), generator=generator("decoys", self.name))]
-        return Selection(cohort.labels, self.chosen(cohort), decoys)
+        return cohort.selection(self.chosen(cohort), self.name)
 
     def __call__(self, dataset: Dataset) -> Dataset:
         cohort = self.design.cohort(dataset)
-        return cohort.membership.keeping(cohort.dataset, self.selection(cohort))
+        return cohort.membership.keeping(cohort.dataset, cohort.without_erased(self.selection(cohort)))

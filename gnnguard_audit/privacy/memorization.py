@@ -10,6 +10,7 @@ from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.findings.privacy import Group, Memorization, Protocol
 from gnnguard_audit.privacy import classes
 from gnnguard_audit.privacy.design import WITH_EDGES, Cohort
+from gnnguard_audit.privacy.groups import groups_of
 from gnnguard_audit.privacy.references import Answers
 
 THRESHOLD = 0.5
@@ -115,21 +116,9 @@ def _histogram(values: np.ndarray) -> tuple[int, ...]:
 
 
 def _groups(flags: np.ndarray, cohort: Cohort) -> tuple[Group, ...]:
-    """By class, and by the quarters of each other trait, as far as ties allow."""
-    groups = []
-    for by, trait in cohort.traits.items():
-        known = (cohort.member & ~trait.isnan()).numpy()
-        if not known.any():
-            continue
-        values, among = trait.numpy()[known], flags[known]
-        cuts = np.unique(values) if by == "class" else np.quantile(values, [0.25, 0.5, 0.75], method="lower")
-        if by != "class":  # a value that many share at the top, as a homophily of 1 is, is a group of its own
-            cuts = np.where(
-                cuts < values.max(), cuts, values[values < values.max()].max(initial=values.min())
-            )
-        place = np.searchsorted(cuts, values)
-        for number in np.unique(place):
-            if (inside := place == number).sum() >= classes.SMALLEST_GROUP:
-                ends = (f"{round(float(end), 2):g}" for end in (values[inside].min(), values[inside].max()))
-                groups.append(Group(by, " to ".join(dict.fromkeys(ends)), share(among[inside])))
-    return tuple(groups)
+    member = cohort.member.numpy()
+    return tuple(
+        Group(by, name, share(flags[places][member[places]]))
+        for by, groups in groups_of(cohort).items()
+        for name, places in groups.items()
+    )

@@ -68,4 +68,6 @@ def privacy_page(report: Report) -> str:
     from gnnguard_audit.report import privacy_charts
 
     template = TEMPLATES.get_template("privacy.html")
-    return template.render(report=report, privacy=report.privacy, checks=checks, charts=privacy_charts)
+    return template.render(
+        report=report, privacy=report.privacy, severity=report.severity, checks=checks, charts=privacy_charts
+    )

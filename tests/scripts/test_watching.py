@@ -19,7 +19,7 @@ DATA = node_graph(120, features=30)
 
 
 def obstacle(audit):
-    return PrivacyAudit(audit.open(), audit.request.settings.privacy).obstacle
+    return PrivacyAudit(audit.open(), audit.request.settings.privacy).study.obstacle
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_forward_that_reads_a_global_graph_answers_on_any_other(tmp_path):
     loss = "    loss = F.cross_entropy(model()[data.train_mask], data.y[data.train_mask])"
     write(tmp_path, model=model, loss=loss)
     case = (audit := with_target(tmp_path)).open()
-    assert PrivacyAudit(case, audit.request.settings.privacy)._references.fed_as_asked()
+    assert PrivacyAudit(case, audit.request.settings.privacy).study.references.fed_as_asked()
     whole, bare = case.dataset.graph, case.dataset.graph.without_edges()
     assert not case.target.model.ask(whole).allclose(case.target.model.ask(bare))
 

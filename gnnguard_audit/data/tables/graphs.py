@@ -72,6 +72,8 @@ class Tables:
         if task.level.arity == 2:
             self.items = "edges" if self.links and not source.pairs else "pairs"
         self.opened: dict[str, Table] = {}
+        self.node_ids: pd.Index | None = None  # of one graph. Each of many graphs has its id in `graph_ids`
+        self.graph_ids: dict[int, str] = {}  # by the `id` of its `Data`
 
     def record(self) -> dict[str, Any]:
         return {key: table.record() for key, table in self.opened.items()}
@@ -94,6 +96,7 @@ class Tables:
         graph = self._graph(nodes, edges, ids)
         if self.many:
             return self._graphs(graph, nodes, edges)
+        self.node_ids = None if ids.by_graph else ids.index
         if self.links:
             return self._with_pairs(graph, edges, self._pairs(edges), ids)
         masks = split_masks(nodes)
@@ -105,6 +108,7 @@ class Tables:
         _check_kinds(edges, self.named.edge_features, EDGE_KINDS, self.source)
         pairs = self._pairs(edges)
         ids = NamedNodes([edges] if pairs is edges else [edges, pairs])
+        self.node_ids = None if ids.kept else ids.index
         check_size(str(edges.path), ids.count, len(edges), 0)
         graph = Data(edge_index=ids.ends(edges), num_nodes=ids.count)
         _check_first_edge(edges, graph.edge_index)
@@ -219,7 +223,7 @@ class Tables:
             rows = self._open("graphs", {"graph": (*GRAPH["graph"], "id")} | LABEL | SPLIT)
             looked_up(nodes, "graph", nodes.text("graph"), Ids(rows, "graph").index, "graph", rows)
             masks = split_masks(rows)
-            y = self._labels(rows, masks)
+            y, self.graph_ids = self._labels(rows, masks), dict(zip(map(id, graphs), names, strict=True))
             places = looked_up(rows, "graph", rows.text("graph"), names, "graph", nodes)
             items = [
                 graphs[place].update({"y": label}) for place, label in zip(places, y[:, None], strict=True)

@@ -40,6 +40,7 @@ class Molecules:
         numbers = {role: int(name) for role, name in given.items() if name.isdecimal()}
         roles |= {role: (name,) for role, name in given.items()}
         self.table = Table(folder / str(source.graphs), roles, numbers)
+        self.node_ids, self.graph_ids = None, dict[int, str]()  # as those of `Tables`
         if "smiles" not in self.table:
             cause = f"it has no `smiles` column; it has {', '.join(list(self.table.names.values())[:12])}"
             remedy = 'Name it under [data]: columns = { smiles = "..." }. Or give `nodes` and `edges` too.'
@@ -111,6 +112,7 @@ class Molecules:
                 cause = f"{{}} has an atom or a bond that PyG has no number for ({describe(error)})"
                 remedy = "Delete the row, or make the molecules in a `load` function."
                 raise table.error(rows == row, cause, remedy, texts) from error
+        self.graph_ids = {id(graph): texts[row] for row, graph in graphs.items()}
         # PyG makes a graph with no atoms of what RDKit cannot read.
         if invalid := [row for row, graph in graphs.items() if not graph.num_nodes]:
             others = ", ".join(map(str, table.frame.index[invalid[1:LISTED]]))

@@ -39,5 +39,5 @@ def get_membership(dataset: Dataset, kind: str | None = None) -> MembershipKind:
     for membership in offered:
         if kind in (None, membership.kind):
             return membership
-    cause = f"'{kind}' does not apply to {dataset.task.name} here: a member is a whole {offered[0].item}"
+    cause = f"'{kind}' does not apply to {dataset.task.name} here: a member is one {offered[0].item}"
     raise AuditError("privacy.membership", cause, "Remove that key.")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gnnguard_audit.core.dataset import Dataset, Labels
@@ -14,6 +15,15 @@ class PairMembership(Listed):
 
     def keys(self, dataset: Dataset, items: Tensor) -> Tensor:
         return super().keys(dataset, items.sort(1).values)
+
+    def named(self, dataset: Dataset, numbers: Tensor) -> tuple[Labels, Tensor]:
+        """In either order, so that a graph alone stands for all its pairs."""
+        known = self._distinct(dataset, dataset.labelled)
+        if numbers.shape[1] == 1:
+            return known[torch.isin(known.items, numbers).any(1)], torch.isin(numbers[:, 0], known.items)
+        have, asked = self.keys(dataset, known.items), self.keys(dataset, numbers)
+        fits = ((numbers >= 0) & (numbers < dataset.graph.units)).all(1) & torch.isin(asked, have)
+        return known[torch.isin(have, asked[fits])], fits
 
     def entries(self, dataset: Dataset) -> list[Any]:
         return [*dataset.source["train"], *(dataset.source["test"] if dataset.test else ())]

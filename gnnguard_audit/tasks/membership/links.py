@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from gnnguard_audit.core.conversion import LABELS, as_query, store_edges
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.heads import Likeness
 from gnnguard_audit.core.query import Query
-from gnnguard_audit.tasks.links import link_keys, links_of, pairs_of
-from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, label_trait
-from gnnguard_audit.tasks.pair_forms import with_pairs
+from gnnguard_audit.tasks.links import items_of, link_keys, links_of, pairs_of
+from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, edit_edges, label_trait
+from gnnguard_audit.tasks.membership.ties import LinkTies, Ties, pair_keys
+from gnnguard_audit.tasks.pair_forms import Pairs, with_pairs
 from gnnguard_audit.tasks.ranking import can_rank
 
 CHUNK, MOST_NON_LINKS = 8192, 4096
@@ -23,6 +23,7 @@ CHUNK, MOST_NON_LINKS = 8192, 4096
 class EdgeMembership(MembershipKind):
     kind, item, columns = "edge", "edge", ("first node", "second node", "relation")
     meaning = "A member is a true edge that was trained on. A non-member is a true edge that was held out."
+    of_links, relabels = True, False
 
     def members(self, dataset: Dataset) -> Labels:
         return self._distinct(dataset, dataset.train[self._true(dataset.train)])
@@ -38,6 +39,34 @@ class EdgeMembership(MembershipKind):
 
     def numbers(self, dataset: Dataset, items: Tensor) -> Tensor:
         return torch.cat([pairs_of(items, dataset.graph).ends.T, items[:, 2:]], 1)
+
+    def named(self, dataset: Dataset, numbers: Tensor) -> tuple[Labels, Tensor]:
+        """A node alone stands for all its links. A whole link need no longer be in the data."""
+        graph, found = dataset.graph, super().named(dataset, numbers)
+        if numbers.shape[1] == 1 and graph.ends[0] == graph.ends[1]:
+            known = self._distinct(dataset, self._labelled(dataset))
+            ends = self.numbers(dataset, known.items)[:, :2]
+            return known[torch.isin(ends, numbers).any(1)], torch.isin(numbers[:, 0], ends)
+        if numbers.shape[1] < dataset.train.items.shape[1]:
+            return found
+        sizes = [
+            *(len(end) if graph.schema.typed else graph.nodes for end in graph.ends),
+            graph.schema.relations,
+        ]
+        fits = ((numbers >= 0) & (numbers < torch.tensor(sizes[: numbers.shape[1]]))).all(1)
+        items = items_of(Pairs(numbers[:, :2].T, None, numbers[:, -1]), graph)
+        if not self.of_links:
+            known = dataset.labelled
+            fits &= self._among(dataset, items, known.items)
+            return self._distinct(dataset, known[self._among(dataset, known.items, items[fits])]), fits
+        return self._distinct(dataset, Labels(items, dataset.train.y.new_ones(len(items)))[fits]), fits
+
+    def ties(self, dataset: Dataset, members: Labels, rng: Generator) -> Ties | None:
+        return LinkTies.of_links(dataset, members) if self.of_links else None
+
+    def without_links(self, dataset: Dataset, selection: Selection, keys: Tensor) -> Dataset:
+        gone = torch.isin(pair_keys(selection.candidates.items, dataset.graph), keys)
+        return self.keeping(dataset, replace(selection, chosen=selection.chosen & ~gone))
 
     def graph(self, dataset: Dataset, candidates: Labels) -> Query:
         """It has every candidate, or none: in the training graph an attacker would see the answer."""
@@ -57,13 +86,7 @@ class EdgeMembership(MembershipKind):
         )
 
         def regraph(data: Any) -> None:
-            # Every attribute of the edges has to follow them, not only those that the model reads.
-            others = [name for name in graph.schema.absent if not LABELS.fullmatch(name)]
-            others += ["edge_label"] * graph.schema.typed  # `ToUndirected` copies it to the reverse edges
-            own = as_query([data], (*dataset.task.carried, *others))
-            store_edges(
-                data, self._regraphed(dataset, replace(own, schema=graph.schema), withheld.items, kept.items)
-            )
+            edit_edges(data, dataset, lambda own: self._regraphed(dataset, own, withheld.items, kept.items))
 
         train_pairs, test_pairs = (pairs_of(labels.items, graph, labels.y) for labels in (train, withheld))
         source = with_pairs(dataset.source, graph.schema.asked, train_pairs, test_pairs, regraph)
@@ -86,6 +109,9 @@ class EdgeMembership(MembershipKind):
         pairs, _, absent = draw(rng)
         return pairs[absent > 0][:MOST_NON_LINKS]
 
+    def _labelled(self, dataset: Dataset) -> Labels:
+        return dataset.labelled[self._true(dataset.labelled)]
+
     def _true(self, labels: Labels) -> Tensor:
         return labels.y == 1
 
@@ -106,6 +132,7 @@ class EdgeMembership(MembershipKind):
 
 class RatingMembership(EdgeMembership):
     meaning = "A member is a pair whose label was trained on. A non-member is a pair that was held out."
+    of_links = False
 
     def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
         return {**label_trait(dataset, candidates), **super().traits(dataset, candidates)}

@@ -5,18 +5,19 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch_geometric.data import Batch
 
 from gnnguard_audit.core.conversion import store_edges, store_of
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.tasks.labelled import SPLITS, graphs_of, is_graph, label_name, row_count
-from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, label_trait
+from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, edit_edges, label_trait
+from gnnguard_audit.tasks.membership.ties import Ties, without_pairs
 
 
 class LabelMembership(MembershipKind):
-    kind, item, on_nodes = "label", "node", True
+    kind, item, on_nodes = "label", "label", True
     columns: ClassVar[tuple[str, ...]] = ("node",)
     meaning = "A member is a node whose label was trained on. Every node is in the graph either way."
 
@@ -24,13 +25,22 @@ class LabelMembership(MembershipKind):
         data, withheld = copy.copy(dataset.source), selection.withheld
         store = store_of(data, dataset.graph.schema.asked)
         train, hidden = _mask(dataset, selection.kept), _mask(dataset, withheld)
-        _store_labels(store, dataset, _rows(dataset, withheld), withheld.y)
+        _store_labels(store, dataset, _rows(dataset, selection.changed), selection.changed.y)
         test = (_mask(dataset, dataset.test) | hidden) & ~train
         _store_masks(
             store, dataset, train, _mask(dataset, dataset.val) & ~hidden, test if test.any() else train
         )
         val = dataset.val and dataset.val[~hidden[_rows(dataset, dataset.val)]]
         return replace(dataset, source=data, train=selection.kept, val=val or None, test=None)
+
+    def ties(self, dataset: Dataset, members: Labels, rng: Generator) -> Ties | None:
+        return Ties.of_nodes(dataset, rng) if self.on_nodes else None
+
+    def without_links(self, dataset: Dataset, selection: Selection, keys: Tensor) -> Dataset:
+        edit_edges(data := copy.copy(dataset.source), dataset, lambda graph: without_pairs(graph, keys))
+        return self.keeping(
+            replace(dataset, source=data, graph=without_pairs(dataset.graph, keys)), selection
+        )
 
     def numbers(self, dataset: Dataset, items: Tensor) -> Tensor:
         return items - dataset.graph.items[0]
@@ -56,16 +66,29 @@ class LabelMembership(MembershipKind):
         store_edges(data, graph)
         return replace(dataset, source=data, graph=graph)
 
+    def _labelled(self, dataset: Dataset) -> Labels:
+        """With the rows that are in no split."""
+        if not is_graph(dataset.source):
+            return dataset.labelled
+        store, items = store_of(dataset.source, dataset.graph.schema.asked), dataset.graph.items
+        y = store[label_name(store, dataset.graph.schema.on_edges)]
+        _, y, known = dataset.task.head.of_labels(y, len(items), "data")
+        return Labels(items, y)[
+            known & (y < dataset.head.width) if dataset.head.has_classes and y.dim() == 1 else known
+        ]
+
 
 class NodeMembership(LabelMembership):
-    kind = "node"
+    kind, item = "node", "node"
     meaning = "A member is a node that was in the training graph, with its features, edges and label."
 
     def keeping(self, dataset: Dataset, selection: Selection) -> Dataset:
         graph, train = dataset.graph, _mask(dataset, selection.kept)
         val = _mask(dataset, dataset.val) & ~_mask(dataset, selection.withheld)
         own = train | val
-        data = _part(dataset.source, dataset, own)
+        data, labels = copy.copy(dataset.source), selection.changed
+        _store_labels(store_of(data, graph.schema.asked), dataset, _rows(dataset, labels), labels.y)
+        data = _part(data, dataset, own)
         # A script that prints its test accuracy would divide by the size of an empty mask.
         masks = train[own], val[own], (val if val.any() else train)[own]
         _store_masks(store_of(data, graph.schema.asked), dataset, *masks)
@@ -88,18 +111,18 @@ class NodeMembership(LabelMembership):
 class NodesOfGraphs(LabelMembership):
     """Where whole graphs are trained on, a node is withheld by taking it out of its graph."""
 
-    kind, on_nodes = "node", False
+    kind, item, on_nodes = "node", "node", False
     meaning = "A member is a node of a training graph, with its features, edges and label."
 
     def keeping(self, dataset: Dataset, selection: Selection) -> Dataset:
-        source, withheld, start = dataset.source, selection.withheld, 0
-        masks = {"train": _mask(dataset, selection.kept), "test": _mask(dataset, withheld)}
-        rows, parts = _rows(dataset, withheld), {name: list[Any]() for name in masks}
+        source, labels, start = dataset.source, selection.changed, 0
+        masks = {"train": _mask(dataset, selection.kept), "test": _mask(dataset, selection.withheld)}
+        rows, parts = _rows(dataset, labels), {name: list[Any]() for name in masks}
         for graph in (g for name in SPLITS if source.get(name) is not None for g in graphs_of(source[name])):
             store = store_of(graph := copy.copy(graph), dataset.graph.schema.asked)
             count = row_count(store, dataset.graph.schema.on_edges)
             own = (rows >= start) & (rows < start + count)
-            _store_labels(store, dataset, rows[own] - start, withheld.y[own])
+            _store_labels(store, dataset, rows[own] - start, labels.y[own])
             for name, mask in masks.items():
                 if mask[start : start + count].any():
                     parts[name].append(_part(graph, dataset, mask[start : start + count]))
@@ -109,7 +132,7 @@ class NodesOfGraphs(LabelMembership):
 
 
 class _OfEdges(LabelMembership):
-    item, columns, on_nodes = "edge", ("first node", "second node", "edge"), False
+    item, columns, on_nodes = "edge label", ("first node", "second node", "edge"), False
 
     def keys(self, dataset: Dataset, items: Tensor) -> Tensor:
         return items[:, 2]
@@ -134,7 +157,7 @@ class EdgeLabelMembership(_OfEdges):
 
 
 class EdgesOfGraphs(_OfEdges, NodesOfGraphs):
-    kind = "edge"
+    kind, item = "edge", "edge"
     meaning = "A member is an edge of a training graph, with its attributes and its label."
 
 

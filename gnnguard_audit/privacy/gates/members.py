@@ -1,12 +1,13 @@
-"""The one place where privacy figures become a pass or a fail.
+"""The gates of memorization and membership.
 
-One limit makes an audit a gate. Memorization and membership are then both judged: each by its limits or,
-where it has none, by whether the audit clearly finds it.
+A limit on either makes an audit a gate. Memorization and membership are then both judged: each by its limits
+or, where it has none, by whether the audit clearly finds it.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gnnguard_audit.findings import privacy_words, severity
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.privacy import (
     ClassFigure,
@@ -16,17 +17,9 @@ from gnnguard_audit.findings.privacy import (
     Population,
     worst,
 )
+from gnnguard_audit.privacy.gates.trust import UNTRUSTED, doubt, holds, unchecked
 from gnnguard_audit.settings.privacy import PrivacySettings
 
-NO_RECIPE = (
-    "Memorization and the stronger attacks need the target's PyTorch weights and its recipe: `script`, "
-    "`build` and `train`, or `architecture` and `training`."
-)
-NO_WITHHOLDING = (
-    "So memorization, the stronger attacks and mitigations cannot be checked. They need `build` and `train`"
-    " functions for it."
-)
-UNTRUSTED = "The `recipe` check failed, so the reference models do not speak for the target."
 # A class of this size, with this share of the members, is too large for its figure to be put down to noise.
 LARGE, LARGE_SHARE = 100, 0.1
 
@@ -34,14 +27,14 @@ LARGE, LARGE_SHARE = 100, 0.1
 @dataclass(frozen=True)
 class Scale:
     key: str  # of its limit
-    chance: float  # its value for a model that gives nothing away
-    tolerated: float  # by a gate that sets no limit on it
+    marks: severity.Marks  # a gate that sets no limit on it tolerates less than a moderate figure
     words: str
+    form: str
 
 
-MEMORIZED = Scale("max_memorization_rate", 0.0, 0.05, "{:.1%} are memorized")
-FOUND = Scale("max_tpr_at_1pct_fpr", 0.01, 0.05, "{:.1%} are found at 1% false positives")
-AUC = Scale("max_auc", 0.5, 0.6, "the AUC is {:.3f}")
+MEMORIZED = Scale("max_memorization_rate", severity.MEMORIZED, "{} are memorized", ".1%")
+FOUND = Scale("max_tpr_at_1pct_fpr", severity.FOUND, "{} are found at 1% false positives", ".1%")
+AUC = Scale("max_auc", severity.AUC, "the AUC is {}", ".3f")
 
 
 @dataclass(frozen=True)
@@ -54,38 +47,21 @@ class Figure:
     attack: str = ""  # where it is not the reported one
 
 
-def recipe(conditions: Sequence[Check], obstacle: str = "") -> Check:
-    if not conditions:
-        return Check("recipe", None, obstacle or NO_RECIPE)
-    failed = [check for check in conditions if not check.passed]
-    return Check("recipe", not failed, " ".join(check.detail for check in failed or conditions))
-
-
-def _no_pool(trust: Check) -> str:
-    return trust.detail or NO_RECIPE
-
-
 def memorization(
     found: Memorization, population: Population, settings: PrivacySettings, trust: Check, applies: bool
 ) -> Check:
     name, key, limit = "memorization", MEMORIZED.key, settings.max_memorization_rate
     if not applies or trust.passed is None:
-        why = (
-            _no_pool(trust)
-            if applies
-            else "Memorization needs a label's probability, and this task has none."
-        )
+        why = doubt(trust) if applies else "Memorization needs a label's probability, and this task has none."
         if limit is not None:
-            return Check(name, False, f"{_unchecked(key)} {why}")
-        return Check(name, False if applies and settings.limited() else None, why)
+            return Check(name, False, f"{unchecked(key)} {why}")
+        return Check(name, False if applies and settings.gated else None, why)
     if not trust.passed or found.memorized is None or found.noise_floor is None:
         return Check(name, False, f"{UNTRUSTED} {trust.detail}")
     rate = found.memorized
-    figure = Figure(MEMORIZED, Estimate(rate.rate, rate.low, rate.high), found.classes)
-    detail = (
-        f"{rate.rate:.1%} of the {rate.total:,} training {population.item}s are memorized "
-        f"({_interval(figure.whole)}), against a noise floor of {found.noise_floor.rate:.1%}.{_worst(figure)}"
-    )
+    figure = Figure(MEMORIZED, Estimate.of(rate), found.classes)
+    floor = Estimate.of(found.noise_floor).worded(".1%")
+    detail = f"{privacy_words.memorized(found, population)} The noise floor is {floor}."
     if limit is None:
         return _unlimited(name, detail, [figure], settings, found.noise_floor.rate)
     if breach := next(_breaches([figure], limit, population), None):
@@ -94,12 +70,13 @@ def memorization(
     if population.pool_is_larger and (smaller := found.protocol):
         excess = smaller.memorized.rate - (smaller.noise_floor.rate if smaller.noise_floor else 0)
         if excess >= limit:
-            doubt = (
+            smaller_runs = (
                 f"But the pool trains on more {population.item}s than the target did. Runs on the target's "
-                f"own memorize {smaller.memorized.rate:.1%}, so `{key}` = {limit:g} is not shown to hold."
+                f"own memorize {Estimate.of(smaller.memorized).worded('.1%')}, "
+                f"so `{key}` = {limit:g} is not shown to hold."
             )
-            return Check(name, False, f"{detail} {doubt}")
-    return Check(name, True, f"{detail} {_holds(key, limit)}")
+            return Check(name, False, f"{detail} {smaller_runs}")
+    return Check(name, True, f"{detail} {holds(key, limit)}")
 
 
 def membership(found: Membership, population: Population, settings: PrivacySettings, trust: Check) -> Check:
@@ -109,31 +86,27 @@ def membership(found: Membership, population: Population, settings: PrivacySetti
     if (attack := found.chosen) is None:
         if trust.passed is False:
             return Check(name, False, f"{UNTRUSTED} {trust.detail}")
-        parts = [*(_unchecked(scale.key) for scale in limits), f"{few}, too few to test an attack on."]
-        if not settings.limited():
+        parts = [*(unchecked(scale.key) for scale in limits), f"{few}, too few to test an attack on."]
+        if not settings.gated:
             return Check(name, None, " ".join(parts))
         return Check(name, False, " ".join([*parts, "A gate must test membership: hold out at least 10."]))
     figures = _figures(found)
-    parts = [f"The attack ({attack.name}, {attack.query}) has AUC {attack.auc.value:.3f}."]
-    if tpr := attack.tpr_at_1pct_fpr:
-        parts.append(f"It finds {tpr.value:.1%} of members at 1% false positives ({_interval(tpr)}).")
-    else:
+    parts = [privacy_words.told_apart(attack, population), f"The attack is {attack.name}, {attack.query}."]
+    if not attack.tpr_at_1pct_fpr:
         parts.append(f"{few}; a figure at 1% false positives needs 300.")
-    parts[-1] += _worst(figures[0])
-    # A weak attack that finds little shows nothing.
-    weak = "" if trust.passed else _no_pool(trust) if trust.passed is None else UNTRUSTED
+    weak = doubt(trust)  # a weak attack that finds little shows nothing
     if not limits:
         check = _unlimited(name, " ".join(parts), figures, settings)
-        return Check(name, False, " ".join([*parts, weak])) if weak and settings.limited() else check
+        return Check(name, False, " ".join([*parts, weak])) if weak and settings.gated else check
     passed = True
     for scale, limit in limits.items():
         own = [figure for figure in figures if figure.scale is scale]
         failure = next(_breaches(own, limit, population), None)
         if not failure and (weak or not own):
             remedy = weak or f"Hold out more, or set `{AUC.key}` in its place."
-            failure = f"{_unchecked(scale.key)} {remedy}"
+            failure = f"{unchecked(scale.key)} {remedy}"
         passed &= not failure
-        parts.append(failure or _holds(scale.key, limit))
+        parts.append(failure or holds(scale.key, limit))
     return Check(name, passed, " ".join(parts))
 
 
@@ -154,7 +127,7 @@ def _breaches(figures: Sequence[Figure], limit: float, population: Population) -
     for figure in figures:
         # Holding each small class to its own wide interval would fail every model. One that is surely worse
         # than the whole, and surely over halfway to the limit, is not there by noise.
-        usual = max(figure.whole.value, (figure.scale.chance + limit) / 2)
+        usual = max(figure.whole.value, (figure.scale.marks.chance + limit) / 2)
         over.append((figure, None, figure.whole))
         for part in figure.classes:
             large = part.size >= LARGE and part.members >= LARGE_SHARE * population.members
@@ -165,25 +138,25 @@ def _breaches(figures: Sequence[Figure], limit: float, population: Population) -
         if estimate.value >= limit:
             yield f"{seen}, which breaks {setting}. `mitigations` measures ways to lower it."
         elif estimate.high >= limit:
-            yield f"{seen}, and the interval reaches {estimate.high:.3f}, so {setting} is not shown to hold."
+            yield f"{seen}, and the interval reaches {setting}, so that is not shown to hold."
 
 
 def _unlimited(
     name: str, detail: str, figures: Sequence[Figure], settings: PrivacySettings, floor: float = 0.0
 ) -> Check:
-    if not settings.limited():
+    if not settings.gated:
         return Check(name, True, f"{detail} No limit is set.")
     for figure in figures:
-        scale, whole, part = figure.scale, figure.whole, worst(figure.classes)
+        scale, whole, part = figure.scale.marks, figure.whole, worst(figure.classes)
         # Of many attacks and classes some are high by luck, so those must be surely over.
-        real = whole.low >= scale.tolerated if figure.attack else whole.low > max(scale.chance, floor)
-        if real and whole.value >= scale.tolerated:
+        real = whole.low >= scale.moderate if figure.attack else whole.low > max(scale.chance, floor)
+        if real and whole.value >= scale.moderate:
             seen = _seen(figure, None)
-        elif part and part.least >= scale.tolerated:
+        elif part and part.least >= scale.moderate:
             seen = _seen(figure, part)
         else:
             continue
-        remedy = f"Lower it with one of the `mitigations`, or set `{scale.key}` to what you accept."
+        remedy = f"Lower it with one of the `mitigations`, or set `{figure.scale.key}` to what you accept."
         return Check(name, False, f"{detail} {seen}, and no limit of this gate covers that. {remedy}")
     return Check(name, True, f"{detail} No limit is set on it, and the audit finds too little to need one.")
 
@@ -191,22 +164,5 @@ def _unlimited(
 def _seen(figure: Figure, part: ClassFigure | None) -> str:
     who = f"In {part.name} ({part.members:,} members)" if part else "Over all members"
     attack = f", under another attack ({figure.attack})," if figure.attack else ""
-    return f"{who}{attack} {figure.scale.words.format((part.estimate if part else figure.whole).value)}"
-
-
-def _worst(figure: Figure) -> str:
-    if (part := worst(figure.classes)) is None or part.estimate.value <= figure.whole.value:
-        return ""
-    return f" The worst is {part.name}, where {figure.scale.words.format(part.estimate.value)}."
-
-
-def _interval(figure: Estimate) -> str:
-    return f"95% interval {figure.low:.1%} to {figure.high:.1%}"
-
-
-def _unchecked(key: str) -> str:
-    return f"`{key}` cannot be checked, so it does not pass."
-
-
-def _holds(key: str, limit: float) -> str:
-    return f"`{key}` = {limit:g} holds."
+    estimate = (part.estimate if part else figure.whole).worded(figure.scale.form)
+    return f"{who}{attack} {figure.scale.words.format(estimate)}"

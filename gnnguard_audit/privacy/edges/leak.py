@@ -1,0 +1,137 @@
+"""The figures of the `edges` check."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.stats import rankdata
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from gnnguard_audit.case.case import Case
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import derive_seed, generator
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.findings.privacy import Edges, Estimate
+from gnnguard_audit.pool.job import ModelJob
+from gnnguard_audit.pool.workers import reproducible
+from gnnguard_audit.privacy import roc
+from gnnguard_audit.privacy.design import Cohort, Design
+from gnnguard_audit.privacy.edges.influence import influence
+from gnnguard_audit.privacy.edges.withholding import CompareEnds, WithoutLinks, likeness, most_pairs, ties_of
+from gnnguard_audit.recipes.inputs import Inputs, inputs_of
+from gnnguard_audit.recipes.recipe import Recipe
+from gnnguard_audit.tasks.membership.ties import Ties, without_pairs
+
+RUNS, FEWEST_TIES, CHUNK = 4, 100, 1024
+NOT_RETRAINED = "The target was only asked without the withheld edges, which misses what its weights hold."
+HOLDS_GRAPH = (
+    "The target ignores the edges that it is asked on, "
+    "and yet its nodes influence their neighbours: it holds "
+    "a graph of its own, from which no edge could be withheld. Pass the edges to `forward`."
+)
+
+
+def obstacle(cohort: Cohort) -> str:
+    """Why there is nothing to measure, if so."""
+    if (ties := ties_of(cohort)) is None:
+        return "Edges are checked for models that answer for the nodes or the links of one graph."
+    if len(ties.pairs) < FEWEST_TIES:
+        return f"The graph links {len(ties.pairs)} pairs of nodes, and a check of edges needs {FEWEST_TIES}."
+    return ""
+
+
+def reruns(recipe: Recipe, design: Design) -> dict[WithoutLinks, ModelJob]:
+    edits = (WithoutLinks(design, number) for number in range(RUNS))
+    return {
+        edit: recipe.job(derive_seed("privacy", design.seed, "links", edit.round), edit) for edit in edits
+    }
+
+
+def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
+    """`recipe` is given if its reruns speak for the target."""
+    cohort, ask, rng = design.cohort(case.pool.dataset), case.target_logits, generator("edges", design.seed)
+    ties, graph = ties_of(cohort), cohort.graph
+    assert ties is not None
+    edits, runs, doubt = [WithoutLinks(design, number) for number in range(RUNS)], None, NOT_RETRAINED
+    samples = [edit.sample(ties) for edit in edits]
+    if recipe:
+        try:
+            runs, doubt = _retrained(case, design, recipe), ""
+        except AuditError as error:
+            if isinstance(error.__cause__, OSError):  # of the machine, not of the recipe
+                raise
+            doubt += f" The recipe fails on a graph with fewer edges. {error}"
+    linked = ties.pairs[torch.randperm(len(ties.pairs), generator=rng)[: most_pairs(graph)]]
+    pairs = torch.cat([linked, ties.strangers(max(len(linked), 1000), rng)])
+    truth, uses_edges, retrained = np.arange(len(pairs)) < len(linked), True, runs is not None
+    with reproducible():
+        usual = likeness(ask, ties, graph, pairs)
+        moved, probes = influence(ask, ties, graph, rng)
+        with suppress(AuditError):  # a model of fixed shapes takes no other edges
+            uses_edges = not likeness(ask, ties, graph.without_edges(), pairs).allclose(usual, atol=1e-3)
+        if runs is None:
+            with suppress(AuditError):
+                served = (_less(graph, edit, ties) for edit in edits)
+                runs = [likeness(ask, ties, g, own) for g, (own, _) in zip(served, samples, strict=True)]
+    auc = runs and told_apart([run.numpy() for run in runs], [seen.numpy() for _, seen in samples])
+    if not auc:
+        auc, doubt = None, "The target cannot be asked on a graph with fewer edges."
+    elif auc.low <= 0.5 and not uses_edges and moved and moved.low > 0.5:
+        auc, doubt = None, HOLDS_GRAPH
+    return Edges(
+        auc=auc,
+        basis="recipe" if retrained else "target",
+        attack=ties.attack,
+        runs=RUNS,
+        seen=int(samples[0][1].sum()),
+        withheld=int((~samples[0][1]).sum()),
+        steps=ties.steps.shape[1],
+        outsider=roc.auc(usual[:, 0].numpy(), truth),
+        control=_by_features(cohort.dataset.graph, pairs, truth),
+        influence=moved,
+        probes=probes,
+        uses_edges=uses_edges,
+        doubt=doubt,
+    )
+
+
+def told_apart(runs: Sequence[np.ndarray], seen: Sequence[np.ndarray]) -> Estimate:
+    """The mean AUC of a regression on each run's [pairs, measures], which is fitted on the other runs.
+
+    Pairs that share a node are not independent, so the interval adds the spread between the runs to DeLong's
+    variance, although that spread holds it already.
+    """
+    ranks, found = [rankdata(np.nan_to_num(run), axis=0) / len(run) - 0.5 for run in runs], []
+    for number, own in enumerate(ranks):
+        others = [other for other in range(len(runs)) if other != number]
+        fit = LogisticRegression(class_weight="balanced").fit(
+            np.vstack([ranks[other] for other in others]), np.concat([seen[other] for other in others])
+        )
+        found.append(roc.auc(fit.decision_function(own), seen[number]))
+    values = np.array([each.value for each in found])
+    within = np.mean([max(each.high - each.value, each.value - each.low) ** 2 for each in found])
+    mean, margin = float(values.mean()), float(np.sqrt((within + 1.96**2 * values.var(ddof=1)) / len(runs)))
+    return Estimate(mean, max(0.0, mean - margin), min(1.0, mean + margin))
+
+
+def _retrained(case: Case, design: Design, recipe: Recipe) -> list[Tensor]:
+    jobs = []
+    for edit, model in reruns(recipe, design).items():
+        # What `train` makes of the data may follow from the edges, as propagated features do.
+        fed = inputs_of(case.pool, recipe.job(0, edit), recipe.job(1, edit)) if design.inputs else Inputs()
+        jobs.append(CompareEnds(model, edit, fed))
+    return [result["likeness"] for result in case.pool.results(jobs, "Training without some edges")]
+
+
+def _less(graph: Query, edit: WithoutLinks, ties: Ties) -> Query:
+    return without_pairs(graph, ties.links[edit.withheld(ties)])
+
+
+def _by_features(graph: Query, pairs: Tensor, truth: np.ndarray) -> Estimate | None:
+    if graph.schema.indexed or graph.ends[0] != graph.ends[1]:
+        return None
+    alike = [F.cosine_similarity(*graph.features[part.T].float()) for part in pairs[:, :2].split(CHUNK)]
+    return roc.auc(torch.cat(alike).numpy(), truth)

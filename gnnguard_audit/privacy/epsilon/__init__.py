@@ -1,0 +1,1 @@
+"""A lower bound on differential privacy's epsilon, from coins that the audit tosses itself."""

@@ -1,0 +1,89 @@
+"""The figures of the `epsilon` check."""
+
+import numpy as np
+
+from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.core.hashing import derive_seed
+from gnnguard_audit.findings.privacy import Epsilon, Guesses
+from gnnguard_audit.pool.job import ModelJob
+from gnnguard_audit.privacy.attacks import lira
+from gnnguard_audit.privacy.design import WITH_EDGES
+from gnnguard_audit.privacy.epsilon.bound import lower_bound
+from gnnguard_audit.privacy.epsilon.games import GAMES, PRACTICE, Game, Play
+from gnnguard_audit.privacy.references import Answers, ReferenceRuns
+from gnnguard_audit.settings.privacy import PrivacySettings, Protected
+
+
+def runs_of(references: ReferenceRuns, settings: PrivacySettings) -> dict[Protected, dict[Game, ModelJob]]:
+    """For each thing that the claim may be about."""
+    design, cohort = references.design, references.cohort
+    if settings.protects and (why := GAMES[settings.protects].obstacle(cohort)):
+        raise AuditError(
+            "privacy.protects", f"'{settings.protects}' cannot be tested", f"{why} Remove that key."
+        )
+    names: tuple[Protected, ...] = (settings.protects,) if settings.protects else ("member", "label")
+    return {
+        name: {
+            (game := GAMES[name](design, number)): references.recipe.job(
+                derive_seed("privacy", design.seed, name, number), game
+            )
+            for number in range(max(settings.models, 2 * PRACTICE))
+        }
+        for name in names
+        if not GAMES[name].obstacle(cohort)
+    }
+
+
+def measure(references: ReferenceRuns, settings: PrivacySettings) -> Epsilon:
+    """A claim that does not say what it protects is true if it holds for either, so the lower bound
+    counts."""
+    assert settings.epsilon is not None
+    gaussian, found = settings.noise == "gaussian", []
+    for name, runs in runs_of(references, settings).items():
+        results = references.pool.results(
+            [Play(*run[::-1]) for run in runs.items()], "Training with canaries"
+        )
+        evidence = np.nan_to_num(
+            np.stack([result["evidence"].numpy() for result in results]), posinf=0, neginf=0
+        )
+        coins = np.stack([game.coins(references.cohort).numpy() for game in runs])
+        found.append(scored(name, *guessed(evidence, coins), len(runs) - PRACTICE, settings.delta))
+    perfect = np.ones(min(each.canaries for each in found), bool)
+    return Epsilon(
+        claim=settings.epsilon,
+        delta=settings.delta,
+        lower_bound=min((each.gaussian_bound or 0.0) if gaussian else each.bound for each in found),
+        gaussian=gaussian,
+        highest_bound=lower_bound(perfect, perfect, settings.delta, gaussian).epsilon,
+        guesses=tuple(found),
+    )
+
+
+def guessed(evidence: np.ndarray, coins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each guess is right, from the surest: in the runs that count, and in those of practice.
+
+    No guess sees a coin of a run that counts, or one of its own run.
+    """
+    unused = np.zeros((PRACTICE, 2))
+    practice = Answers(coins[:PRACTICE], {WITH_EDGES: evidence[:PRACTICE]}, unused, unused, 2)
+    rehearsed = [lira(evidence[run], practice.without_round(run), WITH_EDGES) for run in range(PRACTICE)]
+
+    def right(odds: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return ((odds > 0) == truth).flatten()[np.argsort(-np.abs(odds), axis=None, kind="stable")]
+
+    counted = right(lira(evidence[PRACTICE:], practice, WITH_EDGES), coins[PRACTICE:])
+    return counted, right(np.stack(rehearsed), coins[:PRACTICE])
+
+
+def scored(protects: str, right: np.ndarray, practice: np.ndarray, runs: int, delta: float) -> Guesses:
+    bound = lower_bound(right, practice, delta)
+    return Guesses(
+        protects=protects,
+        canaries=len(right),
+        runs=runs,
+        made=bound.made,
+        correct=bound.correct,
+        flawless=int(np.append(right, False).argmin()),
+        bound=bound.epsilon,
+        gaussian_bound=lower_bound(right, practice, delta, gaussian=True).epsilon if delta else None,
+    )

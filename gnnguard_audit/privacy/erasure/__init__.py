@@ -1,0 +1,1 @@
+"""Whether a target has forgotten the items that it was asked to forget."""

@@ -1,0 +1,112 @@
+"""Who is linked to whom in one graph, and how a model's answers may show it."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from gnnguard_audit.core.dataset import Dataset, Labels
+from gnnguard_audit.core.query import Query
+from gnnguard_audit.tasks.links import link_keys
+
+TINY = 1e-9
+
+
+def pair_keys(pairs: Tensor, graph: Query) -> Tensor:
+    """One number for two nodes, whichever comes first."""
+    return link_keys(pairs[:, :2].sort(1).values, graph)
+
+
+def without_pairs(graph: Query, keys: Tensor) -> Query:
+    """With no edge between these nodes, in either direction or of any type."""
+    return graph.keep_edges(~torch.isin(pair_keys(graph.edge_index.T, graph), keys))
+
+
+@dataclass(frozen=True, eq=False)
+class Ties:
+    """The pairs of nodes that an outsider would like to find, in a model that answers for single nodes.
+
+    A tie is an edge or, where the answered nodes have no edges among them, a path of two.
+    """
+
+    attack: ClassVar[str] = "the likeness of two nodes' outputs"
+
+    dataset: Dataset
+    links: Tensor  # the `pair_keys` of the edges that ties are made of
+    pairs: Tensor  # [ties, 2 or 3]. Messages pass from the second node to the first
+    steps: Tensor  # [ties, 1 or 2] places in `links`
+
+    @staticmethod
+    def of_nodes(dataset: Dataset, rng: Generator) -> Ties:
+        graph, asked = dataset.graph, dataset.graph.ends[0]
+        edges = graph.edge_index.flip(0).T
+        edges = edges[edges[:, 0] != edges[:, 1]]
+        answered = (edges >= asked.start) & (edges < asked.stop)
+        if (direct := answered.all(1)).any():
+            return Ties(dataset, *_distinct(edges[direct], graph))
+        links, edges, steps = _distinct(edges[answered[:, 0]], graph)
+        # Each edge of a node of another type is paired with the next one, in a random order.
+        order = torch.randperm(len(edges), generator=rng)
+        order = order[edges[order, 1].argsort(stable=True)]
+        steps = torch.stack([order[:-1], order[1:]], 1)[edges[order[:-1], 1] == edges[order[1:], 1]]
+        return Ties(dataset, links, edges[steps, 0], steps)
+
+    def strangers(self, count: int, rng: Generator) -> Tensor:
+        """Up to so many random pairs that are no ties."""
+        graph = self.dataset.graph
+        pairs = torch.randint(graph.ends[0].start, graph.ends[0].stop, (count, 2), generator=rng)
+        tied = torch.isin(pair_keys(pairs, graph), pair_keys(self.pairs, graph))
+        return pairs[~tied & (pairs[:, 0] != pairs[:, 1])]
+
+    def items(self, pairs: Tensor) -> Tensor:
+        """What a model is asked about these pairs: first an item for each one's first node."""
+        return pairs.T.reshape(-1, 1)
+
+    def likeness(self, logits: Tensor) -> Tensor:
+        """[pairs, measures] from the answers to `items`. The first measure is the usual one of link stealing
+        (He et al., 2021): the correlation of the two outputs, or their closeness if they are too short."""
+        first, second = logits.double().chunk(2)
+        soft = [self.dataset.head.soft(own) for own in (first, second)]
+        distances = [(soft[0] - soft[1]).norm(dim=1), (first - second).norm(dim=1)]
+        if logits.shape[1] > 2:
+            one, other = (own - own.mean(1, keepdim=True) for own in soft)
+            distances = [_angle(one, other), _angle(first, second), *distances]
+        # Two confident answers are close whether their nodes are linked or not.
+        sizes = torch.stack([first.norm(dim=1), second.norm(dim=1)], 1).sort(1).values
+        return -(torch.cat([torch.stack(distances, 1), sizes], 1) + TINY).log()
+
+
+class LinkTies(Ties):
+    """In a model that scores pairs, a tie is a link that was trained on."""
+
+    attack = "the score of the pair"
+
+    @staticmethod
+    def of_links(dataset: Dataset, links: Labels) -> LinkTies:
+        return LinkTies(dataset, *_distinct(links.items, dataset.graph))
+
+    def strangers(self, count: int, rng: Generator) -> Tensor:
+        some = self.pairs[torch.randint(len(self.pairs), (count,), generator=rng)]
+        draw = self.dataset.level.draw(Labels(some, torch.ones(count, dtype=torch.long)), self.dataset.graph)
+        assert draw is not None
+        pairs, _, absent = draw(rng)
+        return pairs[(absent > 0) & ~torch.isin(pair_keys(pairs, self.dataset.graph), self.links)]
+
+    def items(self, pairs: Tensor) -> Tensor:
+        return pairs
+
+    def likeness(self, logits: Tensor) -> Tensor:
+        return logits.double()
+
+
+def _distinct(pairs: Tensor, graph: Query) -> tuple[Tensor, Tensor, Tensor]:
+    """The keys, a pair for each, and each one's own place."""
+    keys, places = pair_keys(pairs, graph).unique(return_inverse=True)
+    first = torch.full_like(keys, len(pairs)).scatter_reduce_(0, places, torch.arange(len(pairs)), "amin")
+    return keys, pairs[first], torch.arange(len(keys))[:, None]
+
+
+def _angle(first: Tensor, second: Tensor) -> Tensor:
+    return (1 - F.cosine_similarity(first, second)).clamp(min=0)
