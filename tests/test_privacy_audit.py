@@ -263,7 +263,8 @@ def test_a_graph_classifier_that_trains_on_its_test_split_is_caught(splits, fail
 
 
 @pytest.mark.parametrize(
-    ("task", "skipped"), [(LINK, ["explanations"]), (GRAPH, []), (MATCH, ["memorization", "explanations"])]
+    ("task", "skipped"),
+    [(LINK, ["explanations"]), (GRAPH, ["edges"]), (MATCH, ["memorization", "edges", "explanations"])],
 )
 def test_each_task_is_audited_and_says_what_does_not_apply(task, skipped, tmp_path):
     recipe = replace(BUILT_IN, train=replace(BUILT_IN.train, lr=0.02, epochs=50))
@@ -293,7 +294,13 @@ def test_a_target_without_a_recipe_gets_what_can_be_done(case):
         case, target=replace(case.target, model=LabelsOnly(case.target.model), existing=None, recipe=None)
     )
     audit = audited(bare)
-    assert outcomes(audit) == {"recipe": None, "memorization": None, "membership": True, "explanations": True}
+    assert outcomes(audit) == {
+        "recipe": None,
+        "memorization": None,
+        "membership": True,
+        "edges": True,
+        "explanations": True,
+    }
     assert audit.finding().membership.chosen.auc.low > 0.5
     assert "cannot answer them" in page_of(audit)
     limited = outcomes(audited(bare, **LOOSE))

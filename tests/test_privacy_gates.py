@@ -22,7 +22,7 @@ from gnnguard_audit.privacy import classes, gates, membership
 from gnnguard_audit.report.writing import privacy_page
 from gnnguard_audit.settings.privacy import PrivacySettings
 
-WHO = Population(kind="label", item="node", meaning="", members=1000, non_members=1000)
+WHO = Population(kind="label", item="label", meaning="", members=1000, non_members=1000)
 TRUSTED, NO_RECIPE, UNTRUSTED = (Check("recipe", state, "") for state in (True, None, False))
 MEMBER = np.arange(2000) % 2 == 0
 RARE = (np.arange(2000) < 100).astype(int)  # 50 members and 50 non-members are of class 1
@@ -165,9 +165,9 @@ def test_a_rare_class_fails_the_membership_limits_and_stands_in_the_headline():
     finding = PrivacyFinding(
         population=WHO, membership=found, memorization=memory(flagged(range(13), range(50, 67)))
     )
-    headline = " ".join(privacy_page(Report(name="a", privacy=finding)).split('class="lead"')[1].split())
-    assert "3% of its training nodes, and 26% of those in class 1." in headline.split("</p>")[0]
-    assert "of those in class 1, while wrongly naming" in headline.split("</p>")[0]
+    page = " ".join(privacy_page(Report(name="a", privacy=finding)).split())
+    assert "In class 1 they pick out" in page.split('class="lead"')[1].split("</p>")[0]
+    assert "labels, and 26.0% (95% interval 14.6% to 40.3%) of those in class 1." in page
 
 
 def test_many_small_classes_do_not_fail_a_fine_model():

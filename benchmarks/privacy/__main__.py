@@ -5,7 +5,7 @@ import importlib
 
 import torch
 
-SECTIONS = ("poster", "kernel", "attack", "controls", "mitigation", "cost")
+SECTIONS = ("poster", "kernel", "attack", "edges", "epsilon", "erasure", "controls", "mitigation", "cost")
 
 
 def main() -> None:

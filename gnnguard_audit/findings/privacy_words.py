@@ -14,7 +14,7 @@ def memorized(found: Memorization, who: Population) -> str:
     part, more = found.worst_class, ""
     if part and part.least > rate.value:
         more = f", and {part.estimate.worded('.1%')} of those in {part.name}"
-    return f"The recipe memorizes {rate.worded('.1%')} {items}{more}."
+    return f"The {found.basis or 'recipe'} memorizes {rate.worded('.1%')} {items}{more}."
 
 
 def told_apart(attack: Attack, who: Population) -> str:

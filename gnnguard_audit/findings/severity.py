@@ -64,7 +64,8 @@ def severity(found: PrivacyFinding, checks: Sequence[Check]) -> Severity:
             )
             risk = Risk(risk.check, "unknown", risk.finding, step)
         risks.append(risk)
-    risks.sort(key=lambda risk: -LEVELS.index(risk.level))
+    failed = {check.name for check in checks if check.passed is False}
+    risks.sort(key=lambda risk: (-LEVELS.index(risk.level), risk.check not in failed))
     return Severity(risks[0].level if risks else "unknown", tuple(risks))
 
 

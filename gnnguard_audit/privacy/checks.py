@@ -154,7 +154,10 @@ class PrivacyAudit:
 
     def _check_epsilon(self) -> Check:
         trust, references = self.check("recipe"), self.study.references
-        found = claim.measure(references, self.settings) if references and self.study.sound else None
+        # Whatever else is wrong, right guesses refute a claim. But a `train` that reads withheld labels
+        # makes two changes of one coin.
+        valid = any(check.passed for check in self.study.conditions if check.name == conditions.MASKS)
+        found = claim.measure(references, self.settings) if references and valid else None
         self._finding = replace(self._finding, epsilon=found)
         return gates.epsilon(found, trust, self.settings.noise)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.func import debug_unwrap
 from torch.optim import Optimizer
 from torch_geometric.data import Data, HeteroData
 
@@ -40,9 +41,21 @@ def find_call(
     found: Call | None = None
     current: tuple[FrameType, Call] | None = None
     kinds: set[type] = set()
+    # A call under `torch.func`, as DP-SGD makes for each sample's gradient. It is read once that has ended.
+    transformed: list[tuple[Tensor, int]] = []
+
+    def read_transformed() -> None:
+        nonlocal found
+        rows = [
+            whole.flatten(0, whole.dim() - max(own, 2)).cpu() for whole, own in transformed if whole.dim() > 1
+        ]
+        if not found and rows and wanted(call := Call(rows, [])):
+            found = call
+        transformed.clear()
 
     def watch(module: nn.Module, optimizer: Optimizer, step: int) -> None:
         nonlocal found
+        read_transformed()
         if found and (step or earliest):
             raise StopRun
         if not step:
@@ -57,8 +70,13 @@ def find_call(
             caller, *values = _arguments(frame) or [None]
             if current and earliest and isinstance(caller, nn.Module):
                 current[1].inner.extend(v for v in values if getattr(v, "layout", None) == torch.strided)
-            elif not current and (type(caller) in kinds if kinds else _has_weights(caller)):
+            elif (
+                not current and not transformed and (type(caller) in kinds if kinds else _has_weights(caller))
+            ):
                 values = values or [frame.f_globals[n] for n in global_graphs(frame.f_code, frame.f_globals)]
+                if _is_transformed(caller, values):
+                    transformed.extend([(debug_unwrap(v), v.dim()) for v in values if isinstance(v, Tensor)])
+                    return
                 current = frame, Call([tensor.cpu() for tensor in _tensors(values)], [])
 
     before = threading.getprofile()
@@ -68,6 +86,7 @@ def find_call(
             run.run(context, watch)
         finally:
             threading.setprofile(before)
+    read_transformed()
     return found
 
 
@@ -87,6 +106,11 @@ def _runs_a_module(frame: FrameType) -> bool:
     name = frame.f_code.co_name
     scripted = name == "_call_impl" and isinstance(frame.f_locals.get("self"), torch.jit.ScriptModule)
     return scripted or name in ("forward", "encode")
+
+
+def _is_transformed(module: Any, values: list[Any]) -> bool:
+    tensors = (value for value in (*values, *module.parameters()) if isinstance(value, Tensor))
+    return any(debug_unwrap(tensor) is not tensor for tensor in tensors)
 
 
 def _has_weights(value: Any) -> bool:

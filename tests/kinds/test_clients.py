@@ -1,5 +1,7 @@
 """What must hold for every kind of model that clients bring."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,9 +14,13 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint
 from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, Schedule
 from gnnguard_audit.privacy.design import Choice, Design
+from gnnguard_audit.privacy.edges.influence import influence
+from gnnguard_audit.privacy.edges.withholding import WithoutLinks, likeness, ties_of
+from gnnguard_audit.privacy.epsilon.games import LabelGame, MemberGame
 from gnnguard_audit.surrogates.usual import usual_models
 from gnnguard_audit.tasks import PRESETS
 from gnnguard_audit.tasks.encoders import directions
+from gnnguard_audit.tasks.membership.ties import pair_keys
 from gnnguard_audit.tasks.probes import MAIN, SYNTHETIC, THINNED, Probes
 from tests.clients import CLIENTS
 from tests.kinds.support import data_of, dataset_of, every_client, model_of, trained
@@ -108,6 +114,52 @@ def test_a_reference_model_gets_just_the_chosen_members(name):
         keys = (cohort.membership.keys(dataset, labels.items) for labels in (members, selection.kept))
         assert torch.equal(*(own.sort().values for own in keys))
     assert digest(dataset.source) == before
+
+
+@every_client
+@torch.no_grad()
+def test_a_canary_is_trained_on_with_the_label_that_its_coin_gave_it(name):
+    with torch.enable_grad():
+        dataset, design = dataset_of(name), Design(None, 0)
+    cohort, before = design.cohort(dataset), digest(dataset.source)
+    for game in (kind(design, 9) for kind in (MemberGame, LabelGame) if not kind.obstacle(cohort)):
+        edited, places = game(dataset), game.canaries(cohort)
+        members = cohort.membership.members(dataset.task.prepare(edited.source))
+        present = game.coins(cohort).sum() if type(game) is MemberGame else len(places)
+        assert len(members) == cohort.member.sum() - cohort.member[places].sum() + present
+        own = cohort.membership.members(edited)
+        torch.testing.assert_close(members.y.double().nansum(), own.y.double().nansum())
+        assert game.evidence(cohort, model_of(name).logits).shape == places.shape
+    assert digest(dataset.source) == before
+
+
+@every_client
+def test_items_that_are_named_by_their_numbers_are_erased_from_every_model(name):
+    dataset = dataset_of(name)
+    kind = Design(None, 0).cohort(dataset).membership
+    members = kind.members(dataset)
+    numbers = kind.numbers(dataset, members.items[:3]).numpy()
+    design = Design(None, 0, erased=tuple(column.tobytes() for column in numbers.T))
+    assert design.cohort(dataset).erased.items.tolist() == members.items[:3].tolist()
+    for own, plan, fewer in ((design, "twin", 3), (replace(design, asks_erased=True), "unerased", 0)):
+        reread = dataset.task.prepare(Choice(own, plan, 0)(dataset).source)
+        assert len(kind.members(reread)) == len(members) - fewer
+
+
+@every_client
+def test_a_withheld_edge_is_gone_from_the_owners_data_and_the_target_can_be_attacked(name):
+    dataset, edit = dataset_of(name), WithoutLinks(Design(None, 0), 0)
+    if (ties := ties_of(edit.design.cohort(dataset))) is None:
+        assert dataset.graph.batch is not None or dataset.level.item == "edge" or name == "several-graphs"
+        return
+    graph, (pairs, seen) = dataset.task.prepare(edit(dataset).source).graph, edit.sample(ties)
+    gone = torch.isin(ties.links, pair_keys(graph.edge_index.T, graph), invert=True)
+    if name != "hetero-links":  # there, another relation may join the same two nodes
+        assert gone[edit.withheld(ties)].all()
+    assert 0.05 < 1 - seen.float().mean() < 0.25
+    assert likeness(model_of(name).logits, ties, dataset.graph, pairs).isfinite().all()
+    moved = influence(model_of(name).logits, ties, dataset.graph, torch.Generator().manual_seed(0))[0]
+    assert (moved is None) == dataset.graph.schema.indexed
 
 
 @pytest.mark.parametrize("name", ["lightgcn", "hetero-links", "transe", "distmult", "ratings", "dgi", "gae"])

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import brentq
-from scipy.special import log_ndtr, ndtr
+from scipy.special import gammaincinv, log_ndtr, ndtr, ndtri
+from sklearn.linear_model import LogisticRegression
 
 LEVEL = 0.05
 FEWEST_GUESSES, COUNTS = 16, 24
@@ -23,22 +23,22 @@ Floor = Callable[[float], float]
 
 
 @dataclass(frozen=True)
-class Bound:
+class LowerBound:
     epsilon: float
     made: int  # the guesses that give it
     correct: int
 
 
-def lower_bound(right: np.ndarray, practice: np.ndarray, delta: float, gaussian: bool = False) -> Bound:
+def lower_bound(right: np.ndarray, practice: np.ndarray, delta: float, gaussian: bool = False) -> LowerBound:
     """`right` says of each coin whether its guess was right, from the surest guess to the least sure.
 
     The attacker keeps its surest guesses: as large a share as does best on `practice`, which is the same for
     other coins. With `gaussian`, the bound holds for the trade-off curve of Gaussian noise; otherwise for
     any.
     """
-    coins, scale, wrong = len(right), len(right) / len(practice), (~practice).cumsum()
+    coins = len(right)
 
-    def strength(made: int, correct: int) -> float:
+    def strength(made: int, correct: float) -> float:
         low, high = 0.0, MOST_SHIFT if gaussian else MOST_EPSILON
         for _ in range(STEPS):
             middle = (low + high) / 2
@@ -46,16 +46,11 @@ def lower_bound(right: np.ndarray, practice: np.ndarray, delta: float, gaussian:
             low, high = (middle, high) if refuted else (low, middle)
         return low
 
-    def promise(count: int) -> float:
-        made = round(count * scale)
-        return strength(made, max(0, made - round((wrong[count - 1] + 0.5) * scale)))
-
-    counts = np.geomspace(len(practice), min(FEWEST_GUESSES, len(practice)), COUNTS).round().astype(int)
-    # Smoothed, so that a few lucky guesses do not decide.
-    best = gaussian_filter1d([promise(count) for count in counts.tolist()], 1.5).argmax()
-    made = max(1, round(counts[best] * scale))
+    counts = np.geomspace(coins, min(FEWEST_GUESSES, coins), COUNTS).round().astype(int)
+    hits = (counts * (1 - _error_rates(practice, counts / coins, gaussian))).clip(0)
+    made = int(counts[np.argmax([strength(*each) for each in zip(counts, hits, strict=True)])])
     found = strength(made, correct := int(right[:made].sum()))
-    return Bound(gaussian_epsilon(found, delta) if gaussian else found, made, correct)
+    return LowerBound(gaussian_epsilon(found, delta) if gaussian else found, made, correct)
 
 
 def gaussian_epsilon(shift: float, delta: float) -> float:
@@ -68,6 +63,20 @@ def gaussian_epsilon(shift: float, delta: float) -> float:
     return float(brentq(excess, 0, shift * (shift + 40))) if shift and excess(0) > 0 else 0.0
 
 
+def _error_rates(right: np.ndarray, shares: np.ndarray, gaussian: bool) -> np.ndarray:
+    """Among these shares of the surest guesses. Those hold too few errors to count well, so a high estimate
+    is taken. Under Gaussian noise a curve through all the guesses is better, as far as the count allows
+    it."""
+    counts = np.ceil(shares * len(right)).astype(int)
+    errors = (~right).cumsum()[counts - 1]
+    expected = gammaincinv(errors + 1, 0.7)
+    if gaussian and right.any() and not right.all():
+        sureness = -ndtri((np.arange(len(right))[:, None] + 0.5) / len(right) / 2)
+        curve = LogisticRegression().fit(sureness, ~right).predict_proba(sureness)[:, 1].cumsum()[counts - 1]
+        expected = curve.clip(gammaincinv(errors + 1e-9, 0.05), gammaincinv(errors + 1, 0.95))
+    return expected / counts
+
+
 def _floor(strength: float, delta: float, gaussian: bool) -> Floor:
     """`strength` is epsilon or, for Gaussian noise, the sensitivity in its standard deviations."""
     if gaussian:
@@ -75,12 +84,12 @@ def _floor(strength: float, delta: float, gaussian: bool) -> Floor:
     return lambda chance: max(0.0, chance - delta) * math.exp(-strength)
 
 
-def _refuted(floor: Floor, coins: int, made: int, correct: int) -> bool:
+def _refuted(floor: Floor, coins: int, made: int, correct: float) -> bool:
     """Their Algorithm 3. If so many right guesses had a chance of `LEVEL`, then fewer would have some chance
     too, and so on down. The mechanism is refuted if those chances add up to more than 1."""
     right, wrong = LEVEL * correct / coins, LEVEL * (made - correct) / coins
-    for count in range(correct - 1, -1, -1):
+    for fewer in range(1, int(correct) + 1):
         if (more := floor(right) - wrong) <= 1e-9 * wrong or right + wrong > made / coins:
             break
-        right, wrong = right + count / (made - count) * more, wrong + more
+        right, wrong = right + (correct - fewer) / (made - correct + fewer) * more, wrong + more
     return right + wrong > made / coins

@@ -17,7 +17,8 @@ from gnnguard_audit.privacy.design import WITH_EDGES, Cohort, Design
 from gnnguard_audit.privacy.edges import leak
 from gnnguard_audit.privacy.edges.withholding import Asker, likeness, ties_of, trained_without
 from gnnguard_audit.settings.privacy import Protected
-from gnnguard_audit.tasks.membership.ties import Ties, without_pairs
+from gnnguard_audit.tasks.membership.base import degrees
+from gnnguard_audit.tasks.membership.ties import Ties
 
 # The attacker is told the coins of the first runs, to learn each canary's usual answers. They do not count.
 PRACTICE = 8
@@ -119,7 +120,7 @@ class LabelGame(MemberGame):
 
 
 class EdgeGame(Game):
-    """The coin says whether a true edge is in the training graph. The model is asked without any of them."""
+    """The coin says whether a true edge is in the training graph. The model is asked with all of them."""
 
     @staticmethod
     def obstacle(cohort: Cohort) -> str:
@@ -129,15 +130,22 @@ class EdgeGame(Game):
         return leak.obstacle(cohort)
 
     def canaries(self, cohort: Cohort) -> Tensor:
-        return self._some(len(self._ties(cohort).links), 0.2)
+        """An edge moves the weights most if one of its ends is trained on, and has few others."""
+        ties = self._ties(cohort)
+        some = self._some(len(ties.links), 0.1)
+        if not cohort.membership.on_nodes:
+            return some
+        trained = torch.isin(ties.pairs, cohort.labels.items[cohort.member])
+        busy = degrees(cohort.dataset.graph)[ties.pairs].sum(1)
+        return busy.masked_fill(~trained.any(1), torch.inf).argsort(stable=True)[: len(some)]
 
     def data(self, cohort: Cohort) -> Dataset:
         gone = self._ties(cohort).links[self.canaries(cohort)[~self.coins(cohort)]]
         return trained_without(cohort, gone, (self.design.seed, "game", self.round))
 
     def evidence(self, cohort: Cohort, ask: Asker) -> Tensor:
-        ties, places = self._ties(cohort), self.canaries(cohort)
-        return likeness(ask, ties, without_pairs(cohort.graph, ties.links[places]), ties.pairs[places])[:, 0]
+        ties = self._ties(cohort)
+        return likeness(ask, ties, cohort.graph, ties.pairs[self.canaries(cohort)])[:, 0]
 
     def _ties(self, cohort: Cohort) -> Ties:
         ties = ties_of(cohort)
