@@ -20,7 +20,7 @@ from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks import get_task
 from gnnguard_audit.usercode.memory import MemoryCode
 
-SEED, CANARIES, RUNS, DELTA, STEPS = 5201, 100_000, 400, 1e-5, 16
+SEED, CANARIES, RUNS, DELTA, STEPS = 5202, 100_000, 400, 1e-5, 16
 PUBLISHED = {2.0: 8.16, 1.0: 3.61, 0.5: 1.59}  # by the sensitivity, in standard deviations
 
 
