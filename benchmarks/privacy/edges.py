@@ -9,7 +9,7 @@ from gnnguard_audit.privacy.edges import leak
 from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 
-SEED, AUDITS = 5101, 40
+SEED, AUDITS = 5102, 60
 TRAINING = Training(epochs=200, weight_decay=5e-4)
 
 

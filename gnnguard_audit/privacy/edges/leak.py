@@ -25,7 +25,7 @@ from gnnguard_audit.recipes.inputs import Inputs, inputs_of
 from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.tasks.membership.ties import Ties, without_pairs
 
-RUNS, FEWEST_TIES, CHUNK = 4, 100, 1024
+RUNS, FEWEST_TIES, CHUNK = 5, 100, 1024
 NOT_RETRAINED = "The target was only asked without the withheld edges, which misses what its weights hold."
 HOLDS_GRAPH = (
     "The target ignores the edges that it is asked on, "
@@ -85,7 +85,7 @@ def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
         auc=auc,
         basis="recipe" if retrained else "target",
         attack=ties.attack,
-        runs=RUNS,
+        runs=RUNS - 1,
         seen=int(samples[0][1].sum()),
         withheld=int((~samples[0][1]).sum()),
         steps=ties.steps.shape[1],
@@ -99,21 +99,21 @@ def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
 
 
 def told_apart(runs: Sequence[np.ndarray], seen: Sequence[np.ndarray]) -> Estimate:
-    """The mean AUC of a regression on each run's [pairs, measures], which is fitted on the other runs.
+    """The mean AUC of a regression on each run's [pairs, measures], which is fitted on the runs before it.
 
-    Pairs that share a node are not independent, so the interval adds the spread between the runs to DeLong's
-    variance, although that spread holds it already.
+    The first run is only fitted on. Fitting each run on all the others would count every chance likeness of
+    two runs twice. Pairs that share a node are not independent, so the interval adds the spread between the
+    runs to DeLong's variance, although that spread holds it already.
     """
     ranks, found = [rankdata(np.nan_to_num(run), axis=0) / len(run) - 0.5 for run in runs], []
-    for number, own in enumerate(ranks):
-        others = [other for other in range(len(runs)) if other != number]
+    for number in range(1, len(runs)):
         fit = LogisticRegression(class_weight="balanced").fit(
-            np.vstack([ranks[other] for other in others]), np.concat([seen[other] for other in others])
+            np.vstack(ranks[:number]), np.concat(seen[:number])
         )
-        found.append(roc.auc(fit.decision_function(own), seen[number]))
+        found.append(roc.auc(fit.decision_function(ranks[number]), seen[number]))
     values = np.array([each.value for each in found])
     within = np.mean([max(each.high - each.value, each.value - each.low) ** 2 for each in found])
-    mean, margin = float(values.mean()), float(np.sqrt((within + 1.96**2 * values.var(ddof=1)) / len(runs)))
+    mean, margin = float(values.mean()), float(np.sqrt((within + 1.96**2 * values.var(ddof=1)) / len(found)))
     return Estimate(mean, max(0.0, mean - margin), min(1.0, mean + margin))
 
 
