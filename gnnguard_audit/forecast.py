@@ -13,11 +13,12 @@ from gnnguard_audit.core.durations import duration
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.findings.texts import without_seed
 from gnnguard_audit.ownership.lineup.guessable import is_guessable
+from gnnguard_audit.ownership.lineup.ranks import p_value
 from gnnguard_audit.ownership.references import ReferenceAnswers
+from gnnguard_audit.ownership.spending import other_runs
 from gnnguard_audit.pool.job import Job
 from gnnguard_audit.pool.workers import reproducible, worker_count
 from gnnguard_audit.privacy.checks import PrivacyAudit
-from gnnguard_audit.recipes.recipe import weight_distance
 from gnnguard_audit.recipes.twins import Twins
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.sources import SuspectSource
@@ -78,7 +79,8 @@ def _plan(audit: Audit, case: Case, runtime: Runtime, found: Forecast) -> None:
             found.notes += _on_seeds(case.twins)
     if audit.request.sources or not settings.privacy:
         with found.noting():
-            jobs += ReferenceAnswers(case, settings.ownership).planned()
+            jobs += (references := ReferenceAnswers(case, settings.ownership)).planned()
+            found.notes += [_on_reach(references)] if case.twins else []
     if settings.privacy:
         with found.noting():
             privacy = PrivacyAudit(case, settings.privacy)
@@ -102,10 +104,33 @@ def _on_seeds(twins: Twins) -> list[str]:
         return ["No `seed` is declared for the target. With it, the audit would catch more students."]
     if is_guessable(twins.secret):
         return [f"{NEVER_DERIVED}, since the target's seed is one that a stranger may have used too."]
-    replay, spare = twins.pool.results([twins.replay, twins.spare], "Replay")
-    if weight_distance(replay, twins.target.weights) > weight_distance(spare, twins.target.weights) / 2:
+    if not twins.remakes_target:
         return ["A run from the declared seed does not end near the target. Check the seed and the recipe."]
     return []
+
+
+def _on_reach(references: ReferenceAnswers) -> str:
+    """What the line-up takes for each verdict, and what a budget leaves of that."""
+    others, settings, sizes = other_runs(references.plan), references.settings, references.sizes
+    needed, whole = references.stages[-1] - 1, others + references.stages[-1] - 1
+    if sizes == references.stages:
+        stops = (
+            f" It stops at {sizes[0] - 1} twins for most honest suspects, "
+            "and for a copy that its weights prove."
+        )
+        return (
+            f"An accusation by the line-up takes {needed} twins, "
+            f"and {whole} runs of the recipe in all.{stops * (len(sizes) > 1)}"
+        )
+    least = p_value(1, sizes[-1], references.case.target.selected_from)
+    return (
+        f"A `budget` of {settings.budget} allows {sizes[-1] - 1} twins. That can clear a suspect, "
+        "and a file that keeps the"
+        " target's weights can still be `derived`. Any other theft can only be `suspected`, "
+        f"with p = {least:.2g} at best."
+        f" {needed + 1 - sizes[-1]} more runs, {whole} in all, "
+        f"would allow `derived` at alpha = {settings.alpha:g}."
+    )
 
 
 def _cost(case: Case, runtime: Runtime, jobs: list[Job]) -> str:

@@ -1,5 +1,17 @@
 """Lengths of time, in words."""
 
+import re
+
+UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86_400}
+
+
+def seconds_in(text: str) -> float:
+    """Of a time such as "90 s", "30 min" or "1.5 h". Raises ValueError for any other text."""
+    for unit, seconds in UNITS.items():
+        if found := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*(?:{unit})", text.strip().lower()):
+            return float(found[1]) * seconds
+    raise ValueError(f'\'{text[:40]}\' is no time, such as "30 min" or "2 h"')
+
 
 def duration(seconds: float) -> str:
     if seconds < 90:

@@ -1,7 +1,6 @@
 """What a finding rests on, and what it leaves open."""
 
 from gnnguard_audit.ownership.judge import SECRET_STARTS, Numbers
-from gnnguard_audit.ownership.lineup.ranks import stages
 from gnnguard_audit.ownership.record import FINGERPRINT, FixedSettings, SuspectFacts
 
 
@@ -72,12 +71,16 @@ def not_checked(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> 
             "The line-up. With the target's weights and its recipe (`build` and `train`, or `architecture`"
             " and `training`), the audit could reach `derived` for a student or a service too."
         )
-    elif (
-        numbers.lineup and len(numbers.lineup.twin_scores) + 1 < stages(fixed.alpha, fixed.selected_from)[-1]
-    ):
+    elif numbers.lineup and (twins := len(numbers.lineup.twin_scores)) + 1 < fixed.stages[-1]:
+        why = "they are trained only while the target may still come first"
+        if numbers.proved_by_weights:
+            why = "the weight test has decided"
+        elif twins == fixed.most_twins:
+            why = "the `budget` allows no more"
         items.append(
-            "Later stages of twins: they are trained only while the target ranks first. The power against"
-            " them is estimated from the twins at hand."
+            f"The line-up has {twins} of its {fixed.stages[-1] - 1} twins, since {why}. "
+            "The power of the whole"
+            " line-up is estimated from the twins at hand."
         )
     if facts.has_weights and numbers.weights is None:
         items.append(

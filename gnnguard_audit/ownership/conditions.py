@@ -2,11 +2,8 @@
 
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import ColumnOrder
-from gnnguard_audit.ownership.judge import Numbers
+from gnnguard_audit.ownership.judge import Numbers, caught_of
 from gnnguard_audit.ownership.record import FixedSettings
-
-# An audit that catches a smaller share of its own thefts than this has no power to speak of.
-LEAST_POWER = 0.2
 
 
 def answer_checks(numbers: Numbers) -> list[Check]:
@@ -123,6 +120,7 @@ def secrecy_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
 def sensitivity_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
     """Whether finding nothing means anything."""
     more = "Allow more `queries` or real `probe_data`, or get fuller outputs from the suspect."
+    more += " A larger `budget` would measure it better." * (fixed.sizes != fixed.stages)
     more += "" if fixed.has_recipe else " A recipe would allow the line-up."
     if numbers.copy_caught is None:
         detail = f"No test could be run on what it answered. {more}"
@@ -148,9 +146,7 @@ def sensitivity_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
         (False, "altered copies", "copies-power"),
         (True, "students", "students-power"),
     ):
-        rates = [power.caught for power in numbers.power if power.student == students]
-        caught, total = sum(rate.count for rate in rates), sum(rate.total for rate in rates)
-        strong = caught >= max(1, LEAST_POWER * total)
+        caught, total, strong = caught_of(numbers.power, students)
         if total:
             detail = f"The audit catches {caught} of its own {total} {thefts}, asked in the same way."
             checks.append(Check(f"{thefts} are caught", strong, detail + why * (not strong), code))

@@ -1,6 +1,7 @@
 """From recorded answers to the numbers that a verdict rests on. No model is run here."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,7 @@ from gnnguard_audit.ownership.record import (
     ORDER,
     FixedSettings,
     Groups,
+    LaterTwins,
     Recorded,
     SuspectAnswers,
     head_of,
@@ -46,6 +48,19 @@ from gnnguard_audit.ownership.weights import order
 from gnnguard_audit.tasks.probes import MAIN, TASK
 
 SECRET_STARTS = ("seed", "declared")
+# An audit that catches a smaller share of its own thefts than this has no power to speak of.
+LEAST_POWER = 0.2
+
+
+def caught_of(power: Sequence[Power], students: bool) -> tuple[int, int, bool]:
+    """How many students, or altered copies, are caught; of how many; and whether that is enough."""
+    rates = [each.caught for each in power if each.student == students]
+    caught, total = sum(rate.count for rate in rates), sum(rate.total for rate in rates)
+    return caught, total, caught >= max(1, LEAST_POWER * total) or not (total or students)
+
+
+def has_power(power: Sequence[Power]) -> bool:
+    return all(caught_of(power, students)[2] for students in (False, True))
 
 
 @dataclass(kw_only=True)
@@ -76,13 +91,21 @@ class Numbers:
         return self.weights is not None and self.weights.p_value <= self.weights.alpha
 
     @property
+    def proved_by_weights(self) -> bool:
+        return self.weights is not None and self.same_order and self.weights.start in SECRET_STARTS
+
+    @property
+    def flagged(self) -> bool:
+        return self.univerifier is not None and self.univerifier.flagged
+
+    @property
     def replayed(self) -> bool:
         return self.replay is not None and self.replay.same_run
 
     @property
     def accuses(self) -> bool:
         first = self.lineup is not None and self.lineup.rank == 1
-        return self.same_order or first or bool(self.univerifier and self.univerifier.flagged)
+        return self.same_order or first or self.flagged
 
 
 class Judge:
@@ -92,18 +115,35 @@ class Judge:
         self.head, self.line_up = head_of(fixed), LineUp(fixed, groups)
         self._consensus = functools.cache(self._consensus_of)
         self._power = functools.cache(self._power_of)
+        self._univerifier = functools.cache(self._univerifier_of)
 
     def numbers(self, suspect: SuspectAnswers) -> Numbers:
-        line_up = self.line_up
-        found = Numbers(replay=line_up.replay, weights=self._weight_test(suspect))
-        if self.fixed.has_recipe and line_up.ranked == "target":
-            found.deviation = line_up.traits(line_up.sizes[0]).deviation()
-        found.output, answers, found.unreadable = self._read(suspect)
-        if answers and found.output:
-            self._score_answers(answers, self._shown(suspect, answers, found.output), found.output, found)
+        """At the first stage that settles the verdict, or at the last."""
+        first = Numbers(replay=self.line_up.replay, weights=self._weight_test(suspect))
+        first.output, answers, first.unreadable = self._read(suspect)
+        shown = self._shown(suspect, answers, first.output)
+        if answers and first.output:
+            self._measure_competence(answers, first.output == "embeddings", first)
+        for size in self.line_up.sizes:
+            found = replace(first)
+            self._score(answers, shown, size, found)
+            if not self.fixed.has_recipe or self._settled(found, size):
+                break
         if found.accuses if self.fixed.has_recipe else found.same_order:
             found.guessed = self._guessed(found.weights)
         return found
+
+    def _settled(self, found: Numbers, size: int) -> bool:
+        """Whether more twins could not change the verdict. To stop can only withhold an accusation."""
+        if found.proved_by_weights:
+            return True
+        rank = found.lineup.rank if found.lineup else math.inf
+        if size > ranks.EARLY_STAGE + 1 or not self.fixed.early_stage:
+            return rank > 1
+        # Whatever else is not a plain clearance is left to a full stage, which measures it better.
+        doubts = found.flagged or bool(found.deviation and found.deviation.outlier)
+        weak = found.lineup is not None and not (found.copy_caught and has_power(found.power))
+        return rank > ranks.EARLY_RANK and not (doubts or weak)
 
     def _weight_test(self, suspect: SuspectAnswers) -> WeightResult | None:
         fixed = self.fixed
@@ -137,14 +177,18 @@ class Judge:
         readings = ((suspect, self._read(suspect)) for suspect in self.screened)
         return [shown for s, (output, answers, _) in readings if (shown := self._shown(s, answers, output))]
 
-    def _score_answers(self, answers: Tensors, shown: Shown | None, output: Output, found: Numbers) -> None:
-        self._measure_competence(answers, output == "embeddings", found)
-        size = self.line_up.sizes[0]
+    def _score(self, answers: Tensors, shown: Shown | None, size: int, found: Numbers) -> None:
+        line_up, output = self.line_up, found.output
+        # The twins of the first full stage say whether the target is an outlier, and set the threshold.
+        known = min(size, line_up.sizes[: 1 + self.fixed.early_stage][-1])
+        if self.fixed.has_recipe and line_up.ranked == "target":
+            found.deviation = line_up.traits(known).deviation()
+        if not (answers and output):
+            return
         if shown:
-            found.lineup, found.scores_finite = self.line_up.standing(shown, self._screened)
-            size = len(found.lineup.twin_scores) + 1
+            found.lineup, found.scores_finite = line_up.standing(shown, size, self._screened)
         if FINGERPRINT in answers and output != "embeddings":
-            found.univerifier = self._univerifier.result(answers[FINGERPRINT], output)
+            found.univerifier = self._univerifier(known).result(answers[FINGERPRINT], output)
         if shown or (found.univerifier and not self.fixed.has_recipe):
             found.copy_caught, found.power = self._power(tuple(shown.answers) if shown else (), output, size)
 
@@ -199,7 +243,8 @@ class Judge:
         """[models]: which would not be cleared. They rank member 0 first or, without a recipe, are
         flagged."""
         if not self.fixed.has_recipe:
-            return self._univerifier.odds(models[FINGERPRINT], output) > self._univerifier.threshold(output)
+            detector = self._univerifier(0)
+            return detector.odds(models[FINGERPRINT], output) > detector.threshold(output)
         return self.line_up.would_come_first(self.as_heard(models, probes, output), size, output)
 
     def as_heard(self, models: Tensors, probes: tuple[str, ...], output: Output) -> Tensors:
@@ -209,9 +254,13 @@ class Judge:
         sent = as_sent(models, self.groups)
         return {name: as_output(sent[name].nan_to_num(), output, self.head) for name in probes}
 
-    @functools.cached_property
-    def _univerifier(self) -> TrainedFingerprint:
-        return TrainedFingerprint(self.groups(Recorded.UNIVERIFIER), self.head, self.fixed.has_recipe)
+    def _univerifier_of(self, size: int) -> TrainedFingerprint:
+        """Its threshold is above all the twins of a line-up of that size."""
+        tensors, first = self.groups(Recorded.UNIVERIFIER), self.line_up.sizes[0]
+        if size > first:
+            later = self.groups(LaterTwins(first, size))[FINGERPRINT]
+            tensors = tensors | {"calibration": torch.cat([tensors["calibration"], later])}
+        return TrainedFingerprint(tensors, self.head, self.fixed.has_recipe)
 
     def _guessed(self, weights: WeightResult | None) -> bool:
         fixed = self.fixed

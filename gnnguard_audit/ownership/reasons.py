@@ -94,6 +94,12 @@ def _first_place(cause: str, lineup: LineUpResult, fixed: FixedSettings, directi
             f"It resembles the target {twins}, but so narrowly that a slip in the declared recipe could"
             " explain it. A `seed` under [target] that replays the target would settle that."
         ),
+        "budget": (
+            f"It resembles the target {twins}, but the `budget` allows no more of them, and an independent"
+            f" model does so by chance {chance}. "
+            f"{fixed.stages[-1] - 1 - len(lineup.twin_scores)} more runs of the"
+            " recipe would settle it."
+        ),
         "screened": (
             f"It resembles the target {twins}, but among {fixed.screened} suspects one may well do so by"
             " chance: another suspect resembles a twin as much."

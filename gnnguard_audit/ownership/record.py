@@ -11,6 +11,7 @@ from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.evidence import Registered
 from gnnguard_audit.findings.ownership import Bound, ColumnOrder, Ranked, Start
+from gnnguard_audit.ownership.lineup import ranks
 
 FINGERPRINT = "fingerprint"
 ORDER = "order"  # begins the names of the weight test's tables, among a suspect's answers
@@ -48,6 +49,17 @@ class TwinRange:
 
 
 @dataclass(frozen=True)
+class LaterTwins:
+    """The answers on the fingerprint of twins `start` to `stop` - 1, which its Univerifier has not seen."""
+
+    start: int
+    stop: int
+
+    def __str__(self) -> str:
+        return f"later-twins-{self.start}-{self.stop}"
+
+
+@dataclass(frozen=True)
 class Layers:
     """The last hidden layers of a line-up's members."""
 
@@ -70,7 +82,7 @@ class Matched:
         return f"matched-{self.weights[:32]}-{self.first}-{self.size}"
 
 
-Group = Recorded | TwinRange | Layers | Matched
+Group = Recorded | TwinRange | LaterTwins | Layers | Matched
 Groups = Callable[[Group], Tensors]
 
 
@@ -96,11 +108,21 @@ class FixedSettings:
     fixed_seed: FixedSeed | None = None
     has_fingerprint: bool
     selected_from: int
+    early_stage: bool = False  # a few twins are tried first
+    most_twins: int | None = None  # that the budget allows
     screened: int = 0  # how many suspects `alpha` holds for together
     registered: Registered | None = None
     trial_kinds: tuple[str, ...]
     student_kinds: tuple[str, ...]  # those that keep none of the target's weights
     omissions: tuple[str, ...] = ()
+
+    @property
+    def stages(self) -> list[int]:
+        return ranks.stages(self.alpha, self.selected_from, self.early_stage)
+
+    @property
+    def sizes(self) -> list[int]:
+        return ranks.within(self.stages, self.most_twins)
 
 
 def head_of(fixed: FixedSettings) -> Head:

@@ -23,7 +23,7 @@ from gnnguard_audit.ownership.lineup.guessable import is_guessable
 from gnnguard_audit.ownership.lineup.guesses import Reruns
 from gnnguard_audit.ownership.lineup.line_up import LineUp
 from gnnguard_audit.ownership.lineup.members import TEACHER, Embed, ExamineMember
-from gnnguard_audit.ownership.lineup.ranks import stages
+from gnnguard_audit.ownership.lineup.ranks import stages, within
 from gnnguard_audit.ownership.lineup.students import Lessons
 from gnnguard_audit.ownership.plan import Plan
 from gnnguard_audit.ownership.record import (
@@ -31,11 +31,13 @@ from gnnguard_audit.ownership.record import (
     FixedSeed,
     FixedSettings,
     Group,
+    LaterTwins,
     Layers,
     Matched,
     Recorded,
     TwinRange,
 )
+from gnnguard_audit.ownership.spending import most_twins
 from gnnguard_audit.ownership.weights.comparison import WeightComparison
 from gnnguard_audit.pool.ask import Ask, queries_of
 from gnnguard_audit.pool.job import Job, ModelJob
@@ -52,9 +54,10 @@ class ReferenceAnswers:
     def __init__(self, case: Case, settings: OwnershipSettings, screened: int = 0) -> None:
         self.screened = screened
         self.case, self.settings, self.plan = case, settings, Plan(case, settings)
-        self.sizes = stages(settings.alpha, case.target.selected_from)
-        if case.target.recipe and self.sizes[-1] > MOST_MEMBERS:
-            cause = f"this alpha needs {self.sizes[-1] - 1:,} twins, and the limit is {MOST_MEMBERS - 1:,}"
+        # Under a limit on queries all the members choose what is asked, so all are needed from the start.
+        self.stages = stages(settings.alpha, case.target.selected_from, early=not settings.queries)
+        if case.target.recipe and self.stages[-1] > MOST_MEMBERS:
+            cause = f"this alpha needs {self.stages[-1] - 1:,} twins, and the limit is {MOST_MEMBERS - 1:,}"
             raise AuditError(
                 "[ownership]", cause, "Raise `alpha`, or move the selection of runs into `train`."
             )
@@ -73,6 +76,9 @@ class ReferenceAnswers:
         match group:
             case TwinRange(start, stop):
                 return self.answers(self.plan.twins(start, stop), inside=True)
+            case LaterTwins(start, stop):
+                job = AnswerFingerprint(tuple(self.plan.twins(start, stop)), self.fingerprint)
+                return self.case.pool.results([job], "More twins")[0]
             case Layers(first, size):
                 return self.layers(self._members(first, size), thinned=True)
             case Matched(weights, first, size):
@@ -93,6 +99,15 @@ class ReferenceAnswers:
             Recorded.UNIVERIFIER: self._univerifier,
         }
         return makers[group]()
+
+    @cached_property
+    def most_twins(self) -> int | None:
+        return most_twins(self.plan)
+
+    @property
+    def sizes(self) -> list[int]:
+        """Of the line-up, as far as the budget allows."""
+        return within(self.stages, self.most_twins)
 
     @cached_property
     def weights(self) -> WeightComparison:
@@ -122,6 +137,8 @@ class ReferenceAnswers:
             else None,
             has_fingerprint=self._takes_fingerprint,
             selected_from=target.selected_from,
+            early_stage=self.stages != stages(self.settings.alpha, target.selected_from),
+            most_twins=self.most_twins,
             screened=self.screened,
             registered=target.registered,
             trial_kinds=tuple(model.kind for model in self.plan.trials),
@@ -236,7 +253,7 @@ class ReferenceAnswers:
         """All the members have an equal say. Where later twins may join them, none has: spare twins
         choose."""
         background = self(Recorded.BACKGROUND)
-        if len(self.sizes) == 1:
+        if len(self.stages) == 1:
             runs = self._line_up.members(self.sizes[0])[probe]
         else:
             runs = background[probe][torch.tensor([model.kind == SPARE for model in self.plan.background])]

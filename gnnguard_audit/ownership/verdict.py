@@ -13,7 +13,7 @@ from gnnguard_audit.ownership.conditions import (
     secrecy_checks,
     sensitivity_checks,
 )
-from gnnguard_audit.ownership.judge import SECRET_STARTS, Numbers
+from gnnguard_audit.ownership.judge import Numbers
 from gnnguard_audit.ownership.record import FixedSettings, SuspectFacts
 
 
@@ -80,9 +80,9 @@ def decide(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> Owner
 def _strongest(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> _Outcome:
     """The first rule that applies."""
     weights, lineup, p_value = numbers.weights, numbers.lineup, numbers.p_value
-    if weights and numbers.same_order and weights.start in SECRET_STARTS:
+    if weights and numbers.proved_by_weights:
         return _Outcome("derived", "unit-order", "weights", weights.p_value)
-    first = _first_place(lineup) if lineup and lineup.rank == 1 and numbers.scores_finite else None
+    first = _first_place(lineup, fixed) if lineup and lineup.rank == 1 and numbers.scores_finite else None
     if first in ("replay-ranked", "ranked-twice"):
         return _Outcome("derived", first, "line-up", p_value)
     if numbers.same_order:
@@ -92,12 +92,14 @@ def _strongest(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> _
     # With twins, a line-up of matched weights has shown how near honest runs come.
     if facts.matched_weights and not (lineup and lineup.answers_rank):
         return _Outcome("suspected", "matched-units", "weights")
-    if numbers.univerifier and numbers.univerifier.flagged:
+    if numbers.flagged:
         return _Outcome("suspected", "univerifier", "univerifier", p_value)
     return _Outcome("no-evidence", "cleared", "line-up" if lineup else "univerifier", p_value)
 
 
-def _first_place(lineup: LineUpResult) -> str:
+def _first_place(lineup: LineUpResult, fixed: FixedSettings) -> str:
+    if len(lineup.twin_scores) + 1 < fixed.stages[-1]:
+        return "budget"
     if (lineup.screened_rank or 1) > 1:
         return "screened"
     if lineup.hub_score is not None and lineup.target_score <= lineup.hub_score:

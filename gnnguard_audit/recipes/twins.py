@@ -54,6 +54,19 @@ class Twins:
         return self._nearest_replay[1]
 
     @property
+    def replays(self) -> int:
+        """How many runs it takes to find the replay."""
+        return 0 if self.secret is None else len(self._replays)
+
+    @cached_property
+    def remakes_target(self) -> bool:
+        """Whether the replay ends much nearer to the target than another run does."""
+        if self.secret is None:
+            return False
+        replay, spare = self.pool.results([self.replay, self.spare], "Replay")
+        return weight_distance(replay, self.target.weights) <= weight_distance(spare, self.target.weights) / 2
+
+    @property
     def order(self) -> ScriptOrder:
         return self.orders[0] if self.secret is None else self._nearest_replay[0]
 
@@ -68,13 +81,17 @@ class Twins:
             return None
         return KeptSeed(int(_text(first[SEED])), _text(first[PLACE]))
 
+    @property
+    def _replays(self) -> list[tuple[ScriptOrder, ModelJob]]:
+        assert self.secret is not None
+        return [
+            (order, job) for order in self.orders for job in self.recipe.replays(self.secret, order.replay)
+        ]
+
     @cached_property
     def _nearest_replay(self) -> tuple[ScriptOrder, ModelJob]:
         """Chosen before any suspect is seen."""
-        assert self.secret is not None
-        replays = [
-            (order, job) for order in self.orders for job in self.recipe.replays(self.secret, order.replay)
-        ]
+        replays = self._replays
         results = self.pool.results([job for _, job in replays], "Replay")
         distances = [weight_distance(weights, self.target.weights) for weights in results]
         return replays[distances.index(min(distances))]

@@ -12,9 +12,9 @@ from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.sources import TargetSource
 
 _TABLES = ("task", "target", "ownership")
-# Screening only makes verdicts stricter, and `fingerprint` is the name of a file. The commitment to the
-# owner's seed shows whether one was given.
-_FREE = ("ownership.screening", "ownership.fingerprint", "target.seed_given")
+# Screening and a budget only withhold accusations, and `fingerprint` is the name of a file. The commitment to
+# the owner's seed shows whether one was given.
+_FREE = ("ownership.screening", "ownership.budget", "ownership.fingerprint", "target.seed_given")
 _DEFAULTS_FROM = {
     "ownership": OwnershipSettings,
     "target": TargetSource,

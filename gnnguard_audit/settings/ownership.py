@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gnnguard_audit.core.durations import seconds_in
+
 
 @dataclass(frozen=True, kw_only=True)
 class OwnershipSettings:
@@ -10,6 +12,7 @@ class OwnershipSettings:
     screening: bool = False  # `alpha` bounds the chance of any false accusation among all the suspects
     fingerprint: str | None = None  # a file: loaded if it exists, else built and saved
     queries: int | None = field(default=None, metadata={"ge": 10})  # the most answers to ask of a suspect
+    budget: int | str | None = None  # the most runs of the recipe, or a time such as "30 min"
     probe_data: Literal["real", "synthetic"] = "real"  # synthetic: no real node or edge is sent
     preset: Literal["default", "paper"] = "default"
     update: Literal["both", "edges", "attributes"] = "both"  # what the fingerprint learns
@@ -17,3 +20,7 @@ class OwnershipSettings:
     pirates: int | None = field(default=None, metadata={"ge": 8, "le": 10_000})
     independents: int | None = field(default=None, metadata={"ge": 8, "le": 10_000})
     steps: int | None = field(default=None, metadata={"ge": 0, "le": 100_000})
+
+    def __post_init__(self) -> None:
+        if isinstance(self.budget, str):
+            seconds_in(self.budget)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.hashing import generator, seeded
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.sampling import within_reach
 from gnnguard_audit.models.blueprint import build, running
 from gnnguard_audit.models.module import ModuleModel, weights_of
 from gnnguard_audit.networks import fast
@@ -20,6 +21,9 @@ from gnnguard_audit.surrogates.student_queries import StudentQueries
 from gnnguard_audit.surrogates.trainer import TrainingBatch, train_module, train_stack
 from gnnguard_audit.surrogates.weight_edits import WeightEdit
 from gnnguard_audit.usercode.seeding import VARY_ALL, Seeding
+
+# The owner's module runs at its own speed, so it is tuned on little data. A step moves its weights as far.
+TUNED_ITEMS, TUNED_EDGES = 128, 4096
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,11 @@ class Fit(ModelJob):
         labels = train[dataset.affordable(len(train), generator("labels", self.seed))]
         if (distillation := self.distillation) is None:
             query, start = dataset.query(labels.items), self.start
+            if start and not isinstance(self.blueprint, Architecture):
+                labels = labels[
+                    torch.randperm(len(labels), generator=generator("few", self.seed))[:TUNED_ITEMS]
+                ]
+                query = within_reach(dataset.graph.asking(labels.items), TUNED_EDGES)
             # A thief keeps the scale that the stolen model answers on.
             answers = torch.no_grad()(lambda: context.model(start).logits(query).cpu()) if start else None
             targets = head.learnable(head.targets(labels.y), answers)

@@ -50,7 +50,7 @@ class _Asking:
 class LineUp:
     def __init__(self, fixed: FixedSettings, groups: Groups) -> None:
         self.fixed, self.groups, self.head = fixed, groups, head_of(fixed)
-        self.sizes = ranks.stages(fixed.alpha, fixed.selected_from)
+        self.sizes = fixed.sizes
         self.members = functools.cache(lambda size: self._members_of(size, self.ranked))
         self.traits = functools.cache(self._traits_of)
         self._scorer = functools.lru_cache(3)(self._scorer_of)
@@ -68,13 +68,10 @@ class LineUp:
         """The group that stands as member 0. A replay is a twin however the target was really made."""
         return "replay" if self.replay and self.replay.same_run else "target"
 
-    def standing(self, shown: Shown, screened: Sequence[Shown] = ()) -> tuple[LineUpResult, bool]:
-        """At the first size at which the target does not come first, or at the last. Also whether every
-        member has a score."""
-        for size in self.sizes:
-            by_answers, scores = self._scores_of(shown, size)
-            if (rank := int(ranks.rank(scores))) > 1:
-                break
+    def standing(self, shown: Shown, size: int, screened: Sequence[Shown] = ()) -> tuple[LineUpResult, bool]:
+        """Also whether every member has a score."""
+        by_answers, scores = self._scores_of(shown, size)
+        rank = int(ranks.rank(scores))
         twins = self._rivals_of(screened, size) if rank == 1 and screened else scores[1:]
 
         def place(own: Tensor) -> int:
@@ -108,7 +105,7 @@ class LineUp:
         """[suspects]. Where `alpha` needs more than `size` members, first place has to hold against those
         too."""
         scores = self.scores(answers, size, output)
-        return ranks.rank(ranks.lowered(scores, ranks.rise_of_best(size, self.sizes[-1]))) == 1
+        return ranks.rank(ranks.lowered(scores, ranks.rise_of_best(size, self.fixed.stages[-1]))) == 1
 
     def hub_score(self, answers: Tensors, size: int, output: Output) -> float | None:
         """What a suspect that answers in this way has to pass, if honest models tend to point to the
@@ -134,7 +131,9 @@ class LineUp:
     def consensus(self, probe: str) -> Tensor:
         """The usual answer. With stages it is the background's: the first stage's members include the
         target and not the later twins, and would break the symmetry between them."""
-        runs = self.members(self.sizes[0]) if len(self.sizes) == 1 else self.groups(Recorded.BACKGROUND)
+        runs = (
+            self.members(self.sizes[0]) if len(self.fixed.stages) == 1 else self.groups(Recorded.BACKGROUND)
+        )
         answers = runs[probe][:, self.groups(Recorded.SENT)[probe]]
         return (as_places(answers) if probe == RANKED else answers).sort(0).values.nanmean(0)
 

@@ -9,6 +9,8 @@ from scipy.stats import binom
 from torch import Tensor
 
 FIRST_STAGE, GROWTH = 100, 4
+# So few twins give rough scores, so the early stage ends a line-up only if the target ranks below this.
+EARLY_STAGE, EARLY_RANK = 20, 2
 HUB = 0.03  # the chance that an ordinary member is taken for a hub
 HEAVY_TAIL = 1.5  # the best of the twins' scores grows faster than the best of normal ones
 
@@ -38,7 +40,7 @@ def p_value(target_rank: int, members: int, selected_from: int = 1) -> float:
     return min(1.0, selected_from * target_rank / members)
 
 
-def stages(alpha: float, selected_from: int = 1) -> list[int]:
+def stages(alpha: float, selected_from: int = 1, early: bool = False) -> list[int]:
     """The sizes of the line-up, up to the smallest at which p is below alpha.
 
     A later stage is trained only if the target's p-value could still reach alpha. Stopping early can only
@@ -48,7 +50,12 @@ def stages(alpha: float, selected_from: int = 1) -> list[int]:
     twins = [min(FIRST_STAGE, last)]
     while twins[-1] < last:
         twins.append(min(GROWTH * twins[-1], last))
-    return [count + 1 for count in twins]
+    return [count + 1 for count in [EARLY_STAGE] * (early and last >= 2 * EARLY_STAGE) + twins]
+
+
+def within(sizes: list[int], most_twins: int | None) -> list[int]:
+    """The stages that a budget allows. The last may be cut short."""
+    return sizes if most_twins is None else list(dict.fromkeys(min(size, most_twins + 1) for size in sizes))
 
 
 def left_by_line_up(alpha: float, selected_from: int = 1) -> float:
