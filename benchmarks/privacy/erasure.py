@@ -52,7 +52,7 @@ def measure(labels: str, number: int) -> list[Row]:
     references = ReferenceRuns(pool_for(dataset), Recipe(GCN, TRAINING), design, (WITH_EDGES,))
     runs = [references.answers(part, "").confidence[WITH_EDGES] for part in trace.choices(design, MODELS)]
     cohort, rows = references.cohort, []
-    masks = cohort.is_erased.numpy(), (~cohort.is_erased & ~cohort.member).numpy()
+    masks = [cohort.is_erased.numpy()], (~cohort.is_erased & ~cohort.member).numpy()
     for place, target in enumerate((HONEST, HONEST, *TARGETS)):
         own = confidence(dataset.source, erased, target, SEED + 10 * number + place)[
             cohort.labels.items[:, 0]

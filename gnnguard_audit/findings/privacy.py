@@ -145,6 +145,8 @@ class Edges:
     runs: int
     seen: int  # pairs of each kind, in one run
     withheld: int
+    relation: str = ""  # of a typed graph: the one that leaks most, which the figures are of
+    relations: tuple[str, ...] = ()  # all that were measured
     steps: int  # the edges between a pair's nodes: 1, or 2 where it shares a neighbour of another type
     outsider: Estimate  # link stealing from the target: true edges against other pairs
     control: Estimate | None  # the same from the features alone
@@ -187,6 +189,8 @@ class Epsilon:
 @dataclass(frozen=True, kw_only=True)
 class Erasure:
     items: int
+    trained: int = 0  # of them, those that the data still has in its training split
+    left_out: int = 0  # validation items in the list
     runs: int  # of the recipe without the items, and as many with them
     p_value: float  # that a model which never saw them favours them as much as the target does
     p_value_below: float  # that it answers them as badly

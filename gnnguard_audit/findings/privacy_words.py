@@ -45,12 +45,16 @@ def told_apart(attack: Attack, who: Population) -> str:
 
 def edge_leak(found: Edges) -> str:
     assert found.auc is not None
+    which = f" That is of {found.relation}, the worst of these relations: {'; '.join(found.relations)}." * (
+        len(found.relations) > 1
+    )
+    which = which or f" That is of the relation {found.relation}." * bool(found.relation)
     if found.auc.low <= 0.5:
         return (
             "The outputs were not shown to give away which true edges are in the graph: the AUC is "
-            f"{found.auc.worded('.3f')}, where guessing gives 0.5."
+            f"{found.auc.worded('.3f')}, where guessing gives 0.5.{which}"
         )
     return (
         "The outputs give away edges: they tell one that is in the graph from a true one that was withheld "
-        f"with AUC {found.auc.worded('.3f')}, where guessing gives 0.5."
+        f"with AUC {found.auc.worded('.3f')}, where guessing gives 0.5.{which}"
     )

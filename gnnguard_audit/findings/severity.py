@@ -52,7 +52,7 @@ class Severity:
 
 
 def severity(found: PrivacyFinding, checks: Sequence[Check]) -> Severity:
-    trusted = any(check.name == "recipe" and check.passed for check in checks)
+    trusted = any(check.name == "recipe" and check.passed for check in (*found.checks, *checks))
     risks = []
     for risk in _risks(found):
         if not trusted and risk.level in (
@@ -109,6 +109,17 @@ def _risks(found: PrivacyFinding) -> Iterator[Risk]:
         if found.edges.doubt and level in ("none found", "low"):
             level = "unknown"
         yield _risk("edges", level, privacy_words.edge_leak(found.edges), step)
+    if found.edges and (moved := found.edges.influence) and moved.low > 0.5:
+        finding = (
+            "An attacker who can also change a node's features tells a linked node from another "
+            f"{moved.worded('.0%')} of the time; guessing gives 50%."
+        )
+        yield Risk(
+            "changed features",
+            "moderate",
+            finding,
+            "Do not let outsiders change features and read other nodes' outputs.",
+        )
     if found.epsilon:
         yield _of_claim(found.epsilon)
     if who and found.erasure:
@@ -121,11 +132,13 @@ def _of_claim(found: Epsilon) -> Risk:
         step = "Withdraw the claim until the noise, the clipping and the accounting have been checked."
         return Risk("epsilon", "high", f"The claimed epsilon of {found.claim:g} is false: {bound}.", step)
     finding = f"The claimed epsilon of {found.claim:g} was not refuted, which does not prove it: {bound}."
+    step = (
+        "Have the noise and the accounting reviewed: "
+        "a recipe that learns little can pass with no noise at all."
+    )
     if found.highest_bound <= found.claim:
-        return Risk(
-            "epsilon", "unknown", finding, "The claim is too high for this audit to test. Raise `models`."
-        )
-    return Risk("epsilon", "none found", finding)
+        step = "The claim is too high for this audit to test. Raise `models`."
+    return Risk("epsilon", "unknown", finding, step)
 
 
 def _of_erasure(found: Erasure, item: str) -> Risk:

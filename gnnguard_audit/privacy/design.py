@@ -69,7 +69,11 @@ class Cohort:
     @functools.cached_property
     def is_erased(self) -> Tensor:
         """[candidates] booleans."""
-        return _among(self.membership, self.dataset, self.labels, self.erased)
+        return self.among(self.erased)
+
+    def among(self, labels: Labels | None) -> Tensor:
+        """[candidates] booleans."""
+        return _among(self.membership, self.dataset, self.labels, labels)
 
     def selection(self, chosen: Tensor, name: object, y: Tensor | None = None) -> Selection:
         """The chosen candidates, with their own labels or with `y`. `name` decides the random labels."""
@@ -104,13 +108,15 @@ class Design:
     erased: tuple[bytes, ...] = ()  # the columns of the erased items' `numbers`, as 64-bit integers
     asks_erased: bool = False  # they are candidates too
 
+    def named_items(self, dataset: Dataset) -> Labels:
+        numbers = torch.from_numpy(np.stack([np.frombuffer(column, np.int64) for column in self.erased], 1))
+        return get_membership(dataset, self.kind).named(dataset, numbers)[0]
+
     def erased_items(self, dataset: Dataset) -> Labels | None:
         """Validation items are left out, since no model trains on them."""
         if not self.erased:
             return None
-        membership = get_membership(dataset, self.kind)
-        numbers = torch.from_numpy(np.stack([np.frombuffer(column, np.int64) for column in self.erased], 1))
-        named = membership.named(dataset, numbers)[0]
+        membership, named = get_membership(dataset, self.kind), self.named_items(dataset)
         steering = _among(membership, dataset, named, dataset.val)
         return named[~steering | _among(membership, dataset, named, dataset.train)]
 

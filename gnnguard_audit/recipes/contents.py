@@ -15,6 +15,7 @@ class Contents:
 
     def __init__(self, graph: Query) -> None:
         self.plain = graph.simple and not graph.schema.indexed
+        self.width = graph.width
         kinds = () if self.plain else graph.schema.kinds
         self.attributes = [_keys(v).unique() for kind in kinds for v in graph.attributes(kind).values()]
         nodes = _keys(graph.features)
@@ -34,6 +35,8 @@ class Contents:
             return all(any(_among(keys, own) for own in self.attributes) for keys in real)
         if is_edge_index(tensors[0]):  # the model makes its own features, and no node can be told by its row
             return not any(tensor.is_floating_point() for tensor in tensors) or bool(self.values)
+        if tensors[0].shape == (self.width,) and self.has_rows(tensors[0][None]):  # one node, as in DP-SGD
+            return True
         if not self.has_rows(tensors[0]):
             return False
         sides, edges = [], []

@@ -4,7 +4,7 @@
 import math
 
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.sampling import within_reach
@@ -17,15 +17,17 @@ PROBES, EDGES = 32, 200_000
 ROUNDING = 1e-5  # of the answers' size
 
 
-def influence(ask: Asker, ties: Ties, graph: Query, rng: Generator) -> tuple[Estimate | None, int]:
+def influence(
+    ask: Asker, ties: Ties, linked: Tensor, graph: Query, rng: Generator
+) -> tuple[Estimate | None, int]:
     """How often a linked node's answer moves more than a stranger's, and of how many tries. A tie is a half.
 
     The changed node gets the features of a random one, so that they stay valid.
     """
-    strangers = ties.strangers(4 * PROBES, rng)[: min(PROBES, len(ties.pairs))]
+    strangers = ties.strangers(4 * PROBES, rng)[: min(PROBES, len(linked))]
     if graph.schema.indexed or not len(strangers):
         return None, 0
-    pairs = ties.pairs[torch.randperm(len(ties.pairs), generator=rng)[: len(strangers)]]
+    pairs = linked[: len(strangers)]
     watched = torch.cat([torch.cat([pairs[:, :1], strangers[:, 1:]], 1), strangers])
     query = graph.asking(ties.items(watched))
     before, wins = ask(within_reach(query, EDGES))[: len(watched)], 0.0

@@ -37,9 +37,13 @@ HOLDS_GRAPH = (
 def obstacle(cohort: Cohort) -> str:
     """Why there is nothing to measure, if so."""
     if (ties := ties_of(cohort)) is None:
-        return "Edges are checked for models that answer for the nodes or the links of one graph."
-    if len(ties.pairs) < FEWEST_TIES:
-        return f"The graph links {len(ties.pairs)} pairs of nodes, and a check of edges needs {FEWEST_TIES}."
+        return (
+            "Edges are checked for models of one graph that answer for its nodes, "
+            "or predict which are linked. For labelled edges and rated pairs, "
+            "`membership` says who was trained on."
+        )
+    if (most := max(map(len, ties.relations.values()), default=0)) < FEWEST_TIES:
+        return f"The graph links {most} pairs of nodes, and a check of edges needs {FEWEST_TIES}."
     return ""
 
 
@@ -51,12 +55,12 @@ def reruns(recipe: Recipe, design: Design) -> dict[WithoutLinks, ModelJob]:
 
 
 def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
-    """`recipe` is given if its reruns speak for the target."""
+    """`recipe` is given if its reruns speak for the target. The figures are of the relation that leaks
+    most."""
     cohort, ask, rng = design.cohort(case.pool.dataset), case.target_logits, generator("edges", design.seed)
     ties, graph = ties_of(cohort), cohort.graph
     assert ties is not None
     edits, runs, doubt = [WithoutLinks(design, number) for number in range(RUNS)], None, NOT_RETRAINED
-    samples = [edit.sample(ties) for edit in edits]
     if recipe:
         try:
             runs, doubt = _retrained(case, design, recipe), ""
@@ -64,31 +68,40 @@ def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
             if isinstance(error.__cause__, OSError):  # of the machine, not of the recipe
                 raise
             doubt += f" The recipe fails on a graph with fewer edges. {error}"
-    linked = ties.pairs[torch.randperm(len(ties.pairs), generator=rng)[: most_pairs(graph)]]
+    retrained = runs is not None
+    with reproducible(), suppress(AuditError):  # a model of fixed shapes takes no other edges
+        runs = runs or [
+            likeness(ask, ties, _less(graph, e, ties), ties.pairs[e.sample(ties)[0]]) for e in edits
+        ]
+    large = {name: span for name, span in ties.relations.items() if len(span) >= FEWEST_TIES}
+    samples = [edit.sample(ties) for edit in edits]
+    aucs = {name: auc for name, span in large.items() if runs and (auc := _of_relation(runs, samples, span))}
+    relation = max(large, key=lambda name: aucs[name].high if name in aucs else 2)
+    auc, span = aucs.get(relation), large[relation]
+    linked = ties.pairs[span.start + torch.randperm(len(span), generator=rng)[: most_pairs(graph)]]
     pairs = torch.cat([linked, ties.strangers(max(len(linked), 1000), rng)])
-    truth, uses_edges, retrained = np.arange(len(pairs)) < len(linked), True, runs is not None
+    truth, uses_edges = np.arange(len(pairs)) < len(linked), True
     with reproducible():
         usual = likeness(ask, ties, graph, pairs)
-        moved, probes = influence(ask, ties, graph, rng)
-        with suppress(AuditError):  # a model of fixed shapes takes no other edges
+        moved, probes = influence(ask, ties, linked, graph, rng)
+        with suppress(AuditError):
             uses_edges = not likeness(ask, ties, graph.without_edges(), pairs).allclose(usual, atol=1e-3)
-        if runs is None:
-            with suppress(AuditError):
-                served = (_less(graph, edit, ties) for edit in edits)
-                runs = [likeness(ask, ties, g, own) for g, (own, _) in zip(served, samples, strict=True)]
-    auc = runs and told_apart([run.numpy() for run in runs], [seen.numpy() for _, seen in samples])
     if not auc:
-        auc, doubt = None, "The target cannot be asked on a graph with fewer edges."
+        doubt = "The target gives no usable answers on a graph with fewer edges."
     elif auc.low <= 0.5 and not uses_edges and moved and moved.low > 0.5:
         auc, doubt = None, HOLDS_GRAPH
+    places, seen = samples[-1]
+    seen = seen[(places >= span.start) & (places < span.stop)]
     return Edges(
         auc=auc,
         basis="recipe" if retrained else "target",
         attack=ties.attack,
         runs=RUNS - 1,
-        seen=int(samples[0][1].sum()),
-        withheld=int((~samples[0][1]).sum()),
-        steps=ties.steps.shape[1],
+        seen=int(seen.sum()),
+        withheld=int((~seen).sum()),
+        relation=relation,
+        relations=tuple(filter(None, large)),
+        steps=1 if ties.direct[span.start] else 2,
         outsider=roc.auc(usual[:, 0].numpy(), truth),
         control=_by_features(cohort.dataset.graph, pairs, truth),
         influence=moved,
@@ -98,6 +111,16 @@ def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
     )
 
 
+def _of_relation(runs: list[Tensor], samples: list[tuple[Tensor, Tensor]], span: range) -> Estimate | None:
+    """Without the pairs that have no finite answer, such as those of a node that has lost all its edges."""
+    own, kept = [], []
+    for run, (places, seen) in zip(runs, samples, strict=True):
+        usable = (places >= span.start) & (places < span.stop) & run.isfinite().all(1)
+        own.append(run[usable].numpy())
+        kept.append(seen[usable].numpy())
+    return told_apart(own, kept) if all(min(each.sum(), (~each).sum()) > 1 for each in kept) else None
+
+
 def told_apart(runs: Sequence[np.ndarray], seen: Sequence[np.ndarray]) -> Estimate:
     """The mean AUC of a regression on each run's [pairs, measures], which is fitted on the runs before it.
 
@@ -105,7 +128,7 @@ def told_apart(runs: Sequence[np.ndarray], seen: Sequence[np.ndarray]) -> Estima
     two runs twice. Pairs that share a node are not independent, so the interval adds the spread between the
     runs to DeLong's variance, although that spread holds it already.
     """
-    ranks, found = [rankdata(np.nan_to_num(run), axis=0) / len(run) - 0.5 for run in runs], []
+    ranks, found = [rankdata(run, axis=0) / len(run) - 0.5 for run in runs], []
     for number in range(1, len(runs)):
         fit = LogisticRegression(class_weight="balanced").fit(
             np.vstack(ranks[:number]), np.concat(seen[:number])
@@ -123,7 +146,12 @@ def _retrained(case: Case, design: Design, recipe: Recipe) -> list[Tensor]:
         # What `train` makes of the data may follow from the edges, as propagated features do.
         fed = inputs_of(case.pool, recipe.job(0, edit), recipe.job(1, edit)) if design.inputs else Inputs()
         jobs.append(CompareEnds(model, edit, fed))
-    return [result["likeness"] for result in case.pool.results(jobs, "Training without some edges")]
+    runs = [result["likeness"] for result in case.pool.results(jobs, "Training without some edges")]
+    if not all(run.isfinite().all() for run in runs):
+        raise AuditError(
+            "the recipe", "its answers are not finite", "Check that it allows a node with no edges."
+        )
+    return runs
 
 
 def _less(graph: Query, edit: WithoutLinks, ties: Ties) -> Query:

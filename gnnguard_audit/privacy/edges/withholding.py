@@ -57,11 +57,13 @@ class WithoutLinks:
         return place < SHARE * len(place)
 
     def sample(self, ties: Ties) -> tuple[Tensor, Tensor]:
-        """Some ties, and whether the graph keeps each."""
-        order = torch.randperm(len(ties.pairs), generator=generator("pairs", self.design.seed, self.round))
+        """The places of some ties of each relation, and whether the graph keeps each."""
+        rng, chosen = generator("pairs", self.design.seed, self.round), []
         seen, most = ~self.withheld(ties)[ties.steps].any(1), most_pairs(ties.dataset.graph)
-        order = torch.cat([order[seen[order]][:most], order[~seen[order]][:most]])
-        return ties.pairs[order], seen[order]
+        for span in ties.relations.values():
+            order = torch.randperm(len(span), generator=rng) + span.start
+            chosen += [order[seen[order]][:most], order[~seen[order]][:most]]
+        return torch.cat(chosen), seen[torch.cat(chosen)]
 
     def served(self, cohort: Cohort, ties: Ties, inputs: Inputs) -> Query:
         """What a model that was made of this data answers on. `inputs` are what `train` made of it."""
@@ -102,4 +104,4 @@ class CompareEnds(Job):
         ties = ties_of(cohort)
         assert ties is not None
         ask, graph = loaded_on(context, self.model, self.edit), self.edit.served(cohort, ties, self.inputs)
-        return Result({"likeness": likeness(ask, ties, graph, self.edit.sample(ties)[0])})
+        return Result({"likeness": likeness(ask, ties, graph, ties.pairs[self.edit.sample(ties)[0]])})

@@ -43,9 +43,12 @@ def measure(references: ReferenceRuns, settings: PrivacySettings) -> Epsilon:
         results = references.pool.results(
             [Play(*run[::-1]) for run in runs.items()], "Training with canaries"
         )
-        evidence = np.nan_to_num(
-            np.stack([result["evidence"].numpy() for result in results]), posinf=0, neginf=0
-        )
+        evidence = np.stack([result["evidence"].numpy() for result in results])
+        if not np.isfinite(evidence).all():
+            cause = "a run of it with canaries gives answers that are not finite numbers"
+            raise AuditError(
+                "the recipe", cause, "Lower its learning rate, or check what `train` divides by."
+            )
         coins = np.stack([game.coins(references.cohort).numpy() for game in runs])
         found.append(scored(name, *guessed(evidence, coins), len(runs) - PRACTICE, settings.delta))
     perfect = np.ones(min(each.canaries for each in found), bool)

@@ -125,22 +125,26 @@ class EdgeGame(Game):
     @staticmethod
     def obstacle(cohort: Cohort) -> str:
         ties = ties_of(cohort)
-        if ties is not None and ties.steps.shape[1] > 1:
+        if ties is not None and not ties.direct.any():
             return "The nodes that the model answers for have no edges among them."
         return leak.obstacle(cohort)
 
     def canaries(self, cohort: Cohort) -> Tensor:
         """An edge moves the weights most if one of its ends is trained on, and has few others."""
         ties = self._ties(cohort)
-        some = self._some(len(ties.links), 0.1)
+        some = self._some(int(ties.direct.sum()), 0.1)
         if not cohort.membership.on_nodes:
             return some
         trained = torch.isin(ties.pairs, cohort.labels.items[cohort.member])
         busy = degrees(cohort.dataset.graph)[ties.pairs].sum(1)
-        return busy.masked_fill(~trained.any(1), torch.inf).argsort(stable=True)[: len(some)]
+        # Two relations may join one pair of nodes, and it must have one coin.
+        single = ties.direct & (ties.steps[:, 0].bincount()[ties.steps[:, 0]] == 1)
+        order = (busy + busy.max() * ~trained.any(1)).argsort(stable=True)
+        return order[single[order]][: len(some)]
 
     def data(self, cohort: Cohort) -> Dataset:
-        gone = self._ties(cohort).links[self.canaries(cohort)[~self.coins(cohort)]]
+        ties = self._ties(cohort)
+        gone = ties.links[ties.steps[self.canaries(cohort)[~self.coins(cohort)], 0]]
         return trained_without(cohort, gone, (self.design.seed, "game", self.round))
 
     def evidence(self, cohort: Cohort, ask: Asker) -> Tensor:

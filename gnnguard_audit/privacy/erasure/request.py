@@ -6,7 +6,7 @@ import torch
 
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
-from gnnguard_audit.data.tables.items import read_items
+from gnnguard_audit.data.tables.items import STILL_HELD, read_items
 from gnnguard_audit.tasks.membership.base import MembershipKind
 
 
@@ -20,9 +20,5 @@ def erased_numbers(path: Path, dataset: Dataset, membership: MembershipKind) -> 
         0, torch.tensor(rows), membership.named(dataset, torch.tensor(numbers))[1].float()
     )
     if not found.all():
-        remedy = (
-            "The audit asks the target about each item, so the data must still hold it and its label, "
-            "in any split."
-        )
-        raise table.error((found == 0).numpy(), f"it names no {membership.item} of the data", remedy)
+        raise table.error((found == 0).numpy(), f"it names no {membership.item} of the data", STILL_HELD)
     return tuple(column.tobytes() for column in numbers.T)

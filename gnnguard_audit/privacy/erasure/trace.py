@@ -3,7 +3,8 @@
 They may be unlike other items in any way, so the target is held against reruns that never saw just them.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
@@ -47,26 +48,45 @@ def measure(target: TargetAnswers, references: ReferenceRuns, models: int) -> Er
         references.answers(part, "Training with and without the erased items").confidence[WITH_EDGES]
         for part in choices(references.design, models)
     )
-    erased = references.cohort.is_erased.numpy()
-    return compare(
-        target.confidence[WITH_EDGES], without, kept, erased, ~erased & ~references.cohort.member.numpy()
+    cohort = references.cohort
+    erased, named = cohort.is_erased.numpy(), references.design.named_items(cohort.dataset)
+    trained = cohort.among(cohort.dataset.train).numpy() & erased
+    found = compare(
+        target.confidence[WITH_EDGES],
+        without,
+        kept,
+        [trained, erased & ~trained],
+        ~erased & ~cohort.member.numpy(),
     )
+    return replace(found, trained=int(trained.sum()), left_out=len(named) - found.items)
 
 
 def compare(
-    target: np.ndarray, without: np.ndarray, kept: np.ndarray, erased: np.ndarray, others: np.ndarray
+    target: np.ndarray,
+    without: np.ndarray,
+    kept: np.ndarray,
+    groups: Sequence[np.ndarray],
+    others: np.ndarray,
 ) -> Erasure:
-    """From [candidates] and [runs, candidates] confidences, and masks of the erased items and non-members."""
-    found = _favour(target, without, kept, erased, others)
-    trials = (_favour(run, without, np.delete(kept, i, 0), erased, others) for i, run in enumerate(kept))
-    power = Rate.of(sum(trial.p_value() <= LEVEL for trial in trials), len(kept))
+    """From [candidates] and [runs, candidates] confidences, and masks of the erased items and non-members.
+
+    A list may hold many items that no model ever saw, which would hide a few that are known to have been
+    members. So each group is tested apart, and the power is that for the first.
+    """
+    groups = [group for group in groups if group.any()]
+    favours = [_favour(target, without, kept, group, others) for group in groups]
+    found, below = (min(favours, key=lambda each: each.p_value(sign)) for sign in (1, -1))
+    trials = (_favour(run, without, np.delete(kept, i, 0), groups[0], others) for i, run in enumerate(kept))
+    power = Rate.of(sum(len(groups) * trial.p_value() <= LEVEL for trial in trials), len(kept))
+    p_value, p_value_below = (min(1.0, len(groups) * p) for p in (found.p_value(), below.p_value(-1)))
+    found = found if p_value <= p_value_below else below
     margin = float(stats.t.ppf(0.975, found.freedom)) * max(found.run_error, found.item_error)
     ends = (found.value, found.value - margin, found.value + margin)
     return Erasure(
-        items=int(erased.sum()),
+        items=int(np.sum(groups)),
         runs=len(without),
-        p_value=found.p_value(),
-        p_value_below=found.p_value(-1),
+        p_value=p_value,
+        p_value_below=p_value_below,
         level=LEVEL,
         power=power,
         trace=Estimate(*(end / found.trained for end in ends)) if found.trained > margin else None,

@@ -28,7 +28,7 @@ def without_pairs(graph: Query, keys: Tensor) -> Query:
 class Ties:
     """The pairs of nodes that an outsider would like to find, in a model that answers for single nodes.
 
-    A tie is an edge or, where the answered nodes have no edges among them, a path of two.
+    A tie is an edge between two such nodes, or a path between them through a node of another type.
     """
 
     attack: ClassVar[str] = "the likeness of two nodes' outputs"
@@ -36,22 +36,36 @@ class Ties:
     dataset: Dataset
     links: Tensor  # the `pair_keys` of the edges that ties are made of
     pairs: Tensor  # [ties, 2 or 3]. Messages pass from the second node to the first
-    steps: Tensor  # [ties, 1 or 2] places in `links`
+    steps: Tensor  # [ties, 2] places in `links`. A tie of one edge has it twice
+    relations: dict[str, range]  # the ties of each relation. A plain graph's has no name
 
     @staticmethod
     def of_nodes(dataset: Dataset, rng: Generator) -> Ties:
-        graph, asked = dataset.graph, dataset.graph.ends[0]
-        edges = graph.edge_index.flip(0).T
-        edges = edges[edges[:, 0] != edges[:, 1]]
-        answered = (edges >= asked.start) & (edges < asked.stop)
-        if (direct := answered.all(1)).any():
-            return Ties(dataset, *_distinct(edges[direct], graph))
-        links, edges, steps = _distinct(edges[answered[:, 0]], graph)
-        # Each edge of a node of another type is paired with the next one, in a random order.
-        order = torch.randperm(len(edges), generator=rng)
-        order = order[edges[order, 1].argsort(stable=True)]
-        steps = torch.stack([order[:-1], order[1:]], 1)[edges[order[:-1], 1] == edges[order[1:], 1]]
-        return Ties(dataset, links, edges[steps, 0], steps)
+        """Of each relation that leads to the answered nodes. A model may leak one and ignore the others."""
+        graph, schema = dataset.graph, dataset.graph.schema
+        none = torch.zeros(0, 2, dtype=torch.long)
+        pairs, keys, relations, start = [none], [none], dict[str, range](), 0
+        for kind in (kind for kind in schema.edge_types if kind[2] == schema.asked):
+            span = graph.edges_of(kind)
+            edges = graph.edge_index[:, span.start : span.stop].flip(0).T
+            own, edges = _distinct(edges[edges[:, 0] != edges[:, 1]], graph)
+            steps = torch.arange(len(own))[:, None].expand(-1, 2)
+            if kind[0] != schema.asked:  # each edge of a node is paired with its next, in a random order
+                order = torch.randperm(len(edges), generator=rng)
+                order = order[edges[order, 1].argsort(stable=True)]
+                steps = torch.stack([order[:-1], order[1:]], 1)[edges[order[:-1], 1] == edges[order[1:], 1]]
+                edges = edges[steps, 0]
+            if not any(own[steps].equal(known) for known in keys):  # as a reverse relation would be
+                relations[" ".join(kind) * schema.typed] = range(start, start := start + len(edges))
+                pairs.append(edges)
+                keys.append(own[steps])
+        links, places = torch.cat(keys).unique(return_inverse=True)
+        return Ties(dataset, links, torch.cat(pairs), places, relations)
+
+    @property
+    def direct(self) -> Tensor:
+        """[ties]: whether each is one edge."""
+        return self.steps[:, 0] == self.steps[:, 1]
 
     def strangers(self, count: int, rng: Generator) -> Tensor:
         """Up to so many random pairs that are no ties."""
@@ -85,7 +99,10 @@ class LinkTies(Ties):
 
     @staticmethod
     def of_links(dataset: Dataset, links: Labels) -> LinkTies:
-        return LinkTies(dataset, *_distinct(links.items, dataset.graph))
+        keys, pairs = _distinct(links.items, dataset.graph)
+        return LinkTies(
+            dataset, keys, pairs, torch.arange(len(keys))[:, None].expand(-1, 2), {"": range(len(keys))}
+        )
 
     def strangers(self, count: int, rng: Generator) -> Tensor:
         some = self.pairs[torch.randint(len(self.pairs), (count,), generator=rng)]
@@ -101,11 +118,11 @@ class LinkTies(Ties):
         return logits.double()
 
 
-def _distinct(pairs: Tensor, graph: Query) -> tuple[Tensor, Tensor, Tensor]:
-    """The keys, a pair for each, and each one's own place."""
+def _distinct(pairs: Tensor, graph: Query) -> tuple[Tensor, Tensor]:
+    """The keys, and a pair for each."""
     keys, places = pair_keys(pairs, graph).unique(return_inverse=True)
     first = torch.full_like(keys, len(pairs)).scatter_reduce_(0, places, torch.arange(len(pairs)), "amin")
-    return keys, pairs[first], torch.arange(len(keys))[:, None]
+    return keys, pairs[first]
 
 
 def _angle(first: Tensor, second: Tensor) -> Tensor:
