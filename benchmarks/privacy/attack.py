@@ -1,6 +1,7 @@
 """Node membership in the setting of Lassila et al.: inductive training on half, and queries without edges."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,10 +10,10 @@ from benchmarks.privacy import plain
 from benchmarks.privacy.common import Row, cold_pool, graph, saved, show, split, spread
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.privacy import roc
-from gnnguard_audit.privacy.attacks import ATTACKS
 from gnnguard_audit.privacy.design import WITHOUT_EDGES, Design
-from gnnguard_audit.privacy.membership import rehearse
+from gnnguard_audit.privacy.membership import attack_scores, rehearse
 from gnnguard_audit.privacy.references import Answers, ReferenceRuns
+from gnnguard_audit.privacy.target import answers_of
 from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 
@@ -22,23 +23,30 @@ TRAINING = {
     "CiteSeer": Training(epochs=100, lr=1e-3, weight_decay=1e-4),
 }
 TARGETS, PUBLISHED_MODELS = 10, 8
+CHOSEN = "chosen on the pool"
 
 
-def targets(name: str, seed: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
-    """Plain PyG models, each on its own half of the nodes: confidence and members, and a model's time."""
+def targets(name: str, seed: int) -> tuple[list[tuple[torch.Tensor, np.ndarray]], float]:
+    """Plain PyG models, each on its own half of the nodes: logits and members, and a model's time."""
     data, found, began = graph(name), [], time.process_time()
     for number in range(TARGETS):
         member = torch.randperm(data.num_nodes, generator=generator("target", seed, number)) % 2 == 0
         part = data.subgraph(member)
         model = plain.fit(GCN, TRAINING[name], part, torch.ones_like(part.y).bool(), 1000 * seed + number)
-        found.append((plain.confidence(model, data, data.edge_index[:, :0]), member.numpy()))
+        found.append((model(data.x, data.edge_index[:, :0]).detach(), member.numpy()))
     return found, (time.process_time() - began) / TARGETS
 
 
 def rows_of(pool: Answers, start: int, count: int) -> Answers:
     rows = slice(start, start + count)
-    confidence = {WITHOUT_EDGES: pool.confidence[WITHOUT_EDGES][rows]}
-    return Answers(pool.inside[rows], confidence, pool.correct[rows], pool.decoys[rows], pool.parts)
+    return replace(
+        pool,
+        inside=pool.inside[rows],
+        confidence={view: values[rows] for view, values in pool.confidence.items()},
+        correct=pool.correct[rows],
+        decoys=pool.decoys[rows],
+        outputs={view: values[rows] for view, values in pool.outputs.items()},
+    )
 
 
 def measure(name: str, seed: int = 0) -> list[Row]:
@@ -54,14 +62,15 @@ def measure(name: str, seed: int = 0) -> list[Row]:
             pool = references.balanced(8 * (len(seconds) + 1))
             seconds[len(pool)] = time.process_time() - began
     affordable = max(count for count, spent in seconds.items() if spent <= budget)
-    rows = []
+    rows, cohort = [], references.cohort
     for count in (PUBLISHED_MODELS, 32, affordable):
         figures: dict[str, list[tuple[float, float]]] = {}
-        for number, (confidence, member) in enumerate(victims):
+        for number, (raw, member) in enumerate(victims):
             own = rows_of(pool, number % (len(pool) // count) * count, count)
-            chosen = rehearse(own).key[0]
-            for label, attack in (("chosen on the pool", ATTACKS[chosen]), *ATTACKS.items()):
-                result = roc.measure(label, WITHOUT_EDGES, attack(confidence, own, WITHOUT_EDGES), member)
+            target = answers_of(cohort, {WITHOUT_EDGES: cohort.dataset.head.logits(raw, "logits")})
+            scores = attack_scores(target, own, rehearsal := rehearse(own))
+            for label, key in ((CHOSEN, rehearsal.key), *((key[0], key) for key in scores)):
+                result = roc.measure(*key, scores[key], member)
                 figures.setdefault(label, []).append((result.auc.value, result.tpr_at_1pct_fpr.value))
         rows += [
             {
@@ -74,7 +83,7 @@ def measure(name: str, seed: int = 0) -> list[Row]:
                 "Plain PyG's 8, CPU s": f"{budget:.1f}",
             }
             for label, values in figures.items()
-            if count == PUBLISHED_MODELS or label not in ATTACKS
+            if count == PUBLISHED_MODELS or label in (CHOSEN, "LiRA")
         ]
     return rows
 

@@ -1,7 +1,8 @@
 """Reference models, and what they answer about the candidates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -13,17 +14,21 @@ from gnnguard_audit.core.hashing import derive_seed
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.pool.pool import Pool
 from gnnguard_audit.privacy.design import Choice, Cohort, Design
+from gnnguard_audit.privacy.outputs import Outputs, pack
+from gnnguard_audit.privacy.similarity import Kernel, kernels
 from gnnguard_audit.recipes.contents import Contents
 from gnnguard_audit.recipes.observer import find_call
 from gnnguard_audit.recipes.owner_run import OwnerRun
 from gnnguard_audit.recipes.recipe import Recipe
 
 PROTOCOL_RUNS = 3
+# With fewer candidates, a pool is too small a sample to learn from how they move each other.
+FEWEST_FOR_KERNELS = 200
 
 
 @dataclass(frozen=True)
 class AnswerCandidates(Job):
-    """One number a candidate and view, since a pool's whole logits on a large graph fill the memory."""
+    """A few numbers a candidate and view, since a pool's whole logits on a large graph fill the memory."""
 
     model: ModelJob
     choice: Choice
@@ -37,6 +42,8 @@ class AnswerCandidates(Job):
         cohort, model = self.choice.design.cohort(context.dataset), context.model(self.model)
         logits = [cohort.logits(model.logits, view) for view in self.views]
         answers = {view: cohort.confidence(values) for view, values in zip(self.views, logits, strict=True)}
+        if self.choice.plan == "pool" and len(cohort) >= FEWEST_FOR_KERNELS:
+            answers["outputs"] = torch.stack([pack(cohort, values) for values in logits])
         answers["correct"] = cohort.dataset.head.correct(logits[0], cohort.labels.y)
         return Result({**answers, "decoys": self._decoy_fit(cohort, logits[0])})
 
@@ -79,6 +86,9 @@ class Answers:
     correct: np.ndarray
     decoys: np.ndarray  # [models, 2]
     parts: int
+    # Only a balanced pool has these, for the attack that uses the graph.
+    outputs: dict[str, Outputs] = field(default_factory=dict)  # by view
+    kernels: Sequence[Kernel] = ()
 
     def __len__(self) -> int:
         return len(self.inside)
@@ -117,7 +127,13 @@ class ReferenceRuns:
 
     def balanced(self, models: int) -> Answers:
         choices = pool_choices(self.design, self.cohort, models)
-        return replace(self.answers(choices, "Training the balanced pool"), parts=choices[0].parts)
+        pool = self.answers(choices, "Training the balanced pool")
+        return replace(pool, parts=choices[0].parts, kernels=self._kernels if pool.outputs else ())
+
+    @cached_property
+    def _kernels(self) -> list[Kernel]:
+        """From the graph that an attacker queries, which does not show who the members are."""
+        return kernels(self.cohort.asked_graph.asking(self.cohort.labels.items))
 
     def of_twins(self, twins: Sequence[ModelJob]) -> Answers:
         return self.answers([Choice(self.design, "twin", 0)] * len(twins), "Rerunning the recipe", twins)
@@ -149,7 +165,8 @@ class ReferenceRuns:
     def answers(self, choices: Sequence[Choice], title: str, models: Sequence[ModelJob] = ()) -> Answers:
         runs = zip(models or map(self.model, choices), choices, strict=True)
         results = self.pool.results([AnswerCandidates(*run, self.views) for run in runs], title)
-        stacked = {name: np.stack([result[name].numpy() for result in results]) for name in results[0]}
+        names = [name for name in results[0] if all(name in result for result in results)]
+        stacked = {name: np.stack([result[name].numpy() for result in results]) for name in names}
         confidence = {view: stacked[view] for view in self.views}
         if not all(np.isfinite(values).all() for values in confidence.values()):
             cause = "a run of it gives answers that are not finite numbers"
@@ -157,4 +174,6 @@ class ReferenceRuns:
                 "the recipe", cause, "Lower its learning rate, or check what `train` divides by."
             )
         inside = np.stack([choice.chosen(self.cohort).numpy() for choice in choices])
-        return Answers(inside, confidence, stacked["correct"], stacked["decoys"], 1)
+        packed = stacked["outputs"].swapaxes(0, 1) if "outputs" in stacked else ()
+        outputs = dict(zip(self.views, map(Outputs.of, packed), strict=False))
+        return Answers(inside, confidence, stacked["correct"], stacked["decoys"], 1, outputs)

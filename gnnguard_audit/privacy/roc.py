@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import bdtrc, betainc
+from scipy.special import bdtrc, betainc, stdtrit
 
 from gnnguard_audit.findings.privacy import Attack, Estimate
 
@@ -37,6 +37,20 @@ def auc(scores: np.ndarray, positive: np.ndarray) -> Estimate:
         variance += own @ np.square(beaten - means[-1]) / (count - 1) / count
     value, margin = float(means[0]), 1.96 * float(np.sqrt(variance))
     return Estimate(value, max(0.0, value - margin), min(1.0, value + margin))
+
+
+def widened(figure: Estimate, runs: np.ndarray, independent: int) -> Estimate:
+    """Allows for the spread of the same figure over other `runs` of the recipe, of which so many are
+    `independent`. That spread holds all dependence between the candidates, which one run cannot show.
+
+    Each side gains the variance that it lacks, at Student's quantile because the runs are few.
+    """
+    variance, quantile = float(runs.var(ddof=1)), float(stdtrit(independent - 1, 0.975))
+    below, above = (
+        (side**2 + quantile**2 * max(0.0, variance - (side / 1.96) ** 2)) ** 0.5
+        for side in (figure.value - figure.low, figure.high - figure.value)
+    )
+    return Estimate(figure.value, max(0.0, figure.value - below), min(1.0, figure.value + above))
 
 
 def _counts(scores: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
