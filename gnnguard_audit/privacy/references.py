@@ -22,8 +22,6 @@ from gnnguard_audit.recipes.owner_run import OwnerRun
 from gnnguard_audit.recipes.recipe import Recipe
 
 PROTOCOL_RUNS = 3
-# With fewer candidates, a pool is too small a sample to learn from how they move each other.
-FEWEST_FOR_KERNELS = 200
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class AnswerCandidates(Job):
         cohort, model = self.choice.design.cohort(context.dataset), context.model(self.model)
         logits = [cohort.logits(model.logits, view) for view in self.views]
         answers = {view: cohort.confidence(values) for view, values in zip(self.views, logits, strict=True)}
-        if self.choice.plan == "pool" and len(cohort) >= FEWEST_FOR_KERNELS:
+        if self.choice.plan == "pool":
             answers["outputs"] = torch.stack([pack(cohort, values) for values in logits])
         answers["correct"] = cohort.dataset.head.correct(logits[0], cohort.labels.y)
         return Result({**answers, "decoys": self._decoy_fit(cohort, logits[0])})
@@ -86,7 +84,7 @@ class Answers:
     correct: np.ndarray
     decoys: np.ndarray  # [models, 2]
     parts: int
-    # Only a balanced pool has these, for the attack that uses the graph.
+    # For the attack that uses the graph. Only the runs of a balanced pool keep their outputs.
     outputs: dict[str, Outputs] = field(default_factory=dict)  # by view
     kernels: Sequence[Kernel] = ()
 
@@ -128,7 +126,7 @@ class ReferenceRuns:
     def balanced(self, models: int) -> Answers:
         choices = pool_choices(self.design, self.cohort, models)
         pool = self.answers(choices, "Training the balanced pool")
-        return replace(pool, parts=choices[0].parts, kernels=self._kernels if pool.outputs else ())
+        return replace(pool, parts=choices[0].parts, kernels=self._kernels)
 
     @cached_property
     def _kernels(self) -> list[Kernel]:

@@ -60,16 +60,20 @@ class Mixture:
 def kernels(query: Query) -> list[Kernel]:
     """Of the nodes that two items share, of the neighbours that they share, and of their features after 0 to
     `HOPS` rounds of smoothing. One that tells no two items apart is left out."""
-    readout, adjacency = _readout(query), _adjacency(query)
-    found = [_of_nodes(readout), _of_nodes(readout @ adjacency), *_of_features(query, readout, adjacency)]
+    (ends, units), adjacency = _readout(query), _adjacency(query)
+    found = [_of_nodes(ends, units), _of_nodes(ends, units @ adjacency)]
+    found += _of_features(query, ends @ units, adjacency)
     return [Kernel(factors, squares) for factors, squares in found if squares.mean() > 1e-12]
 
 
-def _of_nodes(rows: sparse.csr_array) -> tuple[list[Matrix], np.ndarray]:
-    rows = rows[:, np.unique(rows.indices)]
-    exact = rows.astype(float)
-    mean = exact.mean(0)
-    return [rows], (exact.power(2).sum(1) - 2 * (exact @ mean) + mean @ mean).clip(0)
+def _of_nodes(ends: sparse.csr_array, units: sparse.csr_array) -> tuple[list[Matrix], np.ndarray]:
+    """The product is not formed, since it would repeat a hub's neighbours for each of its links. So the
+    squares leave out what an item's two units share."""
+    units = units[:, np.unique(units.indices)]
+    exact = units.astype(float)
+    mean = ends.astype(float).mean(0) @ exact
+    squares = ends.power(2) @ exact.power(2).sum(1) - 2 * (ends @ (exact @ mean)) + mean @ mean
+    return [ends, units], squares.clip(0)
 
 
 def _of_features(
@@ -100,16 +104,17 @@ def _of_features(
         yield from (([readout, *[adjacency] * hops, few], squares[hops]) for hops in range(HOPS + 1))
 
 
-def _readout(query: Query) -> sparse.csr_array:
-    """[items, nodes]: an item is the sum of its units, and a graph is the mean of its nodes."""
-    units = query.items[:, :2].numpy()
-    places = np.arange(len(units)).repeat(units.shape[1]), units.ravel()
-    ends = sparse.csr_array((np.ones(units.size, np.float32), places), (len(units), query.units))
-    if query.batch is None:
-        return ends
-    batch = query.batch.numpy()
-    shares = (1 / np.bincount(batch)[batch]).astype(np.float32)
-    return ends @ sparse.csr_array((shares, (batch, np.arange(query.nodes))), (query.units, query.nodes))
+def _readout(query: Query) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """[items, asked units] and [asked units, nodes]: an item is the sum of its units, and a unit is the mean
+    of its nodes."""
+    items = query.items[:, :2].numpy()
+    asked, columns = np.unique(items.ravel(), return_inverse=True)
+    rows = np.arange(len(items)).repeat(items.shape[1])
+    ends = sparse.csr_array((np.ones(items.size, np.float32), (rows, columns)))
+    nodes = np.arange(query.nodes)
+    owners = nodes if query.batch is None else query.batch.numpy()
+    shares = (1 / np.bincount(owners)[owners]).astype(np.float32)
+    return ends, sparse.csr_array((shares, (owners, nodes)))[asked]
 
 
 def _adjacency(query: Query) -> sparse.csr_array:
