@@ -80,9 +80,11 @@ def test_the_membership_check_gives_what_a_plain_script_gives(parts):
     cohort = SimpleNamespace(
         member=torch.tensor(member), traits={k: torch.tensor(v) for k, v in traits.items()}
     )
-    expected = plain_membership({WITH_EDGES: own}, pool, member, traits)
-    scores = membership.attack_scores(SimpleNamespace(confidence={WITH_EDGES: own}), pool)
-    found = membership.infer(scores, cohort, chosen := membership.rehearse(pool).key)
+    target, rehearsal = SimpleNamespace(confidence={WITH_EDGES: own}), membership.rehearse(pool)
+    expected = plain_membership(target, pool, member, traits)
+    found = membership.infer(
+        membership.attack_scores(target, pool), cohort, chosen := rehearsal.key, rehearsal
+    )
     assert chosen == expected["chosen"] == ("LiRA", WITH_EDGES)
     assert astuple(found.control.auc) == pytest.approx(expected["control"]["auc"], abs=2e-3)
     for attack in found.attacks:

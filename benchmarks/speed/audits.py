@@ -192,10 +192,11 @@ def _privacy(device: str, name: str, seed: int) -> Row:
         cold = _checks(case, device)
         with mock.patch.object(membership, "attack_scores", wraps=membership.attack_scores) as attacked:
             warm = _checks(case, device)
-        target, answers = attacked.call_args.args
+        target, answers = attacked.call_args.args[:2]
         cohort = Design(None, seed).cohort(dataset)
     traits = {trait: values.numpy() for trait, values in cohort.traits.items()}
-    existing = target.confidence, answers, cohort.member.numpy(), traits
+    graph = cohort.graph.features.numpy(), cohort.graph.edge_index.numpy(), cohort.labels.items[:, 0].numpy()
+    existing = target, answers, cohort.member.numpy(), traits, graph
     return cold | {"seconds": sum(cold.values()), "warm": sum(warm.values()), "answers": existing}
 
 

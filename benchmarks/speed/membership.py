@@ -1,4 +1,4 @@
-"""The `membership` check as a script would make it with SciPy and scikit-learn: the same three attacks, their
+"""The `membership` check as a script would make it with SciPy and scikit-learn: the same four attacks, their
 rehearsal on the pool, the model-free control, and each figure's interval."""
 
 from typing import Any
@@ -10,10 +10,13 @@ from sklearn.metrics import roc_curve
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import OneHotEncoder
 
+from benchmarks.speed import spillover
 from gnnguard_audit.privacy.attacks import FOLDS, LOSS, PRIOR
-from gnnguard_audit.privacy.membership import REHEARSALS
+from gnnguard_audit.privacy.membership import stand_ins
 from gnnguard_audit.privacy.references import Answers
 from gnnguard_audit.privacy.roc import FEWEST_FALSE
+from gnnguard_audit.privacy.spillover import NAME
+from gnnguard_audit.privacy.target import TargetAnswers
 
 
 def attacks(own: np.ndarray, values: np.ndarray, inside: np.ndarray) -> dict[str, np.ndarray]:
@@ -64,24 +67,51 @@ def _bound(hits: np.ndarray, trials: int, chances: np.ndarray) -> float:
     return optimize.brentq(excess, 0, 1) if excess(1) > 0 else 1.0
 
 
+def _rehearsed(scores: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """[models, 3]: the AUC and both true-positive rates."""
+    curves = [_found(row, own) / own.sum() for row, own in zip(scores, inside, strict=True)]
+    return np.array([(c.mean(), c[len(c) // 100], c[len(c) // 1000]) for c in curves])
+
+
+def _widened(found: dict[Any, Any], runs: np.ndarray, rounds: int) -> dict[Any, Any]:
+    for name, variance in zip(("auc", 0.01, 0.001), runs.var(0, ddof=1), strict=True):
+        if name in found:
+            sides = found[name][1:] - found[name][0]
+            lacking = np.maximum(0, variance - (sides / 1.96) ** 2) * stats.t.ppf(0.975, rounds - 1) ** 2
+            found[name][1:] = np.clip(found[name][0] + np.sqrt(sides**2 + lacking) * [-1, 1], 0, 1)
+    return found
+
+
 def check(
-    target: dict[str, np.ndarray], pool: Answers, member: np.ndarray, traits: dict[str, np.ndarray]
+    target: TargetAnswers,
+    pool: Answers,
+    member: np.ndarray,
+    traits: dict[str, np.ndarray],
+    graph: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None,
 ) -> dict[Any, Any]:
-    """The `figures` of each attack and view, those of the "control", and the attack that was "chosen"."""
-    rehearsed: dict[Any, float] = {}
-    for first in range(0, REHEARSALS, pool.parts):
-        own = np.arange(first, min(first + pool.parts, REHEARSALS))
-        rest = np.arange(len(pool)) // pool.parts != first // pool.parts
-        for view, values in pool.confidence.items():
-            for name, scores in attacks(values[own], values[rest], pool.inside[rest]).items():
-                for row, inside in zip(scores, pool.inside[own], strict=True):
-                    rates = _found(row, inside) / inside.sum()
-                    figure = rates.mean() + rates[len(rates) // 100]
-                    rehearsed[name, view] = rehearsed.get((name, view), 0) + figure
-    result: dict[Any, Any] = {"chosen": max(rehearsed, key=rehearsed.__getitem__)}
-    for view, own in target.items():
-        for name, scores in attacks(own, pool.confidence[view], pool.inside).items():
-            result[name, view] = figures(scores, member)
+    """The `figures` of each attack and view, those of the "control", and the attack that was "chosen".
+    `graph` holds the features, the edges and the candidates' nodes."""
+    models, scores = stand_ins(pool), {}
+    rounds, inside = models // pool.parts, pool.inside[models]
+    for view, values in pool.confidence.items():
+        rests = [np.arange(len(pool)) // pool.parts != number for number in rounds]
+        rows = [attacks(values[m], values[r], pool.inside[r]) for m, r in zip(models, rests, strict=True)]
+        rows.append(attacks(target.confidence[view], values, pool.inside))
+        scores |= {(name, view): np.stack([row[name] for row in rows]) for name in rows[0]}
+    rehearsed = {key: _rehearsed(rows[:-1], inside) for key, rows in scores.items()}
+
+    def best() -> tuple[str, str]:
+        return max(rehearsed, key=lambda key: rehearsed[key][:, :2].sum())
+
+    if graph:
+        view = best()[1]
+        others = [rows for key, rows in scores.items() if key[1] == view]
+        grams = spillover.kernels(*graph)
+        scores[NAME, view] = spillover.attack(grams, pool, view, models, target.outputs[view], others)
+        rehearsed[NAME, view] = _rehearsed(scores[NAME, view][:-1], inside)
+    result: dict[Any, Any] = {"chosen": best()}
+    for key, rows in scores.items():
+        result[key] = _widened(figures(rows[-1], member), rehearsed[key], len(set(rounds)))
     quartiles = {k: stats.rankdata(np.nan_to_num(v, nan=-1)) * 4 // (len(v) + 1) for k, v in traits.items()}
     table = np.column_stack([(traits if name == "class" else quartiles)[name] for name in traits])
     folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
