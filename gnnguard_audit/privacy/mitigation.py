@@ -89,19 +89,20 @@ def _changed(references: ReferenceRuns, change: Change) -> tuple[ReferenceRuns |
 
 def _measure(name: str, detail: str, references: ReferenceRuns, models: int) -> Mitigation:
     pool, cohort = references.balanced(models), references.cohort
-    leak = rehearse(pool)
+    leak, enough = rehearse(pool), (~pool.inside[0]).sum() * 0.01 >= roc.FEWEST_FALSE
     return Mitigation(
         name=name,
         detail=detail,
         metric=cohort.dataset.head.metric,
         performance=_mean(performance(references)) if cohort.dataset.test else None,
         memorized=memorized(pool, cohort.member.numpy()) if cohort.dataset.head.has_probability else None,
-        auc=_mean(leak.auc),
-        tpr_at_1pct_fpr=_mean(leak.tpr) if (~pool.inside[0]).sum() * 0.01 >= roc.FEWEST_FALSE else None,
+        auc=_mean(leak.auc, leak.rounds),
+        tpr_at_1pct_fpr=_mean(leak.tpr, leak.rounds) if enough else None,
     )
 
 
-def _mean(values: np.ndarray) -> Estimate:
-    """With its interval over models."""
-    mean, margin = float(values.mean()), float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+def _mean(values: np.ndarray, independent: int | None = None) -> Estimate:
+    """With its interval over models, of which so many are `independent`. By default all are."""
+    count, mean = independent or len(values), float(values.mean())
+    margin = float(stats.t.ppf(0.975, count - 1) * values.std(ddof=1) / count**0.5)
     return Estimate(mean, max(min(mean, 0.0), mean - margin), min(1.0, mean + margin))
