@@ -61,7 +61,7 @@ def test_an_overfitted_target_memorizes_and_leaks(audit):
     assert {group.by for group in found.memorization.groups} == {"class", "degree", "local homophily"}
     assert found.membership.chosen.auc.low > found.membership.control.auc.high
     assert found.membership.tpr_at_1pct_fpr > 0.05
-    assert len(found.membership.attacks) == 6
+    assert len(found.membership.attacks) == 7
     assert {test.trait: test.direction for test in found.explanations.separations}[
         "local homophily"
     ] == "lower"

@@ -5,7 +5,18 @@ import importlib
 
 import torch
 
-SECTIONS = ("poster", "kernel", "attack", "edges", "epsilon", "erasure", "controls", "mitigation", "cost")
+SECTIONS = (
+    "poster",
+    "kernel",
+    "attack",
+    "neighbours",
+    "edges",
+    "epsilon",
+    "erasure",
+    "controls",
+    "mitigation",
+    "cost",
+)
 
 
 def main() -> None:

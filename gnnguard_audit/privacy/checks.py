@@ -118,7 +118,7 @@ class PrivacyAudit:
             self.study.cohort.dataset.head.has_probability,
             Memorization(),
         )
-        if applies and self.study.references and self.study.sound and (pool := self.study.pool):
+        if applies and self.study.references and (pool := self.study.sound_pool):
             if trust.passed:
                 found = memorization.of_recipe(pool, self.study.references.protocol(), self.study.cohort)
             else:
@@ -133,7 +133,7 @@ class PrivacyAudit:
         # Any attack would seem to fail on the wrong inputs, or where the non-members were trained on too.
         needed = (conditions.INPUTS, conditions.MASKS)
         if all(check.passed for check in self._finding.conditions if check.name in needed):
-            found = membership.infer(self._attack_scores, self.study.cohort, self._chosen)
+            found = membership.infer(self._attack_scores, self.study.cohort, self._chosen, self._rehearsal)
         if found.chosen:
             rates = found.tpr_at_1pct_fpr is not None
             found = replace(
@@ -163,7 +163,7 @@ class PrivacyAudit:
 
     def _check_erasure(self) -> Check:
         trust, study = self.check("recipe"), self.study
-        found = trace.measure(*study.with_erased, self.settings.models) if study.sound else None
+        found = trace.measure(*study.with_erased, self.settings.models) if study.sound_pool else None
         self._finding = replace(self._finding, erasure=found)
         return gates.erasure(found, trust, study.population.item)
 
@@ -201,12 +201,16 @@ class PrivacyAudit:
 
     @cached_property
     def _attack_scores(self) -> dict[membership.Key, np.ndarray]:
-        return membership.attack_scores(self.study.target, self.study.pool if self.study.sound else None)
+        return membership.attack_scores(self.study.target, self.study.sound_pool, self._rehearsal)
+
+    @cached_property
+    def _rehearsal(self) -> membership.Rehearsal | None:
+        return membership.rehearse(pool) if (pool := self.study.sound_pool) else None
 
     @cached_property
     def _chosen(self) -> membership.Key:
-        if self.study.pool and self.check("recipe").passed:
-            return membership.rehearse(self.study.pool).key
+        if self._rehearsal and self.check("recipe").passed:
+            return self._rehearsal.key
         return LOSS, WITH_EDGES
 
     @cached_property

@@ -24,9 +24,12 @@ TOLERANCE = 0.05
 FEWEST_NON_MEMBERS = 30
 
 
-def feeds_data(references: ReferenceRuns) -> Check:
-    """A model that is asked on other inputs than it knows answers nonsense, and that shows no leak."""
-    if references.fed_as_asked():
+def feeds_data(references: ReferenceRuns, edges: bool = True) -> Check:
+    """A model that is asked on other inputs than it knows answers nonsense, and that shows no leak.
+
+    The `edges` are not compared where the recipe is meant to hide them, since it may do so by changing them.
+    """
+    if references.fed_as_asked(edges):
         return Check(INPUTS, True, "The models are asked on the features and edges that they train on.")
     return Check(
         INPUTS,

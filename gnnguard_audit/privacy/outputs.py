@@ -31,8 +31,13 @@ class Outputs:
 
 def pack(cohort: Cohort, logits: Tensor) -> Tensor:
     """[2, candidates, columns]: one model's logits and residuals."""
-    head, columns = cohort.dataset.head, min(MOST_COLUMNS, max(1, MOST_VALUES // len(cohort)))
-    both = torch.stack([logits, head.targets(cohort.labels.y) - head.soft(logits)]).float().nan_to_num()
+    head = cohort.dataset.head
+    return packed(logits, head.targets(cohort.labels.y) - head.soft(logits))
+
+
+def packed(logits: Tensor, residuals: Tensor) -> Tensor:
+    columns = min(MOST_COLUMNS, max(1, MOST_VALUES // len(logits)))
+    both = torch.stack([logits, residuals]).float().nan_to_num()
     if both.shape[2] <= columns:
         return both
     return both @ torch.linalg.qr(torch.randn(both.shape[2], columns, generator=generator("columns"))).Q

@@ -66,12 +66,15 @@ class FedAsAsked(Job):
     enough: the others may be augmented."""
 
     original: OwnerRun
+    edges: bool
 
     def run(self, context: JobContext) -> Result:
         choice = self.original.edit
         assert isinstance(choice, Choice)
         asked = Contents(choice.design.cohort(context.dataset).asked_graph)
-        call = find_call(self.original, context, lambda call: asked.has_call(call.tensors))
+        call = find_call(
+            self.original, context, lambda call: asked.has_call(call.tensors[: None if self.edges else 1])
+        )
         return Result({"found": torch.tensor(call is not None)})
 
 
@@ -151,11 +154,13 @@ class ReferenceRuns:
         first, again, other = (r[self.views[0]] for r in self.pool.results(jobs, "Rerunning from one seed"))
         return bool(10 * (first - again).norm() < (first - other).norm())
 
-    def fed_as_asked(self) -> bool:
+    def fed_as_asked(self, edges: bool = True) -> bool:
         run = self.model(Choice(self.design, "twin", 0))
         if not isinstance(run, OwnerRun):
             return True
-        return bool(self.pool.results([FedAsAsked(run)], "Watching what `train` feeds its model")[0]["found"])
+        return bool(
+            self.pool.results([FedAsAsked(run, edges)], "Watching what `train` feeds its model")[0]["found"]
+        )
 
     def model(self, choice: Choice) -> ModelJob:
         return self.recipe.job(derive_seed("privacy", choice.name), choice)

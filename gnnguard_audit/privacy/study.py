@@ -70,18 +70,17 @@ class Study:
         if not (self.references and self.pool and self.case.twins):
             return ()
         found = (
-            conditions.feeds_data(self.references),
+            conditions.feeds_data(self.references, edges=self.settings.protects != "edge"),
             conditions.respects_masks(self.pool),
             conditions.uses_data(self.pool, self.references),
         )
         return (*found, self._likeness()) if all(check.passed for check in found) else found
 
     @property
-    def sound(self) -> bool:
-        """Whether there are reference models, and they train on just what they are given."""
-        return bool(self.conditions) and all(
-            c.passed for c in self.conditions if c.name != conditions.LIKENESS
-        )
+    def sound_pool(self) -> Answers | None:
+        """The pool, if its models trained on just what they were given."""
+        sound = all(check.passed for check in self.conditions if check.name != conditions.LIKENESS)
+        return self.pool if sound else None
 
     @cached_property
     def population(self) -> Population:

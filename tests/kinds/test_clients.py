@@ -129,7 +129,7 @@ def test_a_canary_is_trained_on_with_the_label_that_its_coin_gave_it(name):
         assert len(members) == cohort.member.sum() - cohort.member[places].sum() + present
         own = cohort.membership.members(edited)
         torch.testing.assert_close(members.y.double().nansum(), own.y.double().nansum())
-        assert game.evidence(cohort, model_of(name).logits).shape == places.shape
+        assert game.evidence(cohort, model_of(name).logits)["scores"].shape == places.shape
     assert digest(dataset.source) == before
 
 
@@ -152,13 +152,14 @@ def test_a_withheld_edge_is_gone_from_the_owners_data_and_the_target_can_be_atta
     if (ties := ties_of(edit.design.cohort(dataset))) is None:
         assert dataset.graph.batch is not None or dataset.level.item == "edge" or name == "several-graphs"
         return
-    graph, (pairs, seen) = dataset.task.prepare(edit(dataset).source).graph, edit.sample(ties)
+    graph, (places, seen) = dataset.task.prepare(edit(dataset).source).graph, edit.sample(ties)
+    pairs = ties.pairs[places]
     gone = torch.isin(ties.links, pair_keys(graph.edge_index.T, graph), invert=True)
     if name != "hetero-links":  # there, another relation may join the same two nodes
         assert gone[edit.withheld(ties)].all()
     assert 0.05 < 1 - seen.float().mean() < 0.25
     assert likeness(model_of(name).logits, ties, dataset.graph, pairs).isfinite().all()
-    moved = influence(model_of(name).logits, ties, dataset.graph, torch.Generator().manual_seed(0))[0]
+    moved = influence(model_of(name).logits, ties, pairs, dataset.graph, torch.Generator().manual_seed(0))[0]
     assert (moved is None) == dataset.graph.schema.indexed
 
 

@@ -1,11 +1,14 @@
 """Who is linked to whom."""
 
+import copy
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_geometric.nn import GCNConv, SimpleConv
+from torch_geometric.data import HeteroData
+from torch_geometric.nn import GCNConv, SAGEConv, SimpleConv
+from torch_geometric.utils import to_undirected
 
 from gnnguard_audit.data import generated
 from gnnguard_audit.findings.common import Check
@@ -86,6 +89,37 @@ def propagate_and_fit(model, data):
 def test_a_model_that_holds_a_graph_of_its_own_does_not_pass_for_one_that_leaks_none(tmp_path):
     check = gates.edges(measured(dataset_for(NODE), tmp_path, owners(fit, Inside)), 0.6, TRUSTED, "")
     assert (check.passed, "holds a graph of its own" in check.detail) == (False, True)
+
+
+class Mean(Flat):
+    def forward(self, x, edge_index):
+        total = SimpleConv("sum")(super().forward(x, edge_index), edge_index)
+        return total / edge_index[1].bincount(minlength=len(x))[:, None]
+
+
+def test_a_model_that_gives_nan_for_a_node_with_no_edges_passes_no_limit(tmp_path):
+    data = copy.copy(dataset_for(NODE).source)
+    data.edge_index = to_undirected(torch.stack([torch.arange(300), torch.arange(300).roll(1)]))
+    found = measured(get_task(NODE).prepare(data), tmp_path, owners(fit, Mean))
+    assert (found.basis, gates.edges(found, 1, TRUSTED, "").passed) == ("target", False)
+
+
+class Clinics(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = SAGEConv((8, 100), 5, root_weight=False)
+
+    def forward(self, x_dict, edge_index_dict):
+        return self.conv((x_dict["clinic"], x_dict["user"]), edge_index_dict["clinic", "treats", "user"])
+
+
+def test_a_relation_that_the_model_ignores_does_not_hide_one_that_it_leaks(tmp_path):
+    data, rng = HeteroData(), torch.Generator().manual_seed(0)
+    data["user"].update({name: value for name, value in dataset_for(NODE).source if name != "edge_index"})
+    data["clinic"].x, data["user", "knows", "user"].edge_index = torch.randn(20, 8, generator=rng), EDGES
+    data["clinic", "treats", "user"].edge_index = torch.stack([torch.arange(300) % 20, torch.arange(300)])
+    found = measured(get_task(NODE).prepare(data), tmp_path, owners(lambda model, data: None, Clinics))
+    assert (found.relation, len(found.relations), found.auc.low > 0.8) == ("clinic treats user", 2, True)
 
 
 def test_edges_that_train_folds_into_the_features_are_found(tmp_path):

@@ -76,6 +76,21 @@ def test_a_recipe_keeps_its_claim_until_its_noise_is_switched_off(sigma, tmp_pat
     assert audit.finding().epsilon.refuted is not bool(sigma)
 
 
+def row_by_row(model, data):
+    rows = data.train_mask.nonzero()[:3, 0]
+    F.cross_entropy(torch.stack([model(data.x[row], None) for row in rows]), data.y[rows]).backward()
+
+
+def on_a_perturbed_graph(model, data):
+    model(data.x, torch.cat([data.edge_index, torch.randint(300, (2, 50))], 1))
+
+
+@pytest.mark.parametrize(("train", "edges"), [(row_by_row, True), (on_a_perturbed_graph, False)])
+def test_the_ways_of_private_training_count_as_feeding_the_data(train, edges, tmp_path):
+    study = PrivacyAudit(case_for(dataset_for(NODE), tmp_path, owners(train, Flat)), PrivacySettings()).study
+    assert (study.references.fed_as_asked(), study.references.fed_as_asked(edges=False)) == (edges, True)
+
+
 @pytest.mark.parametrize(
     ("claim", "flawless", "noise", "trusted", "passed"),
     [

@@ -44,6 +44,15 @@ def test_only_a_retrained_target_passes_whether_or_not_the_data_still_lists_the_
     assert (found.erasure.items, found.population.members) == (25, len(WHOLE.train) - 25)
 
 
+def test_a_few_members_are_not_lost_in_a_long_list_of_items_that_no_model_saw(tmp_path):
+    listed = [*ERASED[:4], *WHOLE.test.items[:80, 0], *WHOLE.val.items[:3, 0]]
+    (tmp_path / "gone.csv").write_text("\n".join(str(int(node)) for node in listed))
+    audit = PrivacyAudit(case_for(WHOLE, tmp_path), PrivacySettings(erased="gone.csv", models=16))
+    assert audit.check("erasure").passed is False
+    found = audit.finding().erasure
+    assert (found.items, found.trained, found.left_out) == (84, 4, 3)
+
+
 def simulated(seed, trace, gain=1.0, scale=1.0):
     """The erased items are harder than the others, and in one class, whose bias differs from run to run."""
     rng, erased = np.random.default_rng(seed), np.arange(450) < 50
@@ -54,7 +63,7 @@ def simulated(seed, trace, gain=1.0, scale=1.0):
         + 0.1 * rng.normal(size=(33, 1)) * erased
     )
     return compare(
-        scale * (runs[0] + trace * gain * erased), runs[1:17], runs[17:] + gain * erased, erased, ~erased
+        scale * (runs[0] + trace * gain * erased), runs[1:17], runs[17:] + gain * erased, [erased], ~erased
     )
 
 
@@ -100,7 +109,7 @@ def test_a_list_is_read_as_people_save_it(text, tmp_path):
     ("text", "cause"),
     [
         ("node\n3\n300\n", "row 3.*names no label"),
-        ("node\n3\nann\n", "row 3.*'ann' is no whole number"),
+        ("node\n3\nann\n", "row 3: its node is no whole number"),
         ("node\n", "names no items"),
         ("3,4\n5,6\n", "does not say which column"),
     ],
@@ -113,6 +122,9 @@ def test_a_list_that_cannot_be_followed_is_refused_by_its_row(text, cause, tmp_p
 def test_a_link_may_be_gone_from_the_data_and_a_node_stands_for_its_links(tmp_path):
     dataset = dataset_for(LINK)
     assert named(dataset, tmp_path, "source,target\n0,199\n199,0\n") == [[0, 199]]
+    assert named(dataset, tmp_path, "userId,movieId,rating\n0,199,4\n") == [[0, 199]]
+    with pytest.raises(AuditError, match="does not say which column"):
+        named(dataset, tmp_path, "user,friend\n0,199\n")
     links = named(dataset, tmp_path, f"node\n{(node := int(dataset.train.items[0, 1]))}\n")
     own = {frozenset(pair) for pair in dataset.train.items[dataset.train.y == 1].tolist() if node in pair}
     assert own <= set(map(frozenset, links))
@@ -125,7 +137,7 @@ def test_data_from_tables_is_named_by_its_own_ids(tmp_path):
     (tmp_path / "edges.csv").write_text("source,target\n90,89\n")
     dataset = load_dataset(NODE, DataSource(nodes="nodes.csv", edges="edges.csv"), tmp_path)
     assert named(dataset, tmp_path, "id\n88\n85\n") == [[2], [5]]
-    with pytest.raises(AuditError, match="'2' is no id"):
+    with pytest.raises(AuditError, match=r"row 2: its node is no id.*must still hold"):
         named(dataset, tmp_path, "id\n2\n")
 
 

@@ -1,16 +1,22 @@
 """The figures of the `epsilon` check."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import derive_seed
 from gnnguard_audit.findings.privacy import Epsilon, Guesses
 from gnnguard_audit.pool.job import ModelJob
+from gnnguard_audit.privacy import spillover
 from gnnguard_audit.privacy.attacks import lira
 from gnnguard_audit.privacy.design import WITH_EDGES
 from gnnguard_audit.privacy.epsilon.bound import lower_bound
 from gnnguard_audit.privacy.epsilon.games import GAMES, PRACTICE, Game, Play
+from gnnguard_audit.privacy.outputs import Outputs
 from gnnguard_audit.privacy.references import Answers, ReferenceRuns
+from gnnguard_audit.privacy.similarity import Kernel, kernels
 from gnnguard_audit.settings.privacy import PrivacySettings, Protected
 
 
@@ -43,14 +49,21 @@ def measure(references: ReferenceRuns, settings: PrivacySettings) -> Epsilon:
         results = references.pool.results(
             [Play(*run[::-1]) for run in runs.items()], "Training with canaries"
         )
-        evidence = np.stack([result["evidence"].numpy() for result in results])
+        evidence = np.stack([result["scores"].numpy() for result in results])
         if not np.isfinite(evidence).all():
             cause = "a run of it with canaries gives answers that are not finite numbers"
             raise AuditError(
                 "the recipe", cause, "Lower its learning rate, or check what `train` divides by."
             )
         coins = np.stack([game.coins(references.cohort).numpy() for game in runs])
-        found.append(scored(name, *guessed(evidence, coins), len(runs) - PRACTICE, settings.delta))
+        outputs, alike = None, list[Kernel]()
+        if "outputs" in results[0]:
+            outputs = Outputs.of(np.stack([result["outputs"].numpy() for result in results]))
+            cohort = references.cohort
+            alike = kernels(cohort.asked_graph.asking(cohort.labels.items[next(iter(runs)).canaries(cohort)]))
+        found.append(
+            scored(name, *guessed(evidence, coins, outputs, alike), len(runs) - PRACTICE, settings.delta)
+        )
     perfect = np.ones(min(each.canaries for each in found), bool)
     return Epsilon(
         claim=settings.epsilon,
@@ -62,20 +75,28 @@ def measure(references: ReferenceRuns, settings: PrivacySettings) -> Epsilon:
     )
 
 
-def guessed(evidence: np.ndarray, coins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def guessed(
+    evidence: np.ndarray, coins: np.ndarray, outputs: Outputs | None = None, alike: Sequence[Kernel] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """Whether each guess is right, from the surest: in the runs that count, and in those of practice.
 
     No guess sees a coin of a run that counts, or one of its own run.
     """
     unused = np.zeros((PRACTICE, 2))
     practice = Answers(coins[:PRACTICE], {WITH_EDGES: evidence[:PRACTICE]}, unused, unused, 2)
-    rehearsed = [lira(evidence[run], practice.without_round(run), WITH_EDGES) for run in range(PRACTICE)]
+    rehearsed = np.stack(
+        [lira(evidence[run], practice.without_round(run), WITH_EDGES) for run in range(PRACTICE)]
+    )
+    counted = lira(evidence[PRACTICE:], practice, WITH_EDGES)
+    if outputs and alike:  # each canary's answer also moves with the others' coins
+        practice = replace(practice, outputs={WITH_EDGES: outputs[:PRACTICE]}, kernels=alike)
+        attack, rehearsed = spillover.fit(practice, WITH_EDGES, np.arange(PRACTICE), [rehearsed])
+        counted = attack(outputs[PRACTICE:], [counted])
 
     def right(odds: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return ((odds > 0) == truth).flatten()[np.argsort(-np.abs(odds), axis=None, kind="stable")]
 
-    counted = right(lira(evidence[PRACTICE:], practice, WITH_EDGES), coins[PRACTICE:])
-    return counted, right(np.stack(rehearsed), coins[:PRACTICE])
+    return right(counted, coins[PRACTICE:]), right(rehearsed, coins[:PRACTICE])
 
 
 def scored(protects: str, right: np.ndarray, practice: np.ndarray, runs: int, delta: float) -> Guesses:

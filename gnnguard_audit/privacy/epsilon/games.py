@@ -12,10 +12,12 @@ from torch import Tensor
 
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 from gnnguard_audit.privacy.design import WITH_EDGES, Cohort, Design
 from gnnguard_audit.privacy.edges import leak
 from gnnguard_audit.privacy.edges.withholding import Asker, likeness, ties_of, trained_without
+from gnnguard_audit.privacy.outputs import packed
 from gnnguard_audit.settings.privacy import Protected
 from gnnguard_audit.tasks.membership.base import degrees
 from gnnguard_audit.tasks.membership.ties import Ties
@@ -45,8 +47,9 @@ class Game(ABC):
     def data(self, cohort: Cohort) -> Dataset: ...
 
     @abstractmethod
-    def evidence(self, cohort: Cohort, ask: Asker) -> Tensor:
-        """[canaries] numbers that tend to be higher where the coin is true."""
+    def evidence(self, cohort: Cohort, ask: Asker) -> Tensors:
+        """[canaries] `scores` that tend to be higher where the coin is true. Where canaries are candidates,
+        also their packed `outputs`, whose residuals are how a true coin pulls the logits."""
 
     def coins(self, cohort: Cohort) -> Tensor:
         """[canaries] booleans. Two runs of practice in a row are opposites. All others are independent."""
@@ -78,9 +81,14 @@ class MemberGame(Game):
         chosen = cohort.member.index_put((self.canaries(cohort),), self.coins(cohort))
         return self._keeping(cohort, chosen, self._wrong(cohort) if cohort.membership.relabels else None)
 
-    def evidence(self, cohort: Cohort, ask: Asker) -> Tensor:
+    def evidence(self, cohort: Cohort, ask: Asker) -> Tensors:
         y = self._wrong(cohort) if cohort.membership.relabels else cohort.labels.y
-        return self._confidence(cohort, cohort.logits(ask, WITH_EDGES), y)
+        head, logits, places = cohort.dataset.head, cohort.logits(ask, WITH_EDGES), self.canaries(cohort)
+        pull = head.targets(y) - head.soft(logits)
+        return {
+            "scores": self._confidence(cohort, logits, y),
+            "outputs": packed(logits[places], pull[places]),
+        }
 
     def _wrong(self, cohort: Cohort) -> Tensor:
         """The candidates' labels, with another for each canary."""
@@ -113,10 +121,12 @@ class LabelGame(MemberGame):
         y = cohort.labels.y.index_put((swapped,), self._wrong(cohort)[swapped])
         return self._keeping(cohort, cohort.member.index_fill(0, places, True), y)
 
-    def evidence(self, cohort: Cohort, ask: Asker) -> Tensor:
-        logits = cohort.logits(ask, WITH_EDGES)
-        wrong, own = (self._confidence(cohort, logits, y) for y in (self._wrong(cohort), cohort.labels.y))
-        return wrong - own
+    def evidence(self, cohort: Cohort, ask: Asker) -> Tensors:
+        head, logits, places = cohort.dataset.head, cohort.logits(ask, WITH_EDGES), self.canaries(cohort)
+        wrong, own = self._wrong(cohort), cohort.labels.y
+        scores = self._confidence(cohort, logits, wrong) - self._confidence(cohort, logits, own)
+        pull = head.targets(wrong) - head.targets(own)
+        return {"scores": scores, "outputs": packed(logits[places], pull[places])}
 
 
 class EdgeGame(Game):
@@ -147,9 +157,9 @@ class EdgeGame(Game):
         gone = ties.links[ties.steps[self.canaries(cohort)[~self.coins(cohort)], 0]]
         return trained_without(cohort, gone, (self.design.seed, "game", self.round))
 
-    def evidence(self, cohort: Cohort, ask: Asker) -> Tensor:
+    def evidence(self, cohort: Cohort, ask: Asker) -> Tensors:
         ties = self._ties(cohort)
-        return likeness(ask, ties, cohort.graph, ties.pairs[self.canaries(cohort)])[:, 0]
+        return {"scores": likeness(ask, ties, cohort.graph, ties.pairs[self.canaries(cohort)])[:, 0]}
 
     def _ties(self, cohort: Cohort) -> Ties:
         ties = ties_of(cohort)
@@ -171,4 +181,4 @@ class Play(Job):
     @torch.no_grad()
     def run(self, context: JobContext) -> Result:
         cohort = self.game.design.cohort(context.dataset)
-        return Result({"evidence": self.game.evidence(cohort, context.model(self.model).logits)})
+        return Result(self.game.evidence(cohort, context.model(self.model).logits))
