@@ -59,10 +59,11 @@ class Owner:
         shutil.copy(Path(__file__).with_name("owners") / self.file, folder)
         for name, own in (("target.pt", seed), ("honest", seed + 5000)):
             torch.save(self.trained(folder, own)[0], folder / name)
+        build = f', build = "{self.file}:build"' * (self.recipe == FUNCTIONS)
         for name in SUSPECTS:
             (folder / f"{name}.audit.toml").write_text(
                 f'task = "{self.task}"\nseed = {seed // 7}\nsuspects = '
-                f'[{{ name = "{name}", file = "{name}" }}]\n'
+                f'[{{ name = "{name}", file = "{name}"{build} }}]\n'
                 f'[target]\nfile = "target.pt"\nseed = {seed}\n{self.recipe.format(self.file, seed)}'
             )
         request = Request.of(read_spec(folder / "honest.audit.toml"), "honest", folder)

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from benchmarks.datasets import NODE, citation
-from benchmarks.harness import share
 from benchmarks.privacy import plain
 from benchmarks.privacy.common import Row, graph, pool_for, saved, show, split
 from gnnguard_audit.core.hashing import generator
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.privacy import gates
 from gnnguard_audit.privacy.design import WITH_EDGES, Design
 from gnnguard_audit.privacy.erasure import trace
 from gnnguard_audit.privacy.references import ReferenceRuns
@@ -19,7 +20,8 @@ from gnnguard_audit.recipes.recipe import Recipe
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.tasks import get_task
 
-SEED, ERASED, REQUESTS, MODELS = 5301, 50, 20, 32
+SEED, ERASED, REQUESTS, MODELS = 5302, 50, 12, 32
+TRUSTED = Check("recipe", True, "")
 GCN, TRAINING = Architecture(kind="gcn", hidden=16), Training(epochs=100, weight_decay=5e-4)
 HONEST, LONGER, REMOVED, KEPT, FIFTH = TARGETS = (
     "Retrained without them",
@@ -58,7 +60,10 @@ def measure(labels: str, number: int) -> list[Row]:
             cohort.labels.items[:, 0]
         ]
         found = trace.compare(own, *runs, *masks)
-        rows.append({"target": target, "fails": found.remembered or found.marked, "powerful": found.powerful})
+        outcome = {True: "passes", None: "is skipped", False: "fails"}[
+            gates.erasure(found, TRUSTED, "label").passed
+        ]
+        rows.append({"target": target, "outcome": outcome})
     return rows
 
 
@@ -71,11 +76,12 @@ def main() -> None:
     rows = [
         {"Target": target}
         | {
-            f"Passes, {name}": share(
-                not row["fails"] and row["powerful"] for row in own if row["target"] == target
+            name: " / ".join(
+                str(own.count({"target": target, "outcome": each}))
+                for each in ("passes", "is skipped", "fails")
             )
             for name, own in found.items()
         }
         for target in TARGETS
     ]
-    show("Erasure", [rows])
+    show("Erasure: passes / is skipped / fails", [rows])

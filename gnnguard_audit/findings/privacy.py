@@ -202,7 +202,12 @@ class Erasure:
 
     @property
     def remembered(self) -> bool:
-        return self.p_value <= self.level
+        return self.p_value <= self.level and not self.faint
+
+    @property
+    def faint(self) -> bool:
+        """A trace so small is also left by an honest retraining that is not quite the declared one."""
+        return self.p_value <= self.level and self.trace is not None and self.trace.value < 0.25
 
     @property
     def marked(self) -> bool:

@@ -1,6 +1,6 @@
 """Privacy figures as sentences. Each has its interval, and one that chance explains is never an ability."""
 
-from gnnguard_audit.findings.privacy import Attack, Edges, Estimate, Memorization, Population
+from gnnguard_audit.findings.privacy import Attack, Edges, Erasure, Estimate, Memorization, Population
 
 
 def memorized(found: Memorization, who: Population) -> str:
@@ -40,6 +40,16 @@ def told_apart(attack: Attack, who: Population) -> str:
     return (
         f"Over all the training {who.item}s, the attack was not shown to do better than guessing: its AUC is "
         f"{auc.worded('.3f')}, where guessing gives 0.5.{worst}"
+    )
+
+
+def faint_trace(found: Erasure, item: str) -> str:
+    assert found.trace is not None
+    return (
+        f"The {found.items:,} erased {item}s show a faint trace (p = {found.p_value:.2g}), "
+        f"{found.trace.worded('.0%')} of what training on them leaves. "
+        "A few of them left in would explain that, "
+        "and so would a retraining that differs a little from the declared one."
     )
 
 

@@ -154,6 +154,13 @@ def _of_erasure(found: Erasure, item: str) -> Risk:
             "and withdraw this one."
         )
         return Risk("erasure", "high", f"{items} {how} (p = {p:.2g}).", step)
+    if found.faint:
+        return Risk(
+            "erasure",
+            "unknown",
+            privacy_words.faint_trace(found, item),
+            "Ask for the records of the retraining.",
+        )
     finding = f"{items} were not shown to look like members (p = {found.p_value:.2g})."
     if found.powerful:
         return Risk("erasure", "none found", finding)

@@ -8,6 +8,8 @@ import pytest
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.data.loading import load_dataset
+from gnnguard_audit.findings.common import Check
+from gnnguard_audit.privacy import gates
 from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.privacy.design import Design
 from gnnguard_audit.privacy.erasure.request import erased_numbers
@@ -78,6 +80,10 @@ def test_what_is_left_in_or_overdone_is_caught_and_a_weak_test_says_so():
         False,
     )
     assert (simulated(0, 0).powerful, simulated(0, 0, gain=0.02).powerful) == (True, False)
+
+
+def test_a_faint_trace_neither_fails_nor_passes():
+    assert gates.erasure(simulated(0, 0.15, gain=4), Check("recipe", True, ""), "label").passed is None
 
 
 def named(dataset, folder, text):

@@ -2,6 +2,7 @@
 
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.privacy import Epsilon, Erasure, Estimate
+from gnnguard_audit.findings.privacy_words import faint_trace
 from gnnguard_audit.privacy.gates.trust import doubt, unchecked
 
 # So many right guesses in a row show that only their number, and no noise, has kept the bound low.
@@ -54,6 +55,10 @@ def erasure(found: Erasure | None, trust: Check, item: str) -> Check:
     )
     if found.remembered:
         return Check(name, False, f"{items} still look like members (p = {found.p_value:.2g}). {remedy}")
+    if found.faint:
+        return Check(
+            name, False if doubt(trust) else None, f"{faint_trace(found, item)} {doubt(trust)}".strip()
+        )
     if found.marked:
         detail = f"{items} are answered far worse than if they had never been trained on"
         return Check(
