@@ -80,7 +80,7 @@ def _plan(audit: Audit, case: Case, runtime: Runtime, found: Forecast) -> None:
     if audit.request.sources or not settings.privacy:
         with found.noting():
             jobs += (references := ReferenceAnswers(case, settings.ownership)).planned()
-            found.notes += [_on_reach(references)] if case.twins else []
+            found.notes += [on_reach(references)] if case.twins else []
     if settings.privacy:
         with found.noting():
             privacy = PrivacyAudit(case, settings.privacy)
@@ -109,7 +109,7 @@ def _on_seeds(twins: Twins) -> list[str]:
     return []
 
 
-def _on_reach(references: ReferenceAnswers) -> str:
+def on_reach(references: ReferenceAnswers) -> str:
     """What the line-up takes for each verdict, and what a budget leaves of that."""
     others, settings, sizes = other_runs(references.plan), references.settings, references.sizes
     needed, whole = references.stages[-1] - 1, others + references.stages[-1] - 1

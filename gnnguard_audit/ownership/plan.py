@@ -34,7 +34,7 @@ class Preset:
 
 
 PRESETS = {
-    "default": Preset(64, 112, Schedule(shape=Shape(start="data")), wide=True),
+    "default": Preset(32, 72, Schedule(shape=Shape(start="data")), wide=True),
     # Sections 3.3, 4.1.2 and 4.1.5.
     "paper": Preset(
         200,
@@ -108,7 +108,7 @@ class Plan:
         groups = {
             "train": (thefts, self.pirate_count - half),
             "test": (thefts, half),
-            "unseen": (UNSEEN_THEFTS, half * len(UNSEEN_THEFTS) // 32 if weights else 0),
+            "unseen": (UNSEEN_THEFTS, (len(UNSEEN_THEFTS) if half >= len(thefts) else half // 4) * weights),
         }
         return {role: self.surrogates.pirates(self.victim, *group, role) for role, group in groups.items()}
 
@@ -150,8 +150,8 @@ class Plan:
         )
 
     def _spare(self, seed: int) -> ModelJob:
-        if self.case.twins:
-            return self.case.twins.from_seed(seed)
+        if twins := self.case.twins:
+            return twins.spare if seed == self.surrogates.first_spare else twins.from_seed(seed)
         # The real training is unknown, so these cover the usual ones.
         builder, existing = JobBuilder(self.case.dataset.task, seed), self.case.target.existing
         decay = builder.pick("decay", 0.0, builder.usual.training.weight_decay)

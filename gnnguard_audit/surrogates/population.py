@@ -43,6 +43,11 @@ class Surrogates:
     seed: int
     spare: Callable[[int], ModelJob]  # a model made as the target was, from a seed
 
+    @property
+    def first_spare(self) -> int:
+        """Its seed."""
+        return self._builder("train", SPARE, 0).seed
+
     def pirates(
         self, target: ModelJob, thefts: Mapping[str, Theft], count: int, role: str
     ) -> list[Reference]:
@@ -59,7 +64,7 @@ class Surrogates:
 
         Roles that `skip` different numbers of kinds cover all the kinds between them, however small.
         """
-        spares = [self._honest(SPARE, role, i) for i in range(max(1, count // 8))]
+        spares = [self._honest(SPARE, role, i) for i in range(max(1, count // 12))]
         kinds = islice(cycle(WIDE_INDEPENDENTS), skip, skip + count // 3)
         others = [self._honest(kind, role, i) for i, kind in enumerate(kinds)]
         stolen = []
