@@ -129,7 +129,7 @@ class Panel:
             Suspects.of(models, references) for models in (self.thefts(index), self.honest(index))
         )
         judge, head = Judge(references.fixed, references), self.pool.dataset.head
-        answers = torch.cat([thefts.answers[TASK], judge.line_up.members(judge.line_up.sizes[0])[TASK]])
+        answers = torch.cat([thefts.answers[TASK], judge.line_up.members(SIZE)[TASK]])
         worked = competent(answers, references(Recorded.LABELS)[TASK], head, THEFT_SKILL).tolist()
         thefts.note("worked", worked[: len(thefts.rows)])
         for group in (thefts, honest):
