@@ -74,7 +74,9 @@ class Plan:
         self.settings, self.wide = settings, preset.wide
         self.pirate_count = settings.pirates or preset.pirates
         self.independent_count = settings.independents or preset.independents
-        self.surrogates = Surrogates(case.dataset.task, derive_seed("population", case.seed), self._spare)
+        self.surrogates = Surrogates(
+            case.dataset.task, derive_seed("population", case.seed), self._spare, in_parts=preset.wide
+        )
 
     @cached_property
     def schedule(self) -> Schedule:

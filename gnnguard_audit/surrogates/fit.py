@@ -46,6 +46,7 @@ class Fit(ModelJob):
     weight_edit: WeightEdit = field(default_factory=WeightEdit)
     distillation: Distillation | None = None
     smoothing: float = 0.0  # label smoothing
+    in_parts: bool = False  # train on mini-batches, where the data is many graphs
     plain: bool = False  # train a built-in model by its `forward`, drawing dropout as PyG's own does
     seeding: Seeding = VARY_ALL
     declared: bool = (
@@ -89,7 +90,7 @@ class Fit(ModelJob):
             for job, dataset in zip(jobs, datasets, strict=True)
         ]
         batches = [b if job.declared else b.in_samples() for job, b in zip(jobs, batches, strict=True)]
-        trained = train_stack(networks, batches, training, datasets[0], context.device)
+        trained = train_stack(networks, batches, training, datasets[0], context.device, jobs[0].in_parts)
         return [Result(weights, training.epochs) for weights in trained]
 
     def _dataset(self, context: JobContext) -> Dataset:

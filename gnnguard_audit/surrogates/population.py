@@ -42,6 +42,7 @@ class Surrogates:
     task: Task
     seed: int
     spare: Callable[[int], ModelJob]  # a model made as the target was, from a seed
+    in_parts: bool = False  # as a `Fit` has it
 
     @property
     def first_spare(self) -> int:
@@ -81,4 +82,4 @@ class Surrogates:
         )
 
     def _builder(self, *purpose: object) -> JobBuilder:
-        return JobBuilder(self.task, derive_seed(self.seed, *purpose))
+        return JobBuilder(self.task, derive_seed(self.seed, *purpose), self.in_parts)

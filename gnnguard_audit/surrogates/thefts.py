@@ -26,6 +26,7 @@ class JobBuilder:
 
     task: Task
     seed: int
+    in_parts: bool = False  # as a `Fit` has it
 
     @property
     def usual(self) -> UsualModels:
@@ -35,7 +36,7 @@ class JobBuilder:
         return random.Random(derive_seed(self.seed, what)).choice(options)
 
     def another(self, role: str) -> JobBuilder:
-        return JobBuilder(self.task, derive_seed(self.seed, role))
+        return replace(self, seed=derive_seed(self.seed, role))
 
     def architecture(self, kind: Kind | None = None, **changes: Any) -> Architecture:
         kind = kind or self.pick("kind", *GRAPH_KINDS)
@@ -47,7 +48,9 @@ class JobBuilder:
         return replace(self.usual.training, epochs=round(epochs * self.usual.training.epochs), **changes)
 
     def scratch(self, kind: Kind | None = None, training: Training | None = None, **options: Any) -> ModelJob:
-        return Fit(self.architecture(kind), training or self.training(), self.seed, **options)
+        return Fit(
+            self.architecture(kind), training or self.training(), self.seed, in_parts=self.in_parts, **options
+        )
 
     def altered(self, victim: ModelJob, epochs: int = 0, lr: float = 0.01, **weight_edit: Any) -> ModelJob:
         """The victim's weights, changed and then trained on labels that the thief has."""
@@ -70,7 +73,13 @@ class JobBuilder:
         training = self.training(STUDY, weight_decay=self.usual.training.weight_decay if dropout else 0.0)
         training = self.usual.student or training
         distillation = Distillation(teacher, queries or StudentQueries(), **how)
-        return Fit(self.architecture(kind, dropout=dropout), training, self.seed, distillation=distillation)
+        return Fit(
+            self.architecture(kind, dropout=dropout),
+            training,
+            self.seed,
+            distillation=distillation,
+            in_parts=self.in_parts,
+        )
 
 
 Theft = Callable[[JobBuilder, ModelJob], ModelJob]
@@ -125,8 +134,9 @@ def _from_another_domain(builder: JobBuilder) -> ModelJob:
         builder.training(0.3),
         builder.another("start").seed,
         OtherDomain(builder.seed),
+        in_parts=builder.in_parts,
     )
-    return Fit(start.blueprint, builder.training(), builder.seed, start=start)
+    return Fit(start.blueprint, builder.training(), builder.seed, start=start, in_parts=builder.in_parts)
 
 
 PAPER_INDEPENDENTS: dict[str, Honest] = {

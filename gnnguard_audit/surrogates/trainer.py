@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from gnnguard_audit.settings.recipe import Training
 Step = Callable[[], None]
 Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets, for each item
 MANY_PAIRS, SAMPLED_PAIRS = 24_000, 8192
+FEWEST_PARTS, MOST_PARTS, PART_NODES, PART_GRAPHS = 4, 8, 5000, 100
 RECORDED_EPOCHS = 20  # fewer do not repay the recording
 
 
@@ -60,6 +62,24 @@ class TrainingBatch:
             return pairs, targets, weights
 
         return replace(self, query=self.query.asking(items[:1]), targets=self.targets[:1], draw=sample)
+
+    def in_parts(self) -> list[TrainingBatch]:
+        """Where the items are many separate graphs, mini-batches of them. An epoch takes the next one."""
+        query = self.query
+        if query.batch is None or query.items.shape[1] > 1 or self.draw:
+            return [self]
+        count = min(
+            MOST_PARTS,
+            int(query.batch.bincount()[query.items].sum()) // PART_NODES,
+            len(query.items) // PART_GRAPHS,
+        )
+        if count < FEWEST_PARTS:
+            return [self]
+        order = torch.randperm(len(query.items), generator=generator("parts", self.seed))
+        rows = [part.sort().values for part in order.tensor_split(count)]
+        return [
+            replace(self, query=query.asking(query.items[own]), targets=self.targets[own]) for own in rows
+        ]
 
 
 class _Batches:
@@ -106,11 +126,22 @@ def train_stack(
     training: Training,
     dataset: Dataset,
     device: torch.device,
+    in_parts: bool = False,
 ) -> list[Tensors]:
-    """Train networks of one architecture at once. It needs `fast.available()`."""
+    """Train networks of one architecture at once. It needs `fast.available()`.
+
+    With `in_parts`, a single network learns from mini-batches. To end as close, it takes twice the steps, at
+    twice the rate and then a falling one.
+    """
     from gnnguard_audit.networks.fast.recording import recorded
     from gnnguard_audit.networks.fast.stack import TrainedStack
 
+    parts = batches[0].in_parts() if in_parts and len(networks) == 1 else []
+    if len(parts) > 1:
+        batches, training = (
+            parts[:1],
+            Annealed(**vars(training) | {"lr": 2 * training.lr, "epochs": 2 * training.epochs}),
+        )
     padded = _Batches(batches, device)
     stack = TrainedStack(
         networks, [batch.query for batch in batches], [batch.seed for batch in batches], device, padded.fresh
@@ -121,9 +152,11 @@ def train_stack(
     )
     worthwhile = device.type == "cpu" and len(networks) == 1 and training.epochs >= RECORDED_EPOCHS
     record = recorded if worthwhile else None
-    _descend(
-        list(stack.leaves.values()), stack.forward, padded, batches[0].loss, training, validation, record
-    )
+    turns = [
+        (stack.forward, padded),
+        *((stack.learner(part.query), _Batches([part], device)) for part in parts[1:]),
+    ]
+    _descend(list(stack.leaves.values()), turns, batches[0].loss, training, validation, record)
     return stack.weights()
 
 
@@ -141,7 +174,7 @@ def train_module(model: ModuleModel, batch: TrainingBatch, training: Training, d
 
     validation = _validation(training, dataset, model.device, lambda query: lambda: run(query))
     padded = _Batches([batch], model.device)
-    _descend(list(model.module.parameters()), forward, padded, batch.loss, training, validation)
+    _descend(list(model.module.parameters()), [(forward, padded)], batch.loss, training, validation)
 
 
 def _validation(
@@ -163,14 +196,14 @@ def _validation(
 
 def _descend(
     tensors: list[Tensor],
-    forward: Callable[[Tensor], Tensor],
-    padded: _Batches,
+    turns: Sequence[tuple[Callable[[Tensor], Tensor], _Batches]],
     loss: Loss,
     training: Training,
     validation: Callable[[], Tensor] | None,
     record: Callable[[Step], Step] | None = None,
 ) -> None:
-    trained = [tensor for tensor in tensors if tensor.requires_grad]
+    """`turns` are a forward pass and its batch, which the epochs take in turn."""
+    trained, padded = [tensor for tensor in tensors if tensor.requires_grad], turns[0][1]
     if not trained:
         return
     # A tensor, so that a recorded epoch sees the rate change.
@@ -181,28 +214,29 @@ def _descend(
     optimizer = torch.optim.Adam(trained, weight_decay=training.weight_decay, fused=True, **options)
     best = [tensor.detach().clone() for tensor in trained] if validation else []
     lowest = torch.tensor(torch.inf, device=padded.device)
-    current = padded.epoch()
+    current = [batch.epoch() for _, batch in turns]
 
-    def step() -> None:
-        items, targets, weights = current
-        losses = loss(forward(items), targets)
+    def step(turn: int) -> None:
+        items, targets, weights = current[turn]
+        losses = loss(turns[turn][0](items), targets)
         if losses.requires_grad:  # a module that returns labels cannot be tuned
             losses.backward(weights)
             optimizer.step()
             optimizer.zero_grad()
 
-    again: Step = step
+    steps: list[Step] = [partial(step, turn) for turn in range(len(turns))]
     for epoch in range(training.epochs):
         if isinstance(training, Annealed):
             rate.fill_(training.rate(epoch))
         if epoch and padded.fresh:
-            for tensor, drawn in zip(current, padded.epoch(), strict=True):
+            for tensor, drawn in zip(current[0], padded.epoch(), strict=True):
                 tensor.copy_(drawn)
-        # The first epoch also prepares the graph, so it is the second that the others repeat.
-        if epoch == 1 and record:
-            again = record(step)
+        # A graph's first epoch also prepares it, so it is the second that the others repeat.
+        lap, turn = divmod(epoch, len(turns))
+        if lap == 1 and record:
+            steps[turn] = record(steps[turn])
         else:
-            again()
+            steps[turn]()
         if validation:
             with torch.no_grad():
                 reached = validation()

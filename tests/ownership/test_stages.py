@@ -1,6 +1,7 @@
 """How many twins a verdict takes, and what a budget leaves of them."""
 
 import functools
+from dataclasses import replace
 
 import pytest
 
@@ -8,7 +9,9 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.forecast import on_reach
 from gnnguard_audit.ownership.spending import other_runs
 from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.surrogates import trainer
 from tests.ownership.support import RECIPE, SEED, audit, builder, suspect
+from tests.support import GRAPH, dataset_for
 
 TARGET, ALPHA = RECIPE.job(SEED), 0.025  # 40 twins
 STUDENT, COPY = builder(1).student(TARGET, "gcn"), builder(1).altered(TARGET, 10, 1e-3)
@@ -44,6 +47,16 @@ def test_a_budget_withholds_what_it_cannot_prove_and_says_so_beforehand():
     student, copy = (limited.judge(suspect(job)) for job in (STUDENT, COPY))
     assert (outcome(student), copy.verdict) == (("suspected", "budget", 25), "derived")
     assert "15 more runs" in student.reason
+
+
+def test_a_student_of_mini_batches_learns_its_teacher_as_closely(monkeypatch):
+    monkeypatch.setattr(trainer, "PART_NODES", 100)
+    monkeypatch.setattr(trainer, "PART_GRAPHS", 30)
+    graph, teacher = dataset_for(GRAPH).graph, builder(2, GRAPH).scratch("gcn")
+    students = (replace(builder(3, GRAPH), in_parts=way).student(teacher, "gcn") for way in (False, True))
+    taught, whole, parts = (suspect(job, GRAPH).model.ask(graph).softmax(1) for job in (teacher, *students))
+    assert not parts.equal(whole)
+    assert (parts - taught).norm() < 1.3 * (whole - taught).norm()
 
 
 def test_a_time_gives_the_same_twins_on_a_rerun():

@@ -64,6 +64,11 @@ class TrainedStack:
             self.graph.items = items
         return self._answer(self.graph, self.noise)
 
+    def learner(self, query: Query) -> Callable[[Tensor], Tensor]:
+        """As `forward`, on another query."""
+        graph = self._graph([query] * self.count)
+        return lambda _: self._answer(graph, self.noise)
+
     def evaluator(self, query: Query) -> Callable[[], Tensor]:
         """What gives each network's present answers to one query, with no dropout."""
         graph = self._graph([query] * self.count)
