@@ -49,14 +49,14 @@ def test_a_budget_withholds_what_it_cannot_prove_and_says_so_beforehand():
     assert "15 more runs" in student.reason
 
 
-def test_a_student_of_mini_batches_learns_its_teacher_as_closely(monkeypatch):
+def test_a_student_of_mini_batches_learns_its_teacher_closely(monkeypatch):
     monkeypatch.setattr(trainer, "PART_NODES", 100)
     monkeypatch.setattr(trainer, "PART_GRAPHS", 30)
     graph, teacher = dataset_for(GRAPH).graph, builder(2, GRAPH).scratch("gcn")
     students = (replace(builder(3, GRAPH), in_parts=way).student(teacher, "gcn") for way in (False, True))
     taught, whole, parts = (suspect(job, GRAPH).model.ask(graph).softmax(1) for job in (teacher, *students))
     assert not parts.equal(whole)
-    assert (parts - taught).norm() < 1.3 * (whole - taught).norm()
+    assert (parts - taught).abs().max() < 0.05
 
 
 def test_a_time_gives_the_same_twins_on_a_rerun():
