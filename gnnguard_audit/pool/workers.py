@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 import cloudpickle
 import joblib
-import psutil
 import safetensors.torch
 import torch
 from joblib.externals import loky
@@ -19,6 +18,7 @@ from joblib.externals import loky
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.pool.job import Job, JobContext
+from gnnguard_audit.pool.memory import free_memory, held_by_workers
 from gnnguard_audit.pool.startup import begin
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.usercode.process import flushes_denormals
@@ -37,6 +37,8 @@ WORKER_ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "1",  # those hold for the main thread's arena only
 }
 IDLE_SECONDS = 120
+# Measured: what this process grows by as it scores the line-up, and one worker as it learns the fingerprint.
+RESERVED_BYTES = 1e9
 
 
 class Workers(Protocol):
@@ -95,9 +97,9 @@ def worker_count(runtime: Runtime, dataset: Dataset) -> int:
         return runtime.workers
     graph = dataset.graph
     # Measured: the libraries, copies of the features, and the activations and messages of a 64-wide model.
-    need = 600e6 + 16 * graph.features.numel() + 4e3 * graph.nodes + 800 * graph.edges
+    need = 650e6 + 16 * graph.features.numel() + 4e3 * graph.nodes + 800 * graph.edges
     cores = joblib.cpu_count() if runtime.device == "cpu" else min(4, joblib.cpu_count())
-    return max(1, min(cores, int(psutil.virtual_memory().available / need)))
+    return max(1, min(cores, int((free_memory() + held_by_workers() - RESERVED_BYTES) / need)))
 
 
 class Inline:
