@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -313,6 +314,11 @@ def test_a_later_run_keeps_the_evidence_of_an_earlier_one(project):
     ran = verify(REPORT)
     assert (ran.status, [name for name in lines(ran, "ok") if "suspect" in name]) == (0, ["suspect rival"])
     assert "not signed" in (REPORT / "ownership.html").read_text()
+    assert not [name for name in zipfile.ZipFile(later).namelist() if name.startswith("groups/")]
+    change_bundle(before, "groups/target.safetensors", lambda group: group["graph"].neg_())
+    assert f"is not the one that {later.name} lists" in verify(REPORT).output
+    before.unlink()
+    assert f"from {before.name}, which is missing" in lines(verify(REPORT), "FAILED")[later.name]
 
 
 def test_xdist_writes_the_same_bundle(project):

@@ -6,23 +6,29 @@ import safetensors.torch
 import torch
 
 from gnnguard_audit.core.model import Tensors
+from gnnguard_audit.evidence.coding import decoded, encoded
 
 # The file's size bounds every other tensor, but an empty one can claim any shape.
 LARGEST_EMPTY = 10**8
 
 
 def packed(tensors: Tensors) -> bytes:
-    return safetensors.torch.save(
-        {
-            f"{place:06}:{name}": tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-            for place, (name, tensor) in enumerate(tensors.items())
-        }
-    )
+    """A tensor is named `<place>:<name>`, and each part of a coded one `<place>.<part>:<name>`."""
+    named = {}
+    for place, (name, tensor) in enumerate(tensors.items()):
+        own = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        if parts := encoded(own):
+            named |= {f"{place:06}.{part}:{name}": value.contiguous() for part, value in parts.items()}
+        else:
+            named[f"{place:06}:{name}"] = own
+    return safetensors.torch.save(named)
 
 
 def unpacked(content: bytes) -> Tensors:
-    tensors = safetensors.torch.load(content)
-    for name, tensor in tensors.items():
+    parts: dict[str, Tensors] = {}
+    for key, tensor in sorted(safetensors.torch.load(content).items()):
         if not tensor.numel() and math.prod(filter(None, tensor.shape)) > LARGEST_EMPTY:
-            raise ValueError(f"{name} is empty, with the absurd shape {list(tensor.shape)}")
-    return {name.partition(":")[2]: tensors[name] for name in sorted(tensors)}
+            raise ValueError(f"{key} is empty, with the absurd shape {list(tensor.shape)}")
+        place, _, name = key.partition(":")
+        parts.setdefault(name, {})[place.partition(".")[2]] = tensor
+    return {name: own[""] if "" in own else decoded(own) for name, own in parts.items()}

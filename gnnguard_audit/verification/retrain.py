@@ -66,7 +66,7 @@ def retrain(bundle: Bundle, path: Path, count: int, device: str, results: Result
                 *(references.plan.twins(m.number, m.number + 1)[0] for m in sample),
             ]
             with reproducible():
-                answers = references.answers(jobs, inside=True)
+                answers = references.rounding.rounded(references.answers(jobs, inside=True))
     for place, member in enumerate(
         [_Member(0, "target", 0), *[_Member(0, "replay", 0)] * len(replays), *sample]
     ):

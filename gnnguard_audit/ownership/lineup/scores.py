@@ -15,7 +15,12 @@ from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.heads import Head
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.ownership.answers import as_output
-from gnnguard_audit.ownership.lineup.embeddings import HiddenLayers, overlap_scores, residual_scores
+from gnnguard_audit.ownership.lineup.embeddings import (
+    HiddenLayers,
+    orthonormal,
+    overlap_scores,
+    residual_scores,
+)
 from gnnguard_audit.ownership.lineup.members import HIDDEN, LAYER, TEACHER
 from gnnguard_audit.ownership.lineup.ranks import standardised
 from gnnguard_audit.ownership.lineup.regression import Deviations, JointRegression, forms
@@ -132,9 +137,10 @@ class Scorer:
 
     @cached_property
     def _hidden(self) -> HiddenLayers | None:
-        bases = self.members.get(HIDDEN)
-        usable = bases is not None and HiddenLayers.tell_apart(bases)
-        return HiddenLayers(self.members[HIDDEN], self.background[LINEAR]) if usable else None
+        if HIDDEN not in self.members:
+            return None
+        bases = torch.stack([orthonormal(layer) for layer in self.members[HIDDEN]])
+        return HiddenLayers(bases, self.background[LINEAR]) if HiddenLayers.tell_apart(bases) else None
 
     def _placed(self, scores: Tensor) -> Tensor:
         return F.pad(scores.double(), (0, 1), value=torch.nan)[:, self.place]
