@@ -1,8 +1,11 @@
 """The one facade: settings and models in, findings out. Torch is imported when work begins, not before."""
 
+import gc
+import importlib
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -10,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gnnguard_audit.core.errors import AuditError, describe
+from gnnguard_audit.core.importing import without_collection
+from gnnguard_audit.core.recent import forget_recent
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Cost, Report
@@ -28,8 +33,11 @@ if TYPE_CHECKING:
     from gnnguard_audit.core.model import Suspect
     from gnnguard_audit.evidence.store import Store
     from gnnguard_audit.ownership.suspects import OwnershipAudit
+    from gnnguard_audit.pool.cache import Cache
     from gnnguard_audit.pool.pool import Progress
     from gnnguard_audit.privacy.checks import PrivacyAudit
+    from gnnguard_audit.rerun.findings import KeptFindings
+    from gnnguard_audit.usercode.reads import Reads
 
 type Loading = tuple[Dataset, Callable[[Dataset], Target]]  # the data, and what opens the target on it
 OpenSuspect = Callable[["Dataset", Runtime], AbstractContextManager["Suspect"]]
@@ -90,7 +98,10 @@ class Audit:
             expected=request.suspects,
             asked_checks=privacy.checks() if privacy else (),
         )
+        self.cache: Cache | None = None  # once it has been opened
         self._guarded = False
+        self._reads: Reads = {}  # of the owner's code, in this process
+        self._kept: KeptFindings | None = None
         self._case: Case | None = None
         self._ownership: OwnershipAudit | None = None
         self._privacy: PrivacyAudit | None = None
@@ -140,8 +151,8 @@ class Audit:
     def check(self, name: str) -> Check:
         """One of the names in `report.asked_checks`. Raises AuditError if it cannot be carried out."""
         try:
-            with self._privacy_audit() as privacy:
-                check = privacy.check(name)
+            with self._working() as case:
+                check = self._checked(case, name)
         except Exception as error:
             self.add(checks=(Check(name, False, _why(error)),))
             raise
@@ -150,7 +161,7 @@ class Audit:
 
     def scores(self) -> DataFrame:
         """Per-item privacy scores. They say who is exposed, so no report holds them."""
-        with self._privacy_audit() as privacy:
+        with self._working() as case, self._privacy_audit(case) as privacy:
             return privacy.scores()
 
     def add(self, **found: Any) -> None:
@@ -162,7 +173,24 @@ class Audit:
         """Frees the data and the models. More work would load them again."""
         if self._case:
             self._case.pool.close()
-        self._case = self._ownership = self._privacy = None
+        worked = bool(self._ownership or self._privacy)
+        self._case = self._ownership = self._privacy = self._kept = None
+        # A traceback holds the variables of all its frames.
+        for error in filter(None, (self._open_error, self._ownership_error)):
+            error.__traceback__ = error.__cause__ = error.__context__ = None
+        forget_recent()
+        if worked:
+            # An audit's parts refer to each other, and Python does not see how large their tensors are.
+            gc.collect()
+
+    def end(self) -> None:
+        """As `close`, and frees the data and the target that it was handed too. Only its report is left."""
+
+        def load(_: Runtime) -> Loading:
+            raise AuditError(self.request.name, "the audit has ended", "Begin another.")
+
+        self.request = replace(self.request, load=load)
+        self.close()
 
     def _opener(self, source: SuspectSource) -> OpenSuspect:
         @contextmanager
@@ -192,51 +220,102 @@ class Audit:
 
     def _judge(self, case: Case, suspects: Mapping[str, OpenSuspect]) -> list[OwnershipFinding]:
         from gnnguard_audit.case.loading import opened_in_turn
-        from gnnguard_audit.evidence.recorder import record
-        from gnnguard_audit.ownership.suspects import OwnershipAudit
 
         if self._ownership_error:
             raise self._ownership_error
-        settings = self.request.settings.ownership
         openers = {name: partial(opened, case.dataset, self.runtime) for name, opened in suspects.items()}
         try:
-            audit = self._ownership or OwnershipAudit(case, settings, len(suspects) * settings.screening)
-            self._ownership = audit
             with closing(opened_in_turn(openers)) as opened:
-                findings = audit.screen(opened) if settings.screening else list(map(audit.judge, opened))
+                if not self.request.settings.ownership.screening:
+                    return [self._judge_alone(case, suspect) for suspect in opened]
+                findings = self._ownership_audit(case, len(suspects)).screen(opened)
             for name in suspects:
-                if self.store and name in audit.answers_by_suspect:
-                    self.add(recording=record(audit, name, self.store, self.report.recording))
+                self._record(case, name)
             return findings
         except AuditError as error:
             self._ownership_error = error
             raise
 
+    def _judge_alone(self, case: Case, suspect: Suspect) -> OwnershipFinding:
+        from gnnguard_audit.rerun.inputs import of_suspect
+
+        kept = self._kept_findings(case)
+        source = next((each for each in self.request.sources if each.name == suspect.name), None)
+        key = of_suspect(suspect, source, case, self.report) if kept and source else None
+        if kept and key and (earlier := kept.verdict(key)):
+            self.add(recording=earlier[1])
+            return earlier[0]
+        audit = self._ownership_audit(case)
+        finding = audit.judge(suspect)
+        self._record(case, suspect.name)
+        # A query that failed, as for want of time or memory, may be answered the next time.
+        heard = audit.answers_by_suspect.get(suspect.name)
+        sound = heard and not heard.facts.failures and all(c.passed is not False for c in heard.facts.health)
+        if kept and key and sound:
+            kept.keep_verdict(key, finding, self.report.recording)
+        return finding
+
+    def _ownership_audit(self, case: Case, screened: int = 0) -> OwnershipAudit:
+        from gnnguard_audit.ownership.suspects import OwnershipAudit
+
+        self._ownership = self._ownership or OwnershipAudit(case, self.request.settings.ownership, screened)
+        return self._ownership
+
+    def _record(self, case: Case, name: str) -> None:
+        from gnnguard_audit.evidence.recorder import record
+
+        audit = self._ownership_audit(case)
+        if self.store and name in audit.answers_by_suspect:
+            self.add(recording=record(audit, name, self.store, self.report.recording))
+
+    def _checked(self, case: Case, name: str) -> Check:
+        names = (*(check.name for check in self.report.checks), name)
+        kept = None if name == "scores" else self._kept_findings(case)  # that one writes a file
+        if kept and (earlier := kept.check(names)):
+            self.add(privacy=earlier[1])
+            return earlier[0]
+        with self._privacy_audit(case) as privacy:
+            check = privacy.check(name)
+        if kept:
+            kept.keep_check(names, check, privacy.finding())
+        return check
+
+    def _kept_findings(self, case: Case) -> KeptFindings | None:
+        """For a spec alone: no hash covers all of a model in memory."""
+        from gnnguard_audit.rerun.findings import KeptFindings
+
+        if self._kept is None and isinstance(settings := self.request.settings, Spec):
+            with suppress(AuditError):  # a target that cannot answer is named by the work itself
+                self._kept = KeptFindings(case, self.report, settings, self._reads, self.store)
+        return self._kept
+
     @contextmanager
-    def _privacy_audit(self) -> Iterator[PrivacyAudit]:
+    def _privacy_audit(self, case: Case) -> Iterator[PrivacyAudit]:
         from gnnguard_audit.privacy.checks import PrivacyAudit
 
         if (settings := self.request.settings.privacy) is None:
             raise AuditError(self.request.name, "it has no privacy settings", "Give `privacy={}`, or limits.")
-        with self._working() as case:
-            self._privacy = self._privacy or PrivacyAudit(case, settings)
-            try:
-                yield self._privacy
-            finally:
-                self.add(privacy=self._privacy.finding())
+        self._privacy = self._privacy or PrivacyAudit(case, settings)
+        try:
+            yield self._privacy
+        finally:
+            self.add(privacy=self._privacy.finding())
 
     @contextmanager
     def _working(self, guarded: bool = True) -> Iterator[Case]:
         """The case, with the work that is done on it counted."""
+        _import_libraries()
         from gnnguard_audit.pool.pool import WorkDone
+        from gnnguard_audit.usercode.reads import collecting
 
         began, spent = time.perf_counter(), WorkDone()
         try:
             if guarded and not self._guarded:
                 self._guard_secrets()
-            self._case = self._case or self._opened_once()
-            self._case.pool.cost = spent
-            yield self._case
+            with collecting(self._reads):
+                self._case = self._case or self._opened_once()
+                self._case.pool.cost, self.cache = spent, self._case.pool.cache
+                yield self._case
         finally:
             self.add(cost=Cost(time.perf_counter() - began, spent.models_trained, spent.epochs_trained))
 
@@ -306,6 +385,12 @@ class Audit:
             self.add(registration=record.registration)
         self.add(settings=settings, hashes=hashes, versions=versions)
         return case
+
+
+def _import_libraries() -> None:
+    if "torch_geometric" not in sys.modules:
+        with without_collection():
+            importlib.import_module("gnnguard_audit.case.sources")
 
 
 def _why(error: Exception) -> str:

@@ -9,7 +9,6 @@ from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.files import reading
 from gnnguard_audit.core.gitignore import CACHE_ENTRIES, DRAFT, ignore_file, private_folder, refuse_tracked
 from gnnguard_audit.ownership.fingerprint.file import KIND
-from gnnguard_audit.privacy import scores_file
 from gnnguard_audit.settings.secrets_file import SecretsFile
 from gnnguard_audit.settings.sources import SuspectSource
 from gnnguard_audit.settings.spec import Asked
@@ -20,7 +19,7 @@ _QUERY = r"[0-9a-f]{24}[\w-]*/"  # the name of an array in a file of queries
 def keep_out_of_git(folder: Path, asked: Asked, suspects: Sequence[SuspectSource], cache: Path) -> None:
     """Before any of them is written, and whichever of the audit's tests are run."""
     rewritten = [
-        *_ours(folder, [asked.privacy.scores] if asked.privacy else [], scores_file.MARK),
+        *_scores(folder, asked),
         *_ours(folder, [suspect.queries for suspect in suspects], _QUERY),
     ]
     written_once = [
@@ -43,6 +42,13 @@ def keep_out_of_git(folder: Path, asked: Asked, suspects: Sequence[SuspectSource
 
 def sent_queries(folder: Path, suspects: Sequence[SuspectSource]) -> list[Path]:
     return [file for file in _ours(folder, [s.queries for s in suspects], _QUERY) if file.exists()]
+
+
+def _scores(folder: Path, asked: Asked) -> Iterator[Path]:
+    if asked.privacy and asked.privacy.scores:
+        from gnnguard_audit.privacy import scores_file  # with pandas and scikit-learn, which take a second
+
+        yield from _ours(folder, [asked.privacy.scores], scores_file.MARK)
 
 
 def _ours(folder: Path, names: Sequence[str | None], mark: str) -> Iterator[Path]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
-from gnnguard_audit.audit import OpenSuspect, Request
+from gnnguard_audit.audit import Audit, OpenSuspect, Request
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
@@ -139,7 +140,8 @@ class Auditor:
 
     def __init__(self, run: Run, source: Path) -> None:
         self._run, self._source = run, source
-        self._begun: list[Outcomes] = []
+        self._begun: list[Audit] = []
+        self._held: WeakValueDictionary[Audit, ModelAudit] = WeakValueDictionary()
 
     def audit(
         self,
@@ -203,12 +205,22 @@ class Auditor:
             suspects={},
             target_seed=target_seed,
         )
+        self._end_dropped()
         audit = self._run.begin(self._source, request)
-        self._begun.append(Outcomes(self._run, self._source, audit))
+        self._begun.append(audit)
+        made = ModelAudit(Outcomes(self._run, self._source, audit), sending_problems(ownership))
+        self._held[audit] = made
         # Now, so that the audit is of the target as it is now, whatever a test does to it later.
         audit.open(guarded=True)
-        return ModelAudit(self._begun[-1], sending_problems(ownership))
+        return made
 
     def close(self) -> None:
-        for outcomes in self._begun:
-            outcomes.audit.close()
+        self._end_dropped()
+        for audit in self._begun:
+            audit.close()
+
+    def _end_dropped(self) -> None:
+        """An audit that no test or fixture holds any longer can do no more work."""
+        for audit in [audit for audit in self._begun if audit not in self._held]:
+            self._begun.remove(audit)
+            audit.end()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gnnguard_audit.evidence.keys import Key
     from gnnguard_audit.evidence.store import Store
     from gnnguard_audit.findings.report import Report
+    from gnnguard_audit.report.gallery import Keeper
 
 NAME = "gnnguard-run"
 Part = tuple[Path, "Report"]  # the file that asked for an audit, and one process's findings
@@ -252,8 +253,24 @@ class Run:
             noting_errors = partial(self._noting_errors, report.name)
             with noting_errors():
                 with self._folders.replacing(folder, source) as draft:
-                    report = write_report(report, draft, source.parent, self._store, self._key, noting_errors)
+                    report = write_report(
+                        report,
+                        draft,
+                        source.parent,
+                        self._store,
+                        self._key,
+                        noting_errors,
+                        self._keeper(source),
+                    )
                 self._written[folder] = report
+
+    def _keeper(self, source: Path) -> Keeper | None:
+        """An xdist controller has opened no audit, and imports no torch for the sake of its charts."""
+        if not (cache := next((a.cache for a in self._audits.get(source, ()) if a.cache), None)):
+            return None
+        from gnnguard_audit.rerun.charts import kept_chart
+
+        return partial(kept_chart, cache)
 
     def _write_index(self) -> None:
         from gnnguard_audit.report.writing import write_index

@@ -1,6 +1,5 @@
 """A reference model's answers, as a job: they are then computed by the workers, and only once."""
 
-import functools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,6 +9,7 @@ import torch
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.recent import recent
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
 
@@ -20,7 +20,7 @@ class Questions(Hashable, Protocol):
     def queries(self, dataset: Dataset) -> Mapping[str, Query]: ...
 
 
-@functools.lru_cache(maxsize=2)
+@recent
 def queries_of(questions: Questions, dataset: Dataset) -> Mapping[str, Query]:
     return questions.queries(dataset)
 

@@ -5,7 +5,6 @@ those files and variables. They include all that were read for the jobs that it 
 """
 
 import dataclasses
-import functools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -30,8 +29,7 @@ class Keyed(Protocol):
 class Keys:
     def __init__(self, cache: Cache, scope: str, remote: bool) -> None:
         self.cache, self.scope, self.remote = cache, scope, remote
-        # Each is looked at once, so that all the models of an audit follow from one state.
-        self._state = functools.cache(Read.state)
+        self.states: dict[tuple[Read, Path], str] = {}  # of all that any key has depended on so far
         self._names: dict[str, list[Read]] = {}
 
     def of(self, job: Keyed) -> str:
@@ -49,6 +47,12 @@ class Keys:
             self.cache.write(self._index(job), json.dumps(names).encode())
             self._names[job.digest] = names
         return self.of(job)
+
+    def _state(self, read: Read, folder: Path) -> str:
+        """Each is looked at once, so that all the models of an audit follow from one state."""
+        if (read, folder) not in self.states:
+            self.states[read, folder] = read.state(folder)
+        return self.states[read, folder]
 
     def _check(self, code: Code, read: Read, seen: str | None) -> None:
         # Outside the project, a cluster's machines have files of their own.

@@ -22,6 +22,7 @@ from gnnguard_audit.pool.keys import Keys, codes_in
 from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.usercode.confinement import guarded
+from gnnguard_audit.usercode.reads import Read
 
 RESTARTS = 3
 STACKED_NODES, LARGEST_STACK = 1_000_000, 128
@@ -55,8 +56,8 @@ class Pool:
         self.cost = WorkDone()
         self.cache = Cache(runtime.cache.resolve())
         device = runtime.device.partition(":")[0]
-        self._scope = digest(dataset.digest, dataset.head, dataset.own_output, device, versions())
-        self._keys = Keys(self.cache, self._scope, remote=bool(runtime.scheduler))
+        self.scope = digest(dataset.digest, dataset.head, dataset.own_output, device, versions())
+        self._keys = Keys(self.cache, self.scope, remote=bool(runtime.scheduler))
         self._lost: Counter[str] = Counter()
         self._workers: workers.Workers | None = None
 
@@ -65,6 +66,11 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def reads(self) -> list[tuple[Read, str]]:
+        """What the owner's code read for any result so far, cached or not, and in what state."""
+        return [(read, state) for (read, _), state in self._keys.states.items()]
 
     def close(self, abort: bool = False) -> None:
         if self._workers is not None:
@@ -85,7 +91,7 @@ class Pool:
             began = time.perf_counter()
             try:
                 # Another process on the same data is waited for, and what it made is not made again.
-                lock = FileLock(self.cache.made() / f"{self._scope}.lock")
+                lock = FileLock(self.cache.made() / f"{self.scope}.lock")
                 lock.acquire()
             except OSError as error:
                 raise self.cache.unwritable(error) from error

@@ -1,6 +1,5 @@
 """What a worker process of this machine does first. Nothing heavy is imported before it."""
 
-import gc
 import importlib
 import os
 import threading
@@ -10,6 +9,7 @@ from contextlib import suppress
 import psutil
 from joblib.externals.loky import process_executor
 
+from gnnguard_audit.core.importing import without_collection
 from gnnguard_audit.core.quiet import ignore_pyg_warnings
 
 # Loky takes 300 MB of growth for a leak and replaces the worker, but the allocator is told to keep more.
@@ -19,13 +19,10 @@ LEAKED_BYTES = 2_000_000_000
 def begin(parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     process_executor._MAX_MEMORY_LEAK_SIZE = LEAKED_BYTES
-    # The libraries' objects are never garbage, and searching them would slow the imports and every job.
-    gc.disable()
     ignore_pyg_warnings()
-    importlib.import_module("gnnguard_audit.pool.workers")
-    importlib.import_module("gnnguard_audit.usercode.confinement").leave_copies_to_parent()
-    gc.freeze()
-    gc.enable()
+    with without_collection():
+        importlib.import_module("gnnguard_audit.pool.workers")
+        importlib.import_module("gnnguard_audit.usercode.confinement").leave_copies_to_parent()
 
 
 def _end_with(parent: int) -> None:

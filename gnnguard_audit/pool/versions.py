@@ -1,6 +1,7 @@
 """The software that a job's result depends on."""
 
 import functools
+from collections.abc import Container
 from importlib import metadata
 from pathlib import Path
 
@@ -20,16 +21,17 @@ OUTSIDE_JOBS = {
     "plugin",
     "registration",
     "report",
+    "rerun",
     "starter",
     "verification",
 }
 
 
-def source_digest(package: Path) -> str:
+def source_digest(package: Path, skipped: Container[str] = OUTSIDE_JOBS) -> str:
     """As text, so that a checkout with other line endings has the same."""
     files = (file.relative_to(package) for file in package.rglob("*.py"))
     return digest(
-        {f.as_posix(): (package / f).read_text("utf-8") for f in files if f.parts[0] not in OUTSIDE_JOBS}
+        {f.as_posix(): (package / f).read_text("utf-8") for f in files if f.parts[0] not in skipped}
     )
 
 

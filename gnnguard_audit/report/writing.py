@@ -15,6 +15,7 @@ from gnnguard_audit.findings.report import Report
 from gnnguard_audit.report.earlier import last_whole
 from gnnguard_audit.report.environment import TEMPLATES
 from gnnguard_audit.report.folders import Folders, write_file, writing
+from gnnguard_audit.report.gallery import Gallery, Keeper
 from gnnguard_audit.report.paths import without_paths
 
 NOT_RUN = "It was not run this time."
@@ -27,6 +28,7 @@ def write_report(
     store: Store | None = None,
     key: Key | None = None,
     noting_errors: Callable[[], AbstractContextManager[None]] = nullcontext,
+    keeper: Keeper | None = None,
 ) -> Report:
     """Returns the report as it was written: with paths relative to `origin`, or cut to a file's name."""
     report, bundle = without_paths(report, origin), None
@@ -35,9 +37,9 @@ def write_report(
     report = replace(report, seal=Seal(bundle=bundle, public_key=public_text(key) if key else None))
     write_file(folder / REPORT, report.to_json())
     if report.expected:
-        write_file(folder / "ownership.html", ownership_page(report))
+        write_file(folder / "ownership.html", ownership_page(report, keeper))
     if report.asked_checks:
-        write_file(folder / "privacy.html", privacy_page(report))
+        write_file(folder / "privacy.html", privacy_page(report, keeper))
     write_manifest(folder, report.seal, key)
     return report
 
@@ -55,19 +57,17 @@ def write_index(reports: Mapping[Path, Report], root: Path) -> Path:
     return index
 
 
-def ownership_page(report: Report) -> str:
-    from gnnguard_audit.report import ownership_charts
+def ownership_page(report: Report, keeper: Keeper | None = None) -> str:
+    charts = Gallery("ownership_charts", keeper)
+    return TEMPLATES.get_template("ownership.html").render(report=report, charts=charts)
 
-    return TEMPLATES.get_template("ownership.html").render(report=report, charts=ownership_charts)
 
-
-def privacy_page(report: Report) -> str:
+def privacy_page(report: Report, keeper: Keeper | None = None) -> str:
     checks = (*report.checks, *(Check(name, None, NOT_RUN) for name in report.checks_not_run))
     if report.privacy is None:
         return TEMPLATES.get_template("no_privacy.html").render(report=report, checks=checks)
-    from gnnguard_audit.report import privacy_charts
-
+    charts = Gallery("privacy_charts", keeper)
     template = TEMPLATES.get_template("privacy.html")
     return template.render(
-        report=report, privacy=report.privacy, severity=report.severity, checks=checks, charts=privacy_charts
+        report=report, privacy=report.privacy, severity=report.severity, checks=checks, charts=charts
     )

@@ -1,6 +1,5 @@
 """Members that are pairs of nodes: true links or rated pairs, against those that were held out."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Generator, Tensor
 from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.heads import Likeness
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.recent import recent
 from gnnguard_audit.tasks.links import items_of, link_keys, links_of, pairs_of
 from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, edit_edges, label_trait
 from gnnguard_audit.tasks.membership.ties import LinkTies, Ties, pair_keys
@@ -162,7 +162,7 @@ def _as_edges(links: Tensor, graph: Query) -> Tensor:
     return edges if shift is None else torch.cat([edges, _flipped(edges) + torch.tensor([0, 0, shift])])
 
 
-@functools.lru_cache(maxsize=2)
+@recent
 def _reverse_type(graph: Query) -> int | None:
     """How far the type of a link's reverse edge is from its own: 0 in an undirected graph, the number of
     relations where inverse ones were added, or the way to the reverse store. None if there is no such
