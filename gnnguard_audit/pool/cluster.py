@@ -16,6 +16,7 @@ import torch
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.pool import cluster_worker
+from gnnguard_audit.pool.cluster_worker import DATA, Lacking
 from gnnguard_audit.pool.job import Job
 from gnnguard_audit.pool.versions import versions
 from gnnguard_audit.pool.workers import Packed
@@ -47,7 +48,8 @@ class Cluster:
             raise AuditError(self.where, f"it has had no worker for {WORKER_SECONDS} s", remedy) from error
         self.dataset = dataset
         self.visit = cluster_worker.Visit(uuid.uuid4().hex, self.where, device, versions())
-        self.files: dict[str, Any] = {}  # by the digest of their code
+        self.codes: dict[str, Code] = {}  # by their digests
+        self.sent: dict[tuple[str, str], Any] = {}  # Dask's futures, by a worker and the name of a parcel
 
     @property
     def count(self) -> int:
@@ -56,22 +58,24 @@ class Cluster:
             return len(self.client.nthreads())
 
     def submit(self, jobs: Sequence[Job], inputs: Mapping[str, bytes]) -> Future[list[Packed]]:
+        """A task names the data and the files that it needs, and does not depend on them: Dask would drop a
+        worker's copy whenever that worker is idle, and send it again. A worker that lacks them says so."""
         packer = _Packer(content := io.BytesIO())
         packer.dump(jobs)
-        with self._surviving(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # weights, which are needed once
-            for code in packer.codes:
-                if code.digest not in self.files:
-                    self.files[code.digest] = self._share(pickle.dumps({f: read(f) for f in code.files}))
-            remote = self.client.submit(
-                cluster_worker.run,
-                self.visit,
-                self._data,
-                {code.digest: self.files[code.digest] for code in packer.codes},
-                cloudpickle.dumps((packer.codes, content.getvalue(), inputs)),
-                key=f"gnnguard-{type(jobs[0]).__name__}-{uuid.uuid4().hex}",
-            )
+        self.codes |= {code.digest: code for code in packer.codes}
+        needed = [DATA, *(code.digest for code in packer.codes)]
+        task = cloudpickle.dumps((packer.codes, content.getvalue(), inputs))
         future: Future[list[Packed]] = Future()
+
+        def send(parcels: Mapping[str, Any], worker: str | None = None) -> None:
+            key = f"gnnguard-{type(jobs[0]).__name__}-{uuid.uuid4().hex}"
+            with self._surviving():
+                remote = self.client.submit(
+                    cluster_worker.run, self.visit, needed, parcels, task, key=key, workers=worker
+                )
+            # Dask drops a task once nothing holds its future.
+            future.add_done_callback(lambda _: remote.release())
+            remote.add_done_callback(settle)
 
         def settle(finished: Any) -> None:
             try:
@@ -79,13 +83,16 @@ class Cluster:
                     outcome = finished.result()
                 if isinstance(outcome, AuditError):
                     raise outcome
-                future.set_result(outcome)
+                if isinstance(outcome, Lacking):
+                    send({name: self._sent(outcome.worker, name) for name in outcome.names}, outcome.worker)
+                else:
+                    future.set_result(outcome)
             except BaseException as error:
                 future.set_exception(error)
 
-        # Dask drops a task once nothing holds its future.
-        future.add_done_callback(lambda _: remote.release())
-        remote.add_done_callback(settle)
+        # Weights, which are needed once. The filter stays, since tasks are also sent from Dask's thread.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        send({})
         return future
 
     def close(self, abort: bool) -> None:
@@ -94,14 +101,24 @@ class Cluster:
             self.client.close()
 
     @functools.cached_property
-    def _data(self) -> Any:
+    def _data(self) -> bytes:
         content = io.BytesIO()
         torch.save(self.dataset, content, pickle_module=cloudpickle)
-        return self._share(content.getvalue())
+        return content.getvalue()
 
-    def _share(self, content: bytes) -> Any:
-        """Each worker gets it once. One that joins later fetches it from another."""
-        return self.client.scatter(content, broadcast=True, hash=False, timeout=WORKER_SECONDS)
+    def _sent(self, worker: str, name: str) -> Any:
+        """Each worker has a copy under a key of its own, and Dask never drops the only copy of a key."""
+        if (worker, name) not in self.sent:
+            content = (
+                self._data if name == DATA else pickle.dumps({f: read(f) for f in self.codes[name].files})
+            )
+            try:
+                self.sent[worker, name] = self.client.scatter(
+                    content, workers=[worker], hash=False, timeout=CONNECT_SECONDS
+                )
+            except Exception as error:  # the worker has gone since it asked
+                raise BrokenExecutor(describe(error)) from error
+        return self.sent[worker, name]
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:

@@ -14,6 +14,8 @@ from gnnguard_audit.core.errors import AuditError
 
 # A job takes over its process: the generators, the working folder and the imports.
 _ONE_AT_A_TIME = threading.Lock()
+# A parcel is sent to a worker once. This one is the data, and a code's files are named by its digest.
+DATA = "data"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ class Visit:
     where: str
     device: str
     versions: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Lacking:
+    """A worker's answer to a task whose parcels it has not been sent yet."""
+
+    worker: str
+    names: list[str]
 
 
 class _Stay:
@@ -37,12 +47,17 @@ class _Stay:
     def place(self, path: Path) -> Path:
         return Path(self.folder.name).resolve().joinpath(*path.parts[1:])
 
-    def unpack(self, name: str, files: bytes) -> None:
-        if name not in self.unpacked:
-            for path, content in pickle.loads(files).items():
+    def unpack(self, name: str, parcel: bytes) -> None:
+        """Pickles, but a Dask worker runs whatever its scheduler's clients send in any case."""
+        import torch
+
+        if name == DATA:
+            self.dataset = torch.load(io.BytesIO(parcel), weights_only=False)
+        else:
+            for path, content in pickle.loads(parcel).items():
                 self.place(path).parent.mkdir(parents=True, exist_ok=True)
                 self.place(path).write_bytes(content)
-            self.unpacked.add(name)
+        self.unpacked.add(name)
 
 
 @functools.lru_cache(maxsize=2)
@@ -62,25 +77,26 @@ def _stay(visit: Visit) -> _Stay:
     return _Stay()
 
 
-def run(visit: Visit, data: bytes, files: dict[str, bytes], task: bytes) -> Any:
-    """The jobs' results, or their AuditError: Dask would log that as a failure of its own."""
+def run(visit: Visit, needed: list[str], parcels: dict[str, bytes], task: bytes) -> Any:
+    """The jobs' results, what is `Lacking`, or their AuditError: Dask would log that as a failure of its
+    own."""
+    from distributed import get_worker
+
     with _ONE_AT_A_TIME:
         try:
-            return _run(_stay(visit), visit.device, data, files, task)
+            stay = _stay(visit)
+            for name in parcels.keys() - stay.unpacked:
+                stay.unpack(name, parcels[name])
+            if lacking := [name for name in needed if name not in stay.unpacked]:
+                return Lacking(get_worker().address, lacking)
+            return _run(stay, visit.device, task)
         except AuditError as error:
             return AuditError(error.where, error.cause, error.remedy)
 
 
-def _run(stay: _Stay, device: str, data: bytes, files: dict[str, bytes], task: bytes) -> Any:
-    import torch
-
+def _run(stay: _Stay, device: str, task: bytes) -> Any:
     from gnnguard_audit.pool.workers import work
 
-    # Pickles, but a Dask worker runs whatever its scheduler's clients send in any case.
-    if stay.dataset is None:
-        stay.dataset = torch.load(io.BytesIO(data), weights_only=False)
-    for name, content in files.items():
-        stay.unpack(name, content)
     sent, jobs, inputs = pickle.loads(task)
     codes = [code.moved(stay.place) for code in sent]
     for code in codes:

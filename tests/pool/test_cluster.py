@@ -82,10 +82,12 @@ def test_a_cluster_trains_the_same_models(client, scheduler, varied, tmp_path):
     assert run(tmp_path, jobs, scheduler=scheduler) == (expected, len(jobs))
 
 
-def test_the_data_is_sent_once_and_dropped_afterwards(client, scheduler, tmp_path):
+def test_the_data_goes_to_each_worker_once_and_is_dropped_afterwards(client, scheduler, tmp_path):
     def held():
-        # The scheduler drops a worker's copy whenever no task there needs it, so copies are not counted.
-        return {key for key in client.who_has() if key.startswith("bytes")}
+        return {key: workers for key, workers in client.who_has().items() if key.startswith("bytes")}
+
+    def fetched(dask_worker):
+        return [key for transfer in dask_worker.transfer_incoming_log for key in transfer["keys"]]
 
     def dropped():
         deadline = time.monotonic() + 20
@@ -97,9 +99,11 @@ def test_the_data_is_sent_once_and_dropped_afterwards(client, scheduler, tmp_pat
     with pool_in(tmp_path, scheduler=scheduler) as pool:
         pool.ensure(twins(BUILT_IN, 4))
         first = held()
+        client.amm.run_once()  # what the scheduler does in idle seconds
         pool.ensure(twins(BUILT_IN, 8))
         assert held() == first
-        assert len(first) == 1
+        assert sorted(worker for workers in first.values() for worker in workers) == sorted(client.nthreads())
+        assert not any(client.run(fetched).values())
     assert dropped()
 
 
