@@ -281,12 +281,13 @@ class Audit:
         return check
 
     def _kept_findings(self, case: Case) -> KeptFindings | None:
-        """For a spec alone: no hash covers all of a model in memory."""
+        """For a spec alone: no hash covers all the code of a model in memory, or of a trusted file."""
         from gnnguard_audit.rerun.findings import KeptFindings
 
-        if self._kept is None and isinstance(settings := self.request.settings, Spec):
+        spec = self.request.settings
+        if self._kept is None and isinstance(spec, Spec) and not spec.target.trust:
             with suppress(AuditError):  # a target that cannot answer is named by the work itself
-                self._kept = KeptFindings(case, self.report, settings, self._reads, self.store)
+                self._kept = KeptFindings(case, self.report, spec, self._reads, self.store)
         return self._kept
 
     @contextmanager

@@ -19,7 +19,7 @@ MANTISSA, BYTES = 24, 4
 def encoded(tensor: Tensor) -> Tensors | None:
     """None unless each model's values, on one or two axes, are multiples of one step, and this saves room."""
     codable = tensor.dim() in (2, 3) and tensor.dtype == torch.float32 and tensor.numel() >= FEWEST_VALUES
-    if not (codable and tensor.isfinite().all()):
+    if not (codable and tensor.isfinite().all()) or tensor[tensor == 0].signbit().any():
         return None
     steps = torch.tensor([_step(model) for model in tensor], dtype=torch.float64)
     multiples = tensor.flatten(1).double() / steps[:, None]

@@ -14,7 +14,7 @@ LARGEST_EMPTY = 10**8
 
 def packed(tensors: Tensors) -> bytes:
     """A tensor is named `<place>:<name>`, and each part of a coded one `<place>.<part>:<name>`."""
-    named = {}
+    named: Tensors = {}
     for place, (name, tensor) in enumerate(tensors.items()):
         own = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         if parts := encoded(own):

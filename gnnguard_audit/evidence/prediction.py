@@ -20,7 +20,8 @@ def residuals(rows: Tensor) -> tuple[Tensor, Tensor]:
     for block in rows.split(size):
         gram = block @ block.T
         # A row of the inverse of Cholesky's factor holds the least-squares fit on the earlier rows.
-        factor = torch.linalg.cholesky(gram + torch.diag(1 + 1e-13 * gram.diagonal()))
+        factor, failed = torch.linalg.cholesky_ex(gram + torch.diag(1 + 1e-13 * gram.diagonal()))
+        factor = torch.eye(len(block)).double() if failed else factor
         inverse = torch.linalg.solve_triangular(factor, torch.eye(len(block)).double(), upper=False)
         own = (-ONE * inverse / inverse.diagonal()[:, None]).round().tril(-1)
         own = own.clamp(-LARGEST_WEIGHT, LARGEST_WEIGHT)

@@ -6,8 +6,10 @@ from gnnguard_audit.evidence.pieces import packed
 from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.evidence import Recording, StoredAnswers
 from gnnguard_audit.ownership.suspects import OwnershipAudit
+from gnnguard_audit.pool.workers import reproducible
 
 
+@reproducible()
 def record(audit: OwnershipAudit, suspect: str, store: Store, earlier: Recording | None) -> Recording:
     """What judging that suspect has added to `earlier`."""
     heard, references = audit.answers_by_suspect[suspect], audit.references

@@ -17,7 +17,7 @@ from gnnguard_audit.findings.privacy import PrivacyFinding
 from gnnguard_audit.findings.report import Report
 from gnnguard_audit.rerun import inputs
 from gnnguard_audit.rerun.texts import exact_json
-from gnnguard_audit.settings.spec import Asked
+from gnnguard_audit.settings.spec import Spec
 from gnnguard_audit.usercode.reads import Read, Reads, are_current
 
 
@@ -49,12 +49,12 @@ class _Checked:
 class KeptFindings:
     """The data, the target and the suspects are opened in every run, so no hash is ever taken on trust."""
 
-    def __init__(self, case: Case, report: Report, asked: Asked, reads: Reads, store: Store | None) -> None:
+    def __init__(self, case: Case, report: Report, spec: Spec, reads: Reads, store: Store | None) -> None:
         """`reads` grows as the owner's code is run in this process."""
         self._case, self._cache, self._reads, self._store = case, case.pool.cache, reads, store
-        self._inputs = inputs.of_case(case, report)
-        self._fingerprint = asked.ownership.fingerprint
-        self._erased = asked.privacy.erased if asked.privacy else None
+        self._inputs = inputs.of_case(case, spec, report)
+        self._fingerprint = spec.ownership.fingerprint
+        self._erased = spec.privacy.erased if spec.privacy else None
 
     def verdict(self, suspect: str) -> tuple[OwnershipFinding, Recording | None] | None:
         """By the suspect's hash. The pieces of its recording are put in the store."""
@@ -86,7 +86,7 @@ class KeptFindings:
     def check(self, names: tuple[str, ...]) -> tuple[Check, PrivacyFinding] | None:
         """The last of these privacy checks, and all that had been found once they were run in this order."""
         kept = self._read(_Checked, self._check_key(names))
-        return kept and (kept.check, kept.privacy)
+        return (kept.check, kept.privacy) if kept else None
 
     def keep_check(self, names: tuple[str, ...], check: Check, privacy: PrivacyFinding) -> None:
         self._write(self._check_key(names), _Checked(check, privacy))

@@ -14,6 +14,7 @@ from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.pool.versions import PACKAGE, source_digest
 from gnnguard_audit.pool.workers import reproducible
 from gnnguard_audit.settings.sources import SuspectSource
+from gnnguard_audit.settings.spec import Spec
 
 
 @functools.cache
@@ -24,13 +25,14 @@ def software() -> str:
     return digest(source_digest(PACKAGE, skipped=set()), installed, sys.version)
 
 
-def of_case(case: Case, report: Report) -> str:
+def of_case(case: Case, spec: Spec, report: Report) -> str:
     """`report` has the hashes of the data, the target, its code and the settings."""
     target = case.target
     return digest(
         software(),
         case.pool.scope,
         report.hashes,
+        (spec.data, spec.target, case.dataset.ids),
         (case.seed, target.seed, target.orders, target.registered),
         _answers(target.model, case),
         date.today().year,  # the search for guessable seeds goes up to it
