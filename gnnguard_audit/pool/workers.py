@@ -38,7 +38,7 @@ WORKER_ENVIRONMENT = {
 }
 IDLE_SECONDS = 120
 # Measured: what this process grows by as it scores the line-up, and one worker as it learns the fingerprint.
-RESERVED_BYTES = 1e9
+RESERVED_BYTES = 1.5e9
 
 
 class Workers(Protocol):

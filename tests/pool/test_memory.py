@@ -49,7 +49,7 @@ def test_free_memory_is_the_least_that_any_cgroup_has_left(container, own, files
 
 
 @pytest.mark.parametrize(
-    ("limit", "held", "count"), [("max", 0, 64), (3 * GB, 0, 2), (GB, 0, 1), (3 * GB, GB, 2)]
+    ("limit", "held", "count"), [("max", 0, 64), (4 * GB, 0, 3), (GB, 0, 1), (4 * GB, GB, 3)]
 )
 def test_workers_fit_the_limit_and_those_that_run_already_count_once(
     container, monkeypatch, limit, held, count
