@@ -2,12 +2,9 @@
 
 import atexit
 import gc
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-STDERR = 2
+from contextlib import contextmanager
 
 
 @contextmanager
@@ -20,17 +17,7 @@ def without_collection() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
-        if "triton" in sys.modules:
-            atexit.register(_hide_leak_report)
+        if "triton" in sys.modules:  # its compiled code would list each frozen object as a leak
+            atexit.register(gc.unfreeze)
         if enabled:
             gc.enable()
-
-
-def _hide_leak_report() -> None:
-    """Triton's compiled code lists each object that is left at the exit, and has no switch for that. What
-    Python itself prints from now on is still shown."""
-    with suppress(OSError, ValueError):
-        sys.stderr.flush()
-        shown = open(os.dup(STDERR), "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-        vars(sys).update(stderr=shown, __stderr__=shown)
-        os.dup2(os.open(os.devnull, os.O_WRONLY), STDERR)

@@ -44,6 +44,7 @@ from gnnguard_audit.ownership.record import (
     SuspectAnswers,
     head_of,
 )
+from gnnguard_audit.ownership.rounding import exact_task
 from gnnguard_audit.ownership.weights import order
 from gnnguard_audit.tasks.probes import MAIN, TASK
 
@@ -207,14 +208,15 @@ class Judge:
             torch.cat([self._consensus(n) for n in names]),
         )
         logits = read_out(logits, consensus) if embeddings else logits
-        labels = self.groups(Recorded.LABELS)[TASK][self.groups(Recorded.SENT)[TASK]] if enough else None
+        asked = self.groups(Recorded.SENT).get(TASK)
+        labels = self.groups(Recorded.LABELS)[TASK][asked] if enough else None
         found.competence = competence(logits, consensus, labels, self.head)
         if labels is not None:
             found.performance = Performance(
                 metric=self.head.metric,
                 items=len(labels),
                 suspect=self.head.score(logits, labels),
-                target=self.head.score(as_sent(self.groups(Recorded.TARGET), self.groups)[TASK][0], labels),
+                target=self.head.score(exact_task(self.groups(Recorded.TARGET))[asked], labels),
                 chance=self.head.chance(labels),
             )
 

@@ -34,7 +34,7 @@ class Preset:
 
 
 PRESETS = {
-    "default": Preset(32, 72, Schedule(shape=Shape(start="data")), wide=True),
+    "default": Preset(64, 112, Schedule(shape=Shape(start="data")), wide=True),
     # Sections 3.3, 4.1.2 and 4.1.5.
     "paper": Preset(
         200,
@@ -50,6 +50,10 @@ PRESETS = {
         wide=False,
     ),
 }
+
+# Pirates, independents, and independents for each spare twin. A line-up has its power with fewer than the
+# Univerifier needs alone, and each spare twin is a run of the recipe.
+BESIDE_LINEUP = 32, 72, 12
 
 
 def schedule_for(
@@ -72,10 +76,13 @@ class Plan:
         self.case, self.recipe = case, case.target.recipe
         preset = PRESETS[settings.preset]
         self.settings, self.wide = settings, preset.wide
-        self.pirate_count = settings.pirates or preset.pirates
-        self.independent_count = settings.independents or preset.independents
+        pirates, independents, per_spare = preset.pirates, preset.independents, Surrogates.per_spare
+        if self.recipe and preset.wide:
+            pirates, independents, per_spare = BESIDE_LINEUP
+        self.pirate_count = settings.pirates or pirates
+        self.independent_count = settings.independents or independents
         self.surrogates = Surrogates(
-            case.dataset.task, derive_seed("population", case.seed), self._spare, in_parts=preset.wide
+            case.dataset.task, derive_seed("population", case.seed), self._spare, per_spare, preset.wide
         )
 
     @cached_property

@@ -37,6 +37,7 @@ from gnnguard_audit.ownership.record import (
     Recorded,
     TwinRange,
 )
+from gnnguard_audit.ownership.rounding import SPARES, Rounding
 from gnnguard_audit.ownership.spending import most_twins
 from gnnguard_audit.ownership.weights.comparison import WeightComparison
 from gnnguard_audit.pool.ask import Ask, queries_of
@@ -69,8 +70,17 @@ class ReferenceAnswers:
 
     def __call__(self, group: Group) -> Tensors:
         if str(group) not in self.made:
-            self.made[str(group)] = self._make(group)
+            self.made[str(group)] = self.rounding(group, self._make(group))
         return self.made[str(group)]
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        return Rounding(self._spares if self.plan.recipe else None)
+
+    def _spares(self) -> Tensors:
+        """They stand in no line-up, and are trained in any case."""
+        spares = [self._twins.spare, *(model.job for model in self.plan.background if model.kind == SPARE)]
+        return self.answers([*dict.fromkeys(spares)][:SPARES], inside=True, title="Spare twins")
 
     def _make(self, group: Group) -> Tensors:
         match group:

@@ -32,7 +32,7 @@ class SpecFile(pytest.File):
             self.audit = audit = run.begin(self.path, Request.of(spec, name, self.path.parent))
         except AuditError as error:
             raise self.CollectError(str(error)) from None
-        self.has_script = spec.target.script is not None
+        self.forecasts = spec.target.script is not None or spec.ownership.budget is not None
         outcomes = Outcomes(run, self.path, audit)
         for suspect in spec.suspects:
             judge = partial(audit.judge_file, suspect)
@@ -48,8 +48,8 @@ class SpecFile(pytest.File):
         )
 
     def setup(self) -> None:
-        """A script's problems and its cost are named before any long work."""
-        if self.has_script and not run_of(self.config).is_worker:
+        """A script's problems and its cost, and what a budget can prove, are named before any long work."""
+        if self.forecasts and not run_of(self.config).is_worker:
             from gnnguard_audit.forecast import forecast
             from gnnguard_audit.plugin.progress import TerminalProgress
 

@@ -13,6 +13,7 @@ from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.recent import recent
 from gnnguard_audit.core.sampling import LARGE_GRAPH_ITEMS, is_large, within_reach
 from gnnguard_audit.privacy.calibration import calibrated
 from gnnguard_audit.privacy.rewiring import rewired
@@ -120,7 +121,7 @@ class Design:
         steering = _among(membership, dataset, named, dataset.val)
         return named[~steering | _among(membership, dataset, named, dataset.train)]
 
-    @functools.lru_cache(maxsize=2)  # noqa: B019 (it holds two cohorts at most)
+    @recent
     def cohort(self, dataset: Dataset) -> Cohort:
         membership = get_membership(dataset, self.kind)
         erased = self.erased_items(dataset)

@@ -42,6 +42,7 @@ class Surrogates:
     task: Task
     seed: int
     spare: Callable[[int], ModelJob]  # a model made as the target was, from a seed
+    per_spare: int = 8  # independents for each spare twin
     in_parts: bool = False  # as a `Fit` has it
 
     @property
@@ -65,7 +66,7 @@ class Surrogates:
 
         Roles that `skip` different numbers of kinds cover all the kinds between them, however small.
         """
-        spares = [self._honest(SPARE, role, i) for i in range(max(1, count // 12))]
+        spares = [self._honest(SPARE, role, i) for i in range(max(1, count // self.per_spare))]
         kinds = islice(cycle(WIDE_INDEPENDENTS), skip, skip + count // 3)
         others = [self._honest(kind, role, i) for i, kind in enumerate(kinds)]
         stolen = []

@@ -260,13 +260,13 @@ def test_a_smaller_alpha_adds_twins_only_while_the_target_ranks_first():
     honest = strict.judge(suspect(RECIPE.job(100)))
     before = cost.models_trained
     copy = strict.judge(suspect(TARGET))
-    assert (honest.verdict, len(honest.lineup.twin_scores)) == ("no-evidence", 100)
+    assert (honest.verdict, len(honest.lineup.twin_scores)) == ("no-evidence", 20)
     assert (copy.verdict, copy.p_value) == ("derived", 1 / 126)
     assert cost.models_trained - before >= 25
 
 
 def test_power_is_that_at_the_real_alpha_though_later_twins_are_not_trained():
     usual, strict = (audit(alpha=alpha).judge(suspect(STRANGER)) for alpha in (0.01, 0.0005))
-    assert len(usual.lineup.twin_scores) == len(strict.lineup.twin_scores) == 100
+    assert len(usual.lineup.twin_scores) == len(strict.lineup.twin_scores) == 20
     caught = [sum(power.caught.count for power in finding.power) for finding in (usual, strict)]
     assert caught[1] < caught[0]

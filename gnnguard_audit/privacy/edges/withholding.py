@@ -1,6 +1,5 @@
 """Runs of the recipe that lack some true edges, and how alike they find the two ends of each."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.core.recent import recent
 from gnnguard_audit.core.sampling import LARGE_GRAPH_ITEMS, is_large, within_reach
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.pool.job import Job, JobContext, ModelJob, Result
@@ -23,7 +23,7 @@ MOST_PAIRS = 8192  # of each kind
 Asker = Callable[[Query], Tensor]
 
 
-@functools.lru_cache(maxsize=2)
+@recent
 def ties_of(cohort: Cohort) -> Ties | None:
     return cohort.membership.ties(cohort.dataset, cohort.labels[cohort.member], generator("ties"))
 
