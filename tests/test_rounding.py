@@ -14,6 +14,7 @@ from gnnguard_audit.ownership.lineup.start import likeness
 from gnnguard_audit.ownership.record import Recorded, TwinRange
 from gnnguard_audit.ownership.rounding import SPARES, Rounding
 from gnnguard_audit.tasks.probes import MAIN, TASK, TRAINED
+from gnnguard_audit.verification.retrain import _as_recorded
 
 
 def runs(count, spread=0.3, purpose="members"):
@@ -87,3 +88,15 @@ def test_a_stream_cannot_grow_beyond_its_bound():
         decoded(parts | {"stream": longer})
     with pytest.raises(ValueError, match="weights do not fit"):
         decoded(parts | {"models": torch.zeros(4, 1000)})
+
+
+def test_a_retrained_twin_may_drift_as_before_and_a_record_may_not_use_the_room_within_a_step():
+    rounding, exact = Rounding(lambda: {MAIN: runs(SPARES, purpose="spares")}), runs(2)
+    honest, apart = rounding.rounded({MAIN: exact})[MAIN], (exact[0] - exact[1]).norm()
+
+    def gap(made, recorded):
+        return (_as_recorded({MAIN: made}, {MAIN: recorded}, 0, rounding)[MAIN] - recorded[0]).norm() / apart
+
+    assert gap(exact[0], honest) < 1e-5
+    assert gap(exact[0].lerp(exact[1], 0.015), honest) < 0.015
+    assert gap(exact[0], exact + 0.05) > 0.05

@@ -138,10 +138,8 @@ def train_stack(
 
     parts = batches[0].in_parts() if in_parts and len(networks) == 1 else []
     if len(parts) > 1:
-        batches, training = (
-            parts[:1],
-            Annealed(**vars(training) | {"lr": 2 * training.lr, "epochs": 2 * training.epochs}),
-        )
+        batches = parts[:1]
+        training = Annealed(**vars(replace(training, lr=2 * training.lr, epochs=2 * training.epochs)))
     padded = _Batches(batches, device)
     stack = TrainedStack(
         networks, [batch.query for batch in batches], [batch.seed for batch in batches], device, padded.fresh

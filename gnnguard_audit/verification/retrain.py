@@ -17,7 +17,9 @@ from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.evidence.bundle import Bundle
 from gnnguard_audit.evidence.parsing import ASK_AGAIN
+from gnnguard_audit.ownership.lineup.members import HIDDEN
 from gnnguard_audit.ownership.references import ReferenceAnswers
+from gnnguard_audit.ownership.rounding import Rounding
 from gnnguard_audit.pool.workers import reproducible
 from gnnguard_audit.settings.runtime import Runtime
 from gnnguard_audit.settings.spec import read_spec
@@ -66,11 +68,29 @@ def retrain(bundle: Bundle, path: Path, count: int, device: str, results: Result
                 *(references.plan.twins(m.number, m.number + 1)[0] for m in sample),
             ]
             with reproducible():
-                answers = references.rounding.rounded(references.answers(jobs, inside=True))
-    for place, member in enumerate(
-        [_Member(0, "target", 0), *[_Member(0, "replay", 0)] * len(replays), *sample]
-    ):
-        _compare(member, {name: values[place] for name, values in answers.items()}, bundle, twins[0], results)
+                answers = references.answers(jobs, inside=True)
+                members = [_Member(0, "target", 0), *[_Member(0, "replay", 0)] * len(replays), *sample]
+                for place, member in enumerate(members):
+                    own = {name: values[place] for name, values in answers.items() if name != HIDDEN}
+                    made = _as_recorded(own, bundle.group(member.group), member.row, references.rounding)
+                    _compare(member, made, bundle, twins[0], results)
+
+
+def _as_recorded(exact: Tensors, group: Tensors, row: int, rounding: Rounding) -> Tensors:
+    """The exact answers, each moved by up to half a step towards its recorded multiple of that step.
+
+    To round the exact ones instead would make a whole step of any small difference at the edge of one.
+    """
+    made = {}
+    for name, values in exact.items():
+        made[name] = values
+        if name in group and group[name].shape[1:] == values.shape:
+            recorded, rounded = (
+                rounding.rounded({name: side})[name] for side in (group[name][row].to(values), values)
+            )
+            half_step = (rounded - values).nan_to_num().abs().max()
+            made[name] = values + (recorded - values).clamp(-half_step, half_step)
+    return made
 
 
 def _twins(bundle: Bundle) -> Iterator[_Member]:
