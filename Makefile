@@ -14,6 +14,7 @@ examples: $(INSTALLED)
 # Each of the two workers has one core, on which more threads would only wait for each other.
 # The allocator keeps its memory, as in the pool's own workers.
 test: lint
+	$(BIN)/python -m compileall -q gnnguard_audit
 	OMP_NUM_THREADS=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_ARENA_MAX=1 \
 		$(BIN)/pytest tests -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 

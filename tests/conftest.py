@@ -2,11 +2,18 @@ import gc
 
 import pytest
 
-DRAWING = ("test_pages", "test_plugin", "test_report", "test_privacy_audit", "test_cli")
+DRAWING = ("test_pages", "test_report", "test_privacy_audit")
 
 
 def pytest_collection_finish():
     """The libraries' objects are never garbage, and searching them would slow every test."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_leftovers():
+    """Nor is what earlier tests have imported or cached, and each audit ends with a collection."""
+    gc.collect()
     gc.freeze()
 
 

@@ -56,10 +56,12 @@ def case_for(dataset, cache, recipe=BUILT_IN, job=None, **runtime):
     return Case(dataset, target, pool, folder=cache)
 
 
-def audited(case, **settings):
+def audited(case, edges=False, **settings):
+    """The check of edges has tests of its own, and five more runs."""
     audit = PrivacyAudit(case, PrivacySettings(**{"models": 8, **settings}))
     for name in audit.settings.checks():
-        audit.check(name)
+        if edges or name != "edges":
+            audit.check(name)
     return audit
 
 

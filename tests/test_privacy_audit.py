@@ -269,7 +269,7 @@ def test_a_graph_classifier_that_trains_on_its_test_split_is_caught(splits, fail
 def test_each_task_is_audited_and_says_what_does_not_apply(task, skipped, tmp_path):
     recipe = replace(BUILT_IN, train=replace(BUILT_IN.train, lr=0.02, epochs=50))
     case = case_for(dataset_for(task), tmp_path, recipe)
-    audit = audited(case, mitigations=("rewiring", "regularisation"))
+    audit = audited(case, edges=True, mitigations=("rewiring", "regularisation"))
     assert {name: passed for name, passed in outcomes(audit).items() if not passed} == dict.fromkeys(skipped)
     assert audit.finding().membership.auc > 0.5
     assert audit.scores().member.sum() == audit.finding().population.members
@@ -293,7 +293,7 @@ def test_a_target_without_a_recipe_gets_what_can_be_done(case):
     bare = replace(
         case, target=replace(case.target, model=LabelsOnly(case.target.model), existing=None, recipe=None)
     )
-    audit = audited(bare)
+    audit = audited(bare, edges=True)
     assert outcomes(audit) == {
         "recipe": None,
         "memorization": None,
