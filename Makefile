@@ -16,7 +16,7 @@ examples: $(INSTALLED)
 test: lint
 	$(BIN)/python -m compileall -q gnnguard_audit
 	OMP_NUM_THREADS=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_ARENA_MAX=1 \
-		$(BIN)/pytest tests -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+		$(BIN)/pytest tests -n 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

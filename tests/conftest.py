@@ -4,6 +4,28 @@ import pytest
 
 DRAWING = ("test_pages", "test_report", "test_privacy_audit")
 
+# Whole audits whose parts other tests cover too. They would take `make test` over ten minutes.
+SLOW = (
+    "clears_its_rivals[generated]",
+    "clears_its_rivals[tasks/molecules]",
+    "clears_its_rivals[tasks/recommender]",
+    "test_an_export_is_caught_as_a_copy[graph-matching]",
+    "test_an_export_is_caught_as_a_copy[node-regression]",
+    "through_its_disguise_and_twins_are_not[conformers",
+    "test_xdist_writes_one_whole_report",
+    "test_beside_a_replay_like_weights_join_the_line_up",
+    "test_two_workers_find_the_same_as_one",
+)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test ARGS='-m slow'`")
+
+
+def pytest_itemcollected(item):
+    if any(name in item.name for name in SLOW):
+        item.add_marker("slow")
+
 
 def pytest_collection_finish():
     """The libraries' objects are never garbage, and searching them would slow every test."""

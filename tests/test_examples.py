@@ -12,7 +12,7 @@ from tests.projects import ROOT, run_pytest, verdicts_of
 SMALLER = "[ownership]\nalpha = 0.05\npirates = 8\nindependents = 16\nsteps = 3\n"
 
 
-@pytest.mark.parametrize("example", ["generated", "tasks/fraud"])
+@pytest.mark.parametrize("example", ["generated", "tasks/molecules", "tasks/fraud", "tasks/recommender"])
 def test_an_example_catches_its_student_and_clears_its_rivals(example, tmp_path):
     shutil.copytree(ROOT / "audits", tmp_path / "a", ignore=shutil.ignore_patterns("models", "conftest.py"))
     spec = tmp_path / "a" / f"{example}.audit.toml"
