@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
@@ -13,7 +12,6 @@ from torch import Tensor
 from gnnguard_audit.case.case import Case
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import derive_seed, generator
-from gnnguard_audit.core.query import Query
 from gnnguard_audit.findings.privacy import Edges, Estimate
 from gnnguard_audit.pool.job import ModelJob
 from gnnguard_audit.pool.workers import reproducible
@@ -23,9 +21,9 @@ from gnnguard_audit.privacy.edges.influence import influence
 from gnnguard_audit.privacy.edges.withholding import CompareEnds, WithoutLinks, likeness, most_pairs, ties_of
 from gnnguard_audit.recipes.inputs import Inputs, inputs_of
 from gnnguard_audit.recipes.recipe import Recipe
-from gnnguard_audit.tasks.membership.ties import Ties, without_pairs
+from gnnguard_audit.tasks.membership.ties import feature_similarity, without_pairs
 
-RUNS, FEWEST_TIES, CHUNK = 5, 100, 1024
+RUNS, FEWEST_TIES = 5, 100
 NOT_RETRAINED = "The target was only asked without the withheld edges, which misses what its weights hold."
 HOLDS_GRAPH = (
     "The target ignores the edges that it is asked on, "
@@ -69,12 +67,13 @@ def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
                 raise
             doubt += f" The recipe fails on a graph with fewer edges. {error}"
     retrained = runs is not None
+    samples = [edit.sample(ties) for edit in edits]
     with reproducible(), suppress(AuditError):  # a model of fixed shapes takes no other edges
         runs = runs or [
-            likeness(ask, ties, _less(graph, e, ties), ties.pairs[e.sample(ties)[0]]) for e in edits
+            likeness(ask, ties, without_pairs(graph, edit.keys(ties)), ties.pairs[places])
+            for edit, (places, _) in zip(edits, samples, strict=True)
         ]
     large = {name: span for name, span in ties.relations.items() if len(span) >= FEWEST_TIES}
-    samples = [edit.sample(ties) for edit in edits]
     aucs = {name: auc for name, span in large.items() if runs and (auc := _of_relation(runs, samples, span))}
     relation = max(large, key=lambda name: aucs[name].high if name in aucs else 2)
     auc, span = aucs.get(relation), large[relation]
@@ -90,7 +89,7 @@ def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
         doubt = "The target gives no usable answers on a graph with fewer edges."
     elif auc.low <= 0.5 and not uses_edges and moved and moved.low > 0.5:
         auc, doubt = None, HOLDS_GRAPH
-    places, seen = samples[-1]
+    (places, seen), alike = samples[-1], feature_similarity(pairs, cohort.dataset.graph)
     seen = seen[(places >= span.start) & (places < span.stop)]
     return Edges(
         auc=auc,
@@ -103,7 +102,7 @@ def measure(case: Case, design: Design, recipe: Recipe | None) -> Edges:
         relations=tuple(filter(None, large)),
         steps=1 if ties.direct[span.start] else 2,
         outsider=roc.auc(usual[:, 0].numpy(), truth),
-        control=_by_features(cohort.dataset.graph, pairs, truth),
+        control=None if alike is None else roc.auc(alike.numpy(), truth),
         influence=moved,
         probes=probes,
         uses_edges=uses_edges,
@@ -152,14 +151,3 @@ def _retrained(case: Case, design: Design, recipe: Recipe) -> list[Tensor]:
             "the recipe", "its answers are not finite", "Check that it allows a node with no edges."
         )
     return runs
-
-
-def _less(graph: Query, edit: WithoutLinks, ties: Ties) -> Query:
-    return without_pairs(graph, ties.links[edit.withheld(ties)])
-
-
-def _by_features(graph: Query, pairs: Tensor, truth: np.ndarray) -> Estimate | None:
-    if graph.schema.indexed or graph.ends[0] != graph.ends[1]:
-        return None
-    alike = [F.cosine_similarity(*graph.features[part.T].float()) for part in pairs[:, :2].split(CHUNK)]
-    return roc.auc(torch.cat(alike).numpy(), truth)

@@ -56,6 +56,10 @@ class WithoutLinks:
         place = torch.randperm(len(ties.links), generator=generator("links", self.design.seed, self.round))
         return place < SHARE * len(place)
 
+    def keys(self, ties: Ties) -> Tensor:
+        """Of the withheld links."""
+        return ties.links[self.withheld(ties)]
+
     def sample(self, ties: Ties) -> tuple[Tensor, Tensor]:
         """The places of some ties of each relation, and whether the graph keeps each."""
         rng, chosen = generator("pairs", self.design.seed, self.round), []
@@ -67,16 +71,14 @@ class WithoutLinks:
 
     def served(self, cohort: Cohort, ties: Ties, inputs: Inputs) -> Query:
         """What a model that was made of this data answers on. `inputs` are what `train` made of it."""
-        graph = without_pairs(cohort.dataset.graph, ties.links[self.withheld(ties)])
+        graph = without_pairs(cohort.dataset.graph, self.keys(ties))
         return inputs.on(graph, edges=cohort.membership.on_nodes)
 
     def __call__(self, dataset: Dataset) -> Dataset:
         cohort = self.design.cohort(dataset)
         ties = ties_of(cohort)
         assert ties is not None
-        return trained_without(
-            cohort, ties.links[self.withheld(ties)], (self.design.seed, "links", self.round)
-        )
+        return trained_without(cohort, self.keys(ties), (self.design.seed, "links", self.round))
 
 
 def loaded_on(context: JobContext, model: ModelJob, edit: Callable[[Dataset], Dataset]) -> Asker:

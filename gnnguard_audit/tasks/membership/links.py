@@ -13,11 +13,11 @@ from gnnguard_audit.core.query import Query
 from gnnguard_audit.core.recent import recent
 from gnnguard_audit.tasks.links import items_of, link_keys, links_of, pairs_of
 from gnnguard_audit.tasks.membership.base import MembershipKind, Selection, degrees, edit_edges, label_trait
-from gnnguard_audit.tasks.membership.ties import LinkTies, Ties, pair_keys
+from gnnguard_audit.tasks.membership.ties import LinkTies, Ties, feature_similarity, pair_keys
 from gnnguard_audit.tasks.pair_forms import Pairs, with_pairs
 from gnnguard_audit.tasks.ranking import can_rank
 
-CHUNK, MOST_NON_LINKS = 8192, 4096
+MOST_NON_LINKS = 4096
 
 
 class EdgeMembership(MembershipKind):
@@ -96,9 +96,8 @@ class EdgeMembership(MembershipKind):
     def traits(self, dataset: Dataset, candidates: Labels) -> dict[str, Tensor]:
         graph, ends = self.graph(dataset, candidates), candidates.items[:, :2]
         traits = {"degree": degrees(graph)[ends].amin(1)}
-        if graph.ends[0] == graph.ends[1] and not graph.schema.indexed:
-            alike = [F.cosine_similarity(*graph.features[pairs.T].float()) for pairs in ends.split(CHUNK)]
-            traits["feature similarity"] = torch.cat(alike)
+        if (alike := feature_similarity(ends, graph)) is not None:
+            traits["feature similarity"] = alike
         return traits
 
     def non_links(self, dataset: Dataset, candidates: Labels, rng: Generator) -> Tensor:

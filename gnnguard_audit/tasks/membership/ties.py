@@ -11,12 +11,21 @@ from gnnguard_audit.core.dataset import Dataset, Labels
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.tasks.links import link_keys
 
-TINY = 1e-9
+TINY, CHUNK = 1e-9, 8192
 
 
 def pair_keys(pairs: Tensor, graph: Query) -> Tensor:
     """One number for two nodes, whichever comes first."""
     return link_keys(pairs[:, :2].sort(1).values, graph)
+
+
+def feature_similarity(pairs: Tensor, graph: Query) -> Tensor | None:
+    """[pairs] cosines of the two nodes' features, where both are of one type and have some."""
+    if graph.schema.indexed or graph.ends[0] != graph.ends[1]:
+        return None
+    return torch.cat(
+        [F.cosine_similarity(*graph.features[part.T].float()) for part in pairs[:, :2].split(CHUNK)]
+    )
 
 
 def without_pairs(graph: Query, keys: Tensor) -> Query:
