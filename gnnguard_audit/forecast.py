@@ -113,23 +113,21 @@ def on_reach(references: ReferenceAnswers) -> str:
     """What the line-up takes for each verdict, and what a budget leaves of that."""
     others, settings, sizes = other_runs(references.plan), references.settings, references.sizes
     needed, whole = references.stages[-1] - 1, others + references.stages[-1] - 1
+    target = references.case.target
+    by_weights = target.from_scratch if target.seed is None else not is_guessable(target.seed)
     if sizes == references.stages:
-        stops = (
-            f" It stops at {sizes[0] - 1} twins for most honest suspects, "
-            "and for a copy that its weights prove."
-        )
+        copies = ", and for a copy that its weights prove" * by_weights
+        stops = f" It stops at {sizes[0] - 1} twins for most honest suspects{copies}." * (len(sizes) > 1)
         return (
             f"An accusation by the line-up takes {needed} twins, "
-            f"and {whole} runs of the recipe in all.{stops * (len(sizes) > 1)}"
+            f"and {whole} runs of the recipe in all.{stops}"
         )
-    least = p_value(1, sizes[-1], references.case.target.selected_from)
+    least = p_value(1, sizes[-1], target.selected_from)
+    thefts = "A file that keeps the target's weights can still be `derived`. Any other" if by_weights else "A"
     return (
-        f"A `budget` of {settings.budget} allows {sizes[-1] - 1} twins. That can clear a suspect, "
-        "and a file that keeps the"
-        " target's weights can still be `derived`. Any other theft can only be `suspected`, "
-        f"with p = {least:.2g} at best."
-        f" {needed + 1 - sizes[-1]} more runs, {whole} in all, "
-        f"would allow `derived` at alpha = {settings.alpha:g}."
+        f"A `budget` of {settings.budget} allows {sizes[-1] - 1} twins, which can clear a suspect. {thefts}"
+        f" theft can only be `suspected`, with p = {least:.2g} at best. {needed + 1 - sizes[-1]} more runs,"
+        f" {whole} in all, would allow the line-up to give `derived` at alpha = {settings.alpha:g}."
     )
 
 

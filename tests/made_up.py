@@ -14,19 +14,21 @@ from gnnguard_audit.findings.ownership import (
 from gnnguard_audit.findings.report import Report
 
 
-def finding(name="vendor", verdict="derived", twins=99, **changes):
-    rng, stolen = random.Random(name), verdict == "derived"
+def finding(name="vendor", verdict="derived", twins=99, distance=6.0, **changes):
+    rng, held_out, stolen = random.Random(name), random.Random(0), verdict == "derived"
     detector = UniverifierResult(
         score=0.97 if stolen else 0.1,
         threshold=0.8,
+        log_odds=3.5 if stolen else -2.2,
+        threshold_log_odds=1.4,
         flagged=stolen,
         aruc=0.9,
         aruc_paper_mix=0.95,
         accuracy=0.9,
         robustness=Rate.of(38, 40),
         uniqueness=Rate.of(39, 40),
-        pirate_scores=tuple(rng.betavariate(8, 1) for _ in range(40)),
-        independent_scores=tuple(rng.betavariate(1, 6) for _ in range(40)),
+        pirate_log_odds=tuple(held_out.gauss(6, 3) for _ in range(40)),
+        independent_log_odds=tuple(held_out.gauss(-6, 3) for _ in range(40)),
     )
     scores = tuple(rng.gauss(0, 1) for _ in range(twins))
     fields = {
@@ -42,6 +44,7 @@ def finding(name="vendor", verdict="derived", twins=99, **changes):
         "lineup": LineUpResult(
             target_score=6.0 * stolen,
             twin_scores=scores,
+            distance=distance * stolen,
             rank=1 if stolen else 50,
             p_value=0.01 if stolen else 0.5,
         ),

@@ -2,13 +2,17 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from gnnguard_audit.audit import Audit
+from gnnguard_audit.findings.report import Cost, Report
 from gnnguard_audit.plugin import progress
+from gnnguard_audit.plugin.summary import summarize
 from gnnguard_audit.starter.models import make_models
+from tests import made_up
 from tests.browser import assert_sound, chromium
 from tests.projects import ARGUMENTS, TINY, report_of, run_pytest, run_python, verdicts_of
 
@@ -120,6 +124,18 @@ def test_the_real_pages_are_sound_in_a_browser(first):
     with chromium() as browser:
         pages = {page.name: assert_sound(browser, page) for page in (first[0] / "reports").rglob("*.html")}
     assert pages.keys() == {"index.html", "ownership.html", "privacy.html"}
+
+
+def test_the_summary_cuts_no_sentence_short():
+    reason = " ".join(["It could not be asked."] * 30)
+    report = Report(name="a", cost=Cost(1), ownership=(made_up.finding("b", "inconclusive", reason=reason),))
+    written = []
+    terminal = SimpleNamespace(
+        config=SimpleNamespace(get_terminal_writer=lambda: SimpleNamespace(fullwidth=80)),
+        **dict.fromkeys(("section", "line", "write"), lambda text, **_: written.append(text)),
+    )
+    summarize(terminal, {Path("a"): report}, None, Path(), [], Path)
+    assert reason in " ".join("".join(written).split())
 
 
 def test_last_failed_runs_from_the_cache_and_says_what_it_left_out(first, project):
@@ -239,6 +255,10 @@ def test_progress_estimates_from_the_first_jobs_and_keeps_a_log_short(pytestconf
         now[0] += 2
         shown.advance(1)
     shown.end()
-    assert lines[:2] == ["case: Twins: 90 models to train", "case: Twins: 3% done, about 3 min left"]
+    assert lines[:2] == [
+        "case: Twins: 90 models to train",
+        f"case: Twins [{20 * '-'}] 3/90, about 3 min left",
+    ]
+    assert any(f"[{10 * '#'}" in line for line in lines)
     assert lines[-1] == "case: Twins: done in 4 min"
     assert len(lines) < 10

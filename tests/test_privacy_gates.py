@@ -166,7 +166,7 @@ def test_a_rare_class_fails_the_membership_limits_and_stands_in_the_headline():
         population=WHO, membership=found, memorization=memory(flagged(range(13), range(50, 67)))
     )
     page = " ".join(privacy_page(Report(name="a", privacy=finding)).split())
-    assert "In class 1 they pick out" in page.split('class="lead"')[1].split("</p>")[0]
+    assert "In class 1 they pick out" in page.split('class="risks"')[1].split("</table>")[0]
     assert "labels, and 26.0% (95% interval 14.6% to 40.3%) of those in class 1." in page
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.context import Descriptions, Engagement, Origin
 from gnnguard_audit.findings.ownership import LineUpResult, OwnershipFinding
 from gnnguard_audit.findings.report import Cost, Report
 from gnnguard_audit.report.folders import Folders
@@ -22,23 +23,82 @@ def words(page):
     return " ".join(html.unescape(re.sub(r"(?s)<style.*?</style>|<[^>]+>", " ", page)).split())
 
 
+def first_page(report):
+    return words(ownership_page(report)).partition("The evidence for each suspect")[0]
+
+
 @pytest.mark.parametrize(
     ("verdict", "sentences"),
     [
-        ("derived", ["statistical evidence that “vendor” was derived", "at most 1 time in 100."]),
-        ("suspected", ["There are signs that “vendor” was derived", "no firm evidence"]),
+        (
+            "derived",
+            ["statistical evidence that “vendor” was made from the target", "at most 1 time in 100."],
+        ),
+        ("suspected", ["There are signs that “vendor” was made from", "no firm evidence"]),
         (
             "no-evidence",
-            ["found no evidence", "no proof of independence", "64 trial thefts, this audit caught 48"],
+            ["found no evidence", "does not prove independent work", "made 64 copies", "caught 48 of them"],
         ),
         ("inconclusive", ["cannot say whether", "neither an accusation nor a clearance"]),
     ],
 )
 def test_the_page_opens_with_the_verdict_in_plain_words(verdict, sentences):
     finding = made_up.finding(verdict=verdict, lineup=None, univerifier=None)
-    opening = words(ownership_page(made_up.report(finding))).partition("What the verdicts assume")[0]
+    opening = first_page(made_up.report(finding))
     for expected in (*sentences, finding.digest, "a" * 64, "Which of the two came first."):
         assert expected in opening
+
+
+def test_the_first_page_says_who_audited_what_for_whom_and_can_be_signed(tmp_path):
+    source = "/mnt/exhibit 4/vendor.onnx"
+    report = made_up.report(
+        made_up.finding(),
+        engagement=Engagement(auditor="Example Ltd", client="A bank", case="27/14"),
+        descriptions=Descriptions(target="A small model.", recipe="A script.", data="One graph."),
+        suspect_descriptions={"vendor": "An ONNX file."},
+        origins={"vendor": Origin(obtained_from=source, obtained_on="2026-12-03")},
+    )
+    opening = first_page(written := write_report(report, tmp_path, tmp_path))
+    for expected in (
+        "Case: 27/14 Client: A bank",
+        "Signature of Example Ltd",
+        "A small model.",
+        "One graph.",
+    ):
+        assert expected in opening
+    assert f"An ONNX file. Obtained from: {source} Obtained on: 2026-12-03" in opening
+    assert "Signature of Example Ltd" in words(privacy_page(written))
+    stored = json.loads((tmp_path / "report.json").read_text())
+    assert (stored["report"]["client"], stored["ownership"][0]["obtained_from"]) == ("A bank", source)
+
+
+@pytest.mark.parametrize(
+    ("changes", "fact"),
+    [
+        ({"identical_weights": True}, "Its weights are identical"),
+        ({"identical_weights": True, "verdict": "inconclusive", "cause": "secret-start"}, "are identical"),
+        ({"cause": "unit-order", "test": "weights", "p_value": 1e-30}, "at most 1 time in a trillion"),
+        ({"cause": "unit-order", "test": "weights", "p_value": 9e-7}, "at most 1 time in a million"),
+        ({"distance": 2.9}, "by a narrow margin"),
+        ({"distance": 40.0}, "by a very wide margin"),
+    ],
+)
+def test_the_first_page_gives_the_strongest_fact(changes, fact):
+    assert fact in first_page(made_up.report(made_up.finding(**changes)))
+
+
+def test_a_univerifier_that_disagrees_is_explained_on_a_scale_that_shows_it():
+    finding = made_up.finding()
+    detector = replace(finding.univerifier, log_odds=15.2, threshold_log_odds=17.5, flagged=False)
+    page = words(ownership_page(made_up.report(replace(finding, univerifier=detector))))
+    assert "scores it 15.2, and flags a score above 17.5. The verdict does not rest on it." in page
+    assert "missed 2 of the audit\N{RIGHT SINGLE QUOTATION MARK}s own 40" in page
+
+
+def test_what_the_suspects_share_stands_once():
+    one, many = (ownership_page(made_up.report(*map(made_up.finding, names))) for names in ("a", "abcdefg"))
+    for shared in ("<svg", "The target is like its twins.", "theft of kind 15"):
+        assert many.count(shared) == one.count(shared) > 0
 
 
 def test_many_suspects_fit_in_a_megabyte_with_the_gravest_first():
@@ -46,7 +106,7 @@ def test_many_suspects_fit_in_a_megabyte_with_the_gravest_first():
     report = made_up.report(*honest, made_up.finding("thief", twins=9999))
     page = ownership_page(report)
     assert len(page.encode()) < 1e6
-    assert "evidence that “thief” was derived" in words(page)
+    assert "evidence that “thief” was made from" in words(page)
     assert "up to 3 false accusations" in words(page)
     assert "honest 298" in page
     assert json.loads(report.to_json())["expected_false_accusations"] == pytest.approx(3)
@@ -54,7 +114,7 @@ def test_many_suspects_fit_in_a_megabyte_with_the_gravest_first():
 
 def test_a_gap_names_the_suspects_that_it_applies_to():
     report = made_up.report(made_up.finding("a", not_checked=()), made_up.finding("b"))
-    assert "Which of the two came first. (For b.)" in words(ownership_page(report))
+    assert "Which of the two came first. (For “b”.)" in words(ownership_page(report))
 
 
 def test_a_services_answers_are_dated():
@@ -79,8 +139,9 @@ def test_a_key_is_set_as_code_and_stays_text():
 
 def test_the_page_shows_what_was_asked_the_power_and_the_bound():
     page = words(ownership_page(made_up.report(made_up.finding())))
-    assert "9,000 answers in 12 calls" in page
-    assert "theft of kind 15 75.0% (3 of 4;" in page
+    assert "It gave 9,000 answers in 12 calls" in page
+    assert "All kinds 75.0% (48 of 64; 95% interval" in page
+    assert "theft of kind 15 3 of 4" in page
     assert "It holds. (bound 3; largest change seen 1; chance of a change under 0.1: 40.0%)" in page
 
 

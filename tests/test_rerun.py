@@ -10,7 +10,9 @@ import torch
 from safetensors.torch import save_file
 
 from gnnguard_audit.audit import Audit, Request
+from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.evidence.store import Store
+from gnnguard_audit.ownership.record import Matched, serves
 from gnnguard_audit.ownership.suspects import OwnershipAudit
 from gnnguard_audit.privacy.checks import PrivacyAudit
 from gnnguard_audit.rerun import inputs
@@ -174,3 +176,24 @@ def test_a_chart_is_drawn_again_only_for_other_numbers(first, project):
     for each in (finding, finding, replace(finding, p_value=0.123)):
         assert kept_chart(cache, "lineup", ([each],), lambda: drawn.append(1) or "<svg/>") == "<svg/>"
     assert len(drawn) == 2
+
+
+def test_a_name_that_holds_the_owners_seed_is_refused_without_it(project):
+    edit(
+        project / "case.audit.toml", 'train = "owner.py:train"', 'train = "owner.py:train", seed = 1862049375'
+    )
+    edit(project / "case.audit.toml", 'name = "rival"', 'name = "run-1862049375"')
+    with pytest.raises(AuditError, match="run-<seed>: this name holds the owner's secret seed"):
+        audit_in(project)
+
+
+def test_who_audits_and_where_a_suspect_came_from_retrain_nothing(project):
+    edit(project / "case.audit.toml", "seed = 11", 'seed = 11\nreport.auditor = "Example Ltd"')
+    edit(project / "case.audit.toml", 'name = "rival"', 'name = "rival", obtained_on = 2026-12-03')
+    assert kept(project) == {"rival", "recipe"}
+
+
+def test_a_kept_finding_leaves_out_the_groups_of_other_suspects():
+    own, other = (str(Matched(letter * 64, "replay", 21)) for letter in "ab")
+    assert [serves(name, "a" * 64) for name in (own, other, "twins-1-21")] == [True, False, True]
+    assert not serves(own, None)

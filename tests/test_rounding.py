@@ -100,3 +100,14 @@ def test_a_retrained_twin_may_drift_as_before_and_a_record_may_not_use_the_room_
     assert gap(exact[0], honest) < 1e-5
     assert gap(exact[0].lerp(exact[1], 0.015), honest) < 0.015
     assert gap(exact[0], exact + 0.05) > 0.05
+
+
+def test_a_target_in_a_small_unit_outlives_the_rounding():
+    def in_units(answers):
+        return answers * torch.tensor([1e-3] + [1.0] * (answers.shape[-1] - 1))
+
+    exact = in_units(runs(2))
+    rounding = Rounding(lambda: {MAIN: in_units(runs(SPARES, purpose="spares"))}, own_units=True)
+    for group in (Recorded.REPLAY, Recorded.BACKGROUND):
+        error = (rounding(group, {MAIN: exact})[MAIN] - exact)[..., 0]
+        assert 0 < error.std() < 0.2 * (exact[0] - exact[1])[:, 0].std()

@@ -114,3 +114,13 @@ def test_all_mistakes_come_at_once(read):
 def test_the_examples_are_valid():
     tasks = {read_spec(path).task for path in (Path(__file__).parents[1] / "audits").rglob("*.audit.toml")}
     assert len(tasks) == 5
+
+
+def test_the_parties_and_a_suspects_origin_are_read_as_people_type_them(read):
+    spec = read(
+        CLEAN
+        + "obtained_on = 2026-12-03\nobtained_from = 'D:\\exhibits'\n"
+        + '[report]\ncase = 2714\nauditor = """Example Ltd\n1 High Street"""\n'
+    )
+    assert (spec.report.case, spec.report.auditor) == ("2714", "Example Ltd\n1 High Street")
+    assert (spec.suspects[0].obtained_on, spec.suspects[0].obtained_from) == ("2026-12-03", "D:\\exhibits")

@@ -35,6 +35,7 @@ class Target:
     imitated: bool = False  # its blueprint is a copy of the module with new weights, not the owner's `build`
     from_scratch: bool = False  # the owner declares that it began from fresh random weights
     registered: Registered | None = None
+    description: str = ""  # what it is, for the report
 
 
 @dataclass(frozen=True)

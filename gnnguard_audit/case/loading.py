@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from gnnguard_audit.case.case import Target
+from gnnguard_audit.case.description import of_model
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import digest
@@ -42,6 +43,9 @@ from gnnguard_audit.usercode.memory import MemoryCode
 
 # Beside the spec and not in the cache, which users are told that they may delete.
 ANSWERS = "gnnguard-answers"
+IN_MEMORY = "A PyTorch model in memory"
+SERVICE = "A service, whose answers were seen and whose weights were not."
+OFFLINE = "A model that its holder ran. Its answers came in a file, and its weights were not seen."
 ROUNDING = 1e-4  # between PyTorch and onnxruntime, as a share of the largest answer
 
 
@@ -61,7 +65,7 @@ def open_target(
     assert opened.digest is not None
     if opened.defects:
         raise AuditError(path, "the target's file is not sound", " ".join(opened.defects))
-    model = opened.model
+    model, claims["description"] = opened.model, opened.description
     if blueprint and not isinstance(model, ModuleModel):
         model = _in_pytorch(opened, blueprint, dataset, str(path), runtime) or model
     if blueprint is None or not isinstance(model, ModuleModel):
@@ -106,11 +110,11 @@ def open_suspect(
             suspect = _open_file(source, blueprint, dataset, folder, runtime, transform, stack)
         elif client := _code(source.service, source, folder):
             kept = folder / (source.answers or ANSWERS)
-            suspect = Suspect(source.name, Service(source.name, client, dataset, kept))
+            suspect = Suspect(source.name, Service(source.name, client, dataset, kept), description=SERVICE)
         else:
             offline = Offline(folder / str(source.queries), folder / str(source.answers), dataset)
             stack.callback(offline.close)
-            suspect = Suspect(source.name, offline, offline.digest)
+            suspect = Suspect(source.name, offline, offline.digest, description=OFFLINE)
         yield _finished(suspect, transform, _declared(source.output, dataset))
 
 
@@ -165,6 +169,7 @@ def target_from_memory(
         selected_from=selected_from,
         imitated=build is None and not isinstance(module, Network),
         from_scratch=from_scratch,
+        description=of_model(IN_MEMORY, model, comparable_weights(model.module)),
     )
 
 
@@ -191,13 +196,15 @@ def suspect_from_memory(
         if isinstance(model, nn.Module):
             module = copy_of(model)
             identity, weights = digest(weights_of(module)), comparable_weights(module)
-            suspect = Suspect(name, ModuleModel(module, dataset, name, runtime.device), identity, weights)
+            own = ModuleModel(module, dataset, name, runtime.device)
+            suspect = Suspect(name, own, identity, weights, description=of_model(IN_MEMORY, own, weights))
         elif isinstance(model, str | os.PathLike):
             source = source or SuspectSource(name=name, file=os.fspath(model), output=output)
             blueprint = MemoryCode.of(build) if build else _blueprint(source, folder)
             suspect = _open_file(source, blueprint, dataset, folder, runtime, transform, stack)
         elif callable(model):
-            suspect = Suspect(name, Service(name, MemoryCode.of(model), dataset, folder / ANSWERS))
+            service = Service(name, MemoryCode.of(model), dataset, folder / ANSWERS)
+            suspect = Suspect(name, service, description=SERVICE)
         else:
             remedy = "Give a torch module, the path of a model file, or a function."
             raise AuditError(name, f"a {type(model).__name__} is no model", remedy)
@@ -214,7 +221,9 @@ def _open_file(
     stack: ExitStack,
 ) -> Suspect:
     name, path = getattr(source, "name", "the target"), folder / str(source.file)
-    if (kind := format_of(path)) == "ONNX":
+    kind = format_of(path)
+    what = f"The {kind} file {path.name}"
+    if kind == "ONNX":
         from gnnguard_audit.models.onnx.file import OnnxFile
         from gnnguard_audit.models.onnx.model import OnnxModel
 
@@ -225,7 +234,9 @@ def _open_file(
         except AuditError as error:
             raise UnusableFile(error, file.digest, file.weights()) from error.__cause__
         stack.callback(runner.close)
-        return Suspect(name, runner, file.digest, file.weights(), defects=runner.defects())
+        weights = file.weights()
+        description = of_model(what, runner, weights)
+        return Suspect(name, runner, file.digest, weights, defects=runner.defects(), description=description)
     script = blueprint.path if isinstance(blueprint, FileCode) else None
     saved = read_pytorch(path, kind, source.trust, folder, getattr(blueprint, "defined", script))
     try:
@@ -240,7 +251,8 @@ def _open_file(
             model = _fitted(saved, blueprint, dataset, str(path), runtime)
     except AuditError as error:
         raise UnusableFile(error, file_digest(path), comparable_weights(saved)) from error.__cause__
-    return Suspect(name, model, file_digest(path), comparable_weights(model.module))
+    weights = comparable_weights(model.module)
+    return Suspect(name, model, file_digest(path), weights, description=of_model(what, model, weights))
 
 
 def _fitted(saved: Any, blueprint: Blueprint, dataset: Dataset, where: str, runtime: Runtime) -> ModuleModel:

@@ -10,7 +10,7 @@ def seconds_in(text: str) -> float:
     for unit, seconds in UNITS.items():
         if found := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*(?:{unit})", text.strip().lower()):
             return float(found[1]) * seconds
-    raise ValueError(f'\'{text[:40]}\' is no time, such as "30 min" or "2 h"')
+    raise ValueError(f"'{text[:40]}' is no time")
 
 
 def duration(seconds: float) -> str:

@@ -36,6 +36,7 @@ class Suspect:
     weights: Tensors | None = None  # where they can be read, to compare with the target's
     output: Output | None = None  # default: worked out from its answers
     defects: tuple[str, ...] = ()  # signs of breakage seen in the file itself, each with its remedy
+    description: str = ""  # what it is, for the report
 
 
 class UnusableFile(AuditError):

@@ -40,23 +40,26 @@ class LineUpResult:
     screened_rank: int | None = None  # against each twin's best score with any of the screened suspects
     # Where many of the audit's own honest models rank the target first: the score that they reach with it.
     hub_score: float | None = None
+    distance: float | None = None  # of the target from the twins' mean, in their standard deviations
 
 
 @dataclass(frozen=True, kw_only=True)
 class UniverifierResult:
-    """Scores run from 0 to 1. All but the first three fields are measured on held-out models, which
-    neither trained the Univerifier nor set its threshold."""
+    """The fields after `flagged` are measured on held-out models, which neither trained the Univerifier nor
+    set its threshold."""
 
-    score: float
+    score: float  # from 0 to 1, as in the paper. Most lie within a millionth of either end
     threshold: float
+    log_odds: float  # the same two, on a scale that has no ends
+    threshold_log_odds: float
     flagged: bool
     aruc: float  # on the wide mix of models
     aruc_paper_mix: float  # on the kinds of model that the paper uses
     accuracy: float  # averaged over thresholds, on the wide mix
     robustness: Rate  # pirates flagged at the threshold
     uniqueness: Rate  # independents not flagged at it
-    pirate_scores: tuple[float, ...]
-    independent_scores: tuple[float, ...]
+    pirate_log_odds: tuple[float, ...]
+    independent_log_odds: tuple[float, ...]
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,6 @@ def edge_leak(found: Edges) -> str:
             f"{found.auc.worded('.3f')}, where guessing gives 0.5.{which}"
         )
     return (
-        "The outputs give away edges: they tell one that is in the graph from a true one that was withheld "
-        f"with AUC {found.auc.worded('.3f')}, where guessing gives 0.5.{which}"
+        "The outputs give away edges. Shown one that is in the graph and a true one that was withheld, an "
+        f"outsider picks the first {found.auc.worded('.0%')} of the time; guessing gives 50%.{which}"
     )

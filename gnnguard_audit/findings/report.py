@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.context import Descriptions, Engagement, Origin
 from gnnguard_audit.findings.evidence import Recording, Registration, Seal
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.privacy import PrivacyFinding
@@ -45,6 +46,10 @@ class Report:
     settings: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     suspect_code: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # hashes, for each suspect
+    engagement: Engagement = field(default_factory=Engagement)
+    descriptions: Descriptions | None = None
+    suspect_descriptions: Mapping[str, str] = field(default_factory=dict)
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # of the suspects
     registration: Registration | None = None
     cost: Cost = Cost()
     recording: Recording | None = None
@@ -105,6 +110,9 @@ class Report:
             settings=self.settings or later.settings,
             versions=self.versions or later.versions,
             suspect_code={**self.suspect_code, **later.suspect_code},
+            descriptions=self.descriptions or later.descriptions,
+            suspect_descriptions={**self.suspect_descriptions, **later.suspect_descriptions},
+            origins={**self.origins, **later.origins},
             registration=self.registration or later.registration,
             cost=self.cost + later.cost,
             recording=recording,
@@ -116,6 +124,8 @@ class Report:
             "name": self.name,
             "task": self.task or None,
             "created": self.created,
+            "report": self.engagement,
+            "descriptions": self.descriptions,
             "complete": self.complete,
             "problem": self.problem,
             "not_run": {"ownership": self.suspects_not_run, "privacy": self.checks_not_run},
@@ -123,6 +133,8 @@ class Report:
                 {
                     **dataclasses.asdict(finding),
                     "expect": self.expected[finding.suspect],
+                    "description": self.suspect_descriptions.get(finding.suspect),
+                    **vars(self.origins.get(finding.suspect, Origin())),
                     "code": self.suspect_code.get(finding.suspect, {}),
                 }
                 for finding in self.ownership

@@ -82,6 +82,11 @@ class Matched:
         return f"matched-{self.weights[:32]}-{self.first}-{self.size}"
 
 
+def serves(group: str, weights: str | None) -> bool:
+    """Whether the group of that name may bear on a suspect with those weights, and not on another alone."""
+    return not group.startswith("matched-") or (weights is not None and f"-{weights[:32]}-" in group)
+
+
 Group = Recorded | TwinRange | LaterTwins | Layers | Matched
 Groups = Callable[[Group], Tensors]
 

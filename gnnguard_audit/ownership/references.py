@@ -16,6 +16,7 @@ from gnnguard_audit.findings.ownership import Ranked
 from gnnguard_audit.models.blueprint import Checkpoint
 from gnnguard_audit.models.health import answers_on
 from gnnguard_audit.ownership.budget import allocate, fingerprint_share, most_telling
+from gnnguard_audit.ownership.caveats import NO_UNIVERIFIER
 from gnnguard_audit.ownership.fingerprint.file import load_fingerprint, save_fingerprint
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint, first_fingerprint
 from gnnguard_audit.ownership.fingerprint.trained import AnswerFingerprint, RefitUniverifier, part
@@ -75,7 +76,7 @@ class ReferenceAnswers:
 
     @cached_property
     def rounding(self) -> Rounding:
-        return Rounding(self._spares if self.plan.recipe else None)
+        return Rounding(self._spares if self.plan.recipe else None, self.case.dataset.head.numeric)
 
     def _spares(self) -> Tensors:
         """They stand in no line-up, and are trained in any case."""
@@ -112,7 +113,7 @@ class ReferenceAnswers:
 
     @cached_property
     def most_twins(self) -> int | None:
-        return most_twins(self.plan)
+        return most_twins(self.plan, self.stages[-1] - 1)
 
     @property
     def sizes(self) -> list[int]:
@@ -128,10 +129,10 @@ class ReferenceAnswers:
         target, head = self.case.target, self.case.dataset.head
         kept, omissions = self.case.twins.fixed_seed if self.case.twins else None, []
         if not self._affords_fingerprint:
-            omissions.append("The Univerifier: the line-up needs all of so small a budget of queries.")
+            omissions.append(f"{NO_UNIVERIFIER} The line-up needs all of so small a budget of queries.")
         elif not self._takes_fingerprint:
             omissions.append(
-                "The Univerifier: the target cannot answer on a graph of the fingerprint's size."
+                f"{NO_UNIVERIFIER} The target cannot answer on a graph of the fingerprint's size."
             )
         return FixedSettings(
             head=head.id,

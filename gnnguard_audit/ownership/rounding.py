@@ -41,10 +41,10 @@ _UNREAD: dict[Group, set[str]] = {
 
 
 class Rounding:
-    def __init__(self, spares: Callable[[], Tensors] | None) -> None:
+    def __init__(self, spares: Callable[[], Tensors] | None, own_units: bool = False) -> None:
         """`spares` gives what is recorded of a member for `SPARES` spare twins. Without a recipe there are
-        none."""
-        self._spares = spares
+        none. With `own_units`, each column of the answers may have a unit of its own."""
+        self._spares, self._spread = spares, _finest_spread if own_units else _spread
 
     def __call__(self, group: Group, made: Tensors) -> Tensors:
         if self._spares is None and group == Recorded.TRIALS:
@@ -71,7 +71,7 @@ class Rounding:
         """Models that are no members. One that lies further from the twins has a coarser step."""
         if (spares := self._runs.get(name)) is None:
             return models
-        spreads = (_least(_spread(model, spare) for spare in spares) for model in models)
+        spreads = (_least(self._spread(model, spare) for spare in spares) for model in models)
         steps = (_few_bits(_share(name, spares) * spread) or self._steps[name] for spread in spreads)
         return torch.stack([_to_multiples(*pair) for pair in zip(models, steps, strict=True)])
 
@@ -84,7 +84,9 @@ class Rounding:
     def _steps(self) -> dict[str, float]:
         """By the two spare twins that are nearest, so that one poor run makes no step coarser."""
         return {
-            name: _few_bits(_share(name, runs) * _least(_spread(*pair) for pair in permutations(runs, 2)))
+            name: _few_bits(
+                _share(name, runs) * _least(self._spread(*pair) for pair in permutations(runs, 2))
+            )
             for name, runs in self._runs.items()
         }
 
@@ -104,6 +106,13 @@ def _spread(run: Tensor, other: Tensor) -> float:
     a temperature, so those do not count."""
     own, theirs = (side.double() - side.double().mean(0) for side in (run, other))
     return MEDIAN_TO_SPREAD * float((own - theirs * (own.norm() / theirs.norm())).abs().median())
+
+
+def _finest_spread(run: Tensor, other: Tensor) -> float:
+    """A step that suits the other columns would erase one in a far smaller unit."""
+    if run.dim() < 2:
+        return _spread(run, other)
+    return _least(map(_spread, run.unbind(-1), other.unbind(-1), strict=True))
 
 
 def _least(spreads: Iterable[float]) -> float:

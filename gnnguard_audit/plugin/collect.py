@@ -15,19 +15,26 @@ SUFFIX = ".audit.toml"
 
 
 class SpecFile(pytest.File):
+    forecasts = False
+
     def collect(self) -> Iterator[pytest.Item]:
         # Here, because pytest also makes a collector for each file beside the one that it was asked for.
         from gnnguard_audit.audit import Request
         from gnnguard_audit.plugin.outcomes import Outcomes
+        from gnnguard_audit.registration.files import record_path
         from gnnguard_audit.settings.spec import read_spec
 
         run, name = run_of(self.config), self.path.name[: -len(SUFFIX)]
         try:
-            spec = read_spec(self.path)
+            spec = read_spec(self.path, needs_tests=not record_path(self.path.parent, name).exists())
         except AuditError as error:
             # Not the message itself, which may quote the owner's seed.
             run.refuse(self.path, name, f"{self.path.name} is not valid. pytest's output lists its mistakes.")
             raise self.CollectError(str(error)) from None
+        if not (spec.suspects or spec.privacy):
+            reason = "The target is registered, and the spec has no suspect yet."
+            yield self._item("ownership", "no suspect", partial(pytest.skip, reason))
+            return
         try:
             self.audit = audit = run.begin(self.path, Request.of(spec, name, self.path.parent))
         except AuditError as error:
@@ -57,7 +64,8 @@ class SpecFile(pytest.File):
                 TerminalProgress(self.config, self.audit.report.name).say(line)
 
     def teardown(self) -> None:
-        self.audit.close()
+        if hasattr(self, "audit"):
+            self.audit.close()
 
 
 class AuditItem(pytest.Item):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from gnnguard_audit.audit import Audit, OpenSuspect, Request
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.context import Origin
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Report
 from gnnguard_audit.plugin.outcomes import Outcomes
@@ -39,7 +41,7 @@ class _AuditArguments(Asked):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SuspectArguments:
+class _SuspectArguments(Origin):
     name: str = field(metadata={"min_length": 1, "max_length": 200})
     expect: Verdict | None = None
     output: Output | None = None
@@ -65,13 +67,16 @@ class ModelAudit:
         expect: Verdict | None = None,
         output: Output | None = None,
         preprocess: Callable[[Any], Any] | None = None,
+        obtained_from: str | None = None,
+        obtained_on: date | str | None = None,
         **file_keys: Any,
     ) -> OwnershipFinding:
         """The finding on a module, a model file, or a function that is called as a model is.
 
         A file takes the other keys of `[[suspects]]` too, and its `build` may be a function.
         """
-        asked = self._arguments(name, suspect, expect, output)
+        origin = {"obtained_from": obtained_from, "obtained_on": obtained_on}
+        asked = self._arguments(name, suspect, expect=expect, output=output, **origin)
         return self._audit.judge(name, self._opener(asked, suspect, preprocess, file_keys), asked.expect)
 
     def screen(
@@ -80,23 +85,26 @@ class ModelAudit:
         *,
         output: Output | None = None,
         preprocess: Callable[[Any], Any] | None = None,
+        obtained_from: str | None = None,
+        obtained_on: date | str | None = None,
         **file_keys: Any,
     ) -> dict[str, OwnershipFinding]:
         """The findings on all the suspects of an audit with `screening`, by their names."""
+        shared = {"output": output, "obtained_from": obtained_from, "obtained_on": obtained_on}
         openers = {
-            name: self._opener(self._arguments(name, each, None, output), each, preprocess, file_keys)
+            name: self._opener(self._arguments(name, each, **shared), each, preprocess, file_keys)
             for name, each in suspects.items()
         }
         return self._audit.screen(openers)
 
-    def _arguments(
-        self, name: str, suspect: Any, expect: Verdict | None, output: Output | None
-    ) -> _SuspectArguments:
+    def _arguments(self, name: str, suspect: Any, **keys: Any) -> _SuspectArguments:
         from torch import nn
 
         is_service = callable(suspect) and not isinstance(suspect, nn.Module)
-        table = {"name": name, "expect": expect, "output": output}
-        return validated(_SuspectArguments, table, "the suspect", self._sending if is_service else ())
+        problems = self._sending if is_service else ()
+        asked = validated(_SuspectArguments, {"name": name, **keys}, "the suspect", problems)
+        self._audit.note_origin(name, asked)
+        return asked
 
     def _opener(self, asked: _SuspectArguments, suspect: Any, preprocess: Any, keys: Table) -> OpenSuspect:
         from gnnguard_audit.case.loading import suspect_from_memory
@@ -164,6 +172,7 @@ class Auditor:
         seed: int | None = None,
         ownership: Table | None = None,
         privacy: Table | None = None,
+        report: Table | None = None,
     ) -> ModelAudit:
         """`data` is what a spec's `load` returns. The reports go to a folder called `name`."""
         from gnnguard_audit.case.loading import target_from_memory
@@ -180,7 +189,7 @@ class Auditor:
         table = {
             **{"name": name, "task": task, "seed": seed, "ownership": ownership or {}, "privacy": privacy},
             **{"architecture": architecture, "training": training, "target_seed": target_seed},
-            **{"selected_from": selected_from, "from_scratch": from_scratch},
+            **{"selected_from": selected_from, "from_scratch": from_scratch, "report": report or {}},
         }
         asked = validated(_AuditArguments, table, f"the audit {name!r}", clashes)
         folder = self._source.parent

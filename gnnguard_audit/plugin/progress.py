@@ -11,6 +11,7 @@ from gnnguard_audit.core.durations import duration
 
 # Seconds: before the first estimate, and between updates on a terminal and in a log.
 SETTLE, TERMINAL_PAUSE, LOG_PAUSE = 3.0, 0.25, 30.0
+BAR = 20  # characters
 
 
 class TerminalProgress:
@@ -36,7 +37,9 @@ class TerminalProgress:
         self._done += jobs
         if now >= self._due and self._done < self._jobs:
             left = (now - self._first) / max(self._done - 1, 1) * (self._jobs - self._done)
-            self._show(f"{self._title}: {self._done / self._jobs:.0%} done, about {duration(left)} left")
+            filled = BAR * self._done // self._jobs
+            bar = f"[{'#' * filled:-<{BAR}}] {self._done}/{self._jobs}"
+            self._show(f"{self._title} {bar}, about {duration(left)} left")
             self._due = now + (TERMINAL_PAUSE if self._rewrites else LOG_PAUSE)
 
     def say(self, line: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gnnguard_audit.findings.ownership import OwnershipFinding
 from gnnguard_audit.findings.report import Report
 from gnnguard_audit.plugin.progress import duration
 from gnnguard_audit.report.earlier import last_whole
@@ -41,7 +42,7 @@ def _findings(terminal: Any, report: Report, folder: Path, evidence: Path) -> No
     spent = f" ({cost.models_trained} models trained, {duration(cost.seconds)})" if cost.seconds else ""
     terminal.line(f"{report.name}: {folder}{spent}", bold=True)
     if report.problem:
-        terminal.line(f"  not complete. {report.problem.splitlines()[0]}", yellow=True)
+        terminal.line(f"  not complete. {report.problem}".replace("\n", "\n  "), yellow=True)
     rows = _rows(report) if cost.seconds or not report.problem else []
     width = max((len(name) for name, _, _ in rows), default=0)
     room = max(terminal.config.get_terminal_writer().fullwidth - width - 20, 40)
@@ -49,7 +50,7 @@ def _findings(terminal: Any, report: Report, folder: Path, evidence: Path) -> No
     for name, outcome, detail in rows:
         terminal.write(f"  {name:{width}}  ")
         terminal.write(f"{outcome:12}", **{colours.get(outcome, "yellow"): True})
-        lines = textwrap.wrap(detail, room, max_lines=2, placeholder=" ...")
+        lines = textwrap.wrap(detail, room, break_long_words=False, break_on_hyphens=False)
         terminal.write("  " + f"\n{' ' * (width + 18)}".join(lines) + "\n")
     if (severity := report.severity) and severity.risks:
         terminal.line(
@@ -61,14 +62,14 @@ def _findings(terminal: Any, report: Report, folder: Path, evidence: Path) -> No
         terminal.line(f"  Keep its confidential bundle, {evidence / bundle.name}")
 
 
+def _explained_by_p(finding: OwnershipFinding) -> bool:
+    return finding.verdict in ("derived", "no-evidence") and finding.p_value is not None
+
+
 def _rows(report: Report) -> list[tuple[str, str, str]]:
     return [
         *(
-            (
-                f.suspect,
-                f.verdict,
-                f.reason if f.verdict == "inconclusive" or f.p_value is None else f"p = {f.p_value:.3g}",
-            )
+            (f.suspect, f.verdict, f"p = {f.p_value:.3g}" if _explained_by_p(f) else f.reason)
             for f in report.ownership
         ),
         *((name, "not run", "") for name in report.suspects_not_run),

@@ -14,7 +14,7 @@ from gnnguard_audit.networks import fast
 PACKAGE = Path(__file__).parents[1]
 # No job runs any of these. All else counts, so that a new module cannot be forgotten.
 OUTSIDE_JOBS = {
-    "audit.py",
+    "audit",
     "cli.py",
     "evidence",
     "forecast.py",

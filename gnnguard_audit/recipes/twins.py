@@ -58,13 +58,26 @@ class Twins:
         """How many runs it takes to find the replay."""
         return 0 if self.secret is None else len(self._replays)
 
-    @cached_property
+    @property
     def remakes_target(self) -> bool:
         """Whether the replay ends much nearer to the target than another run does."""
+        return self._replay_within(1 / 2)
+
+    @property
+    def remakes_exactly(self) -> bool:
+        """So nearly that the replay is sure to stand in the target's place in a line-up."""
+        return self._replay_within(1 / 20)
+
+    def _replay_within(self, share: float) -> bool:
         if self.secret is None:
             return False
-        replay, spare = self.pool.results([self.replay, self.spare], "Replay")
-        return weight_distance(replay, self.target.weights) <= weight_distance(spare, self.target.weights) / 2
+        replay, spare = self._distances
+        return replay <= share * spare
+
+    @cached_property
+    def _distances(self) -> list[float]:
+        runs = self.pool.results([self.replay, self.spare], "Replay")
+        return [weight_distance(weights, self.target.weights) for weights in runs]
 
     @property
     def order(self) -> ScriptOrder:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from gnnguard_audit.findings.report import Report
@@ -24,6 +25,8 @@ def without_paths(report: Report, origin: Path) -> Report:
     names = {*report.expected, *(finding.suspect for finding in report.ownership)}
     kept = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True) if cut(name) != name)
     apart = re.compile(rf"(?<![\w./\\])({kept or '(?!)'})(?![\w/\\-]|\.\w)")
-    return each_text(
+    changed = each_text(
         report, lambda text: "".join(p if odd % 2 else cut(p) for odd, p in enumerate(apart.split(text)))
     )
+    # What the auditor wrote for the reader stays as it was written.
+    return replace(changed, engagement=report.engagement, origins=report.origins)

@@ -12,6 +12,8 @@ from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.evidence import Seal
 from gnnguard_audit.findings.report import Report
+from gnnguard_audit.report import suspects
+from gnnguard_audit.report.changes import since_last
 from gnnguard_audit.report.earlier import last_whole
 from gnnguard_audit.report.environment import TEMPLATES
 from gnnguard_audit.report.folders import Folders, write_file, writing
@@ -51,7 +53,11 @@ def write_index(reports: Mapping[Path, Report], root: Path) -> Path:
         others = {f.name: (f / REPORT).exists() for f in folders.all() if f not in reports}
         kept = {f.name: last_whole(f) for f in folders.all()}
         page = TEMPLATES.get_template("index.html").render(
-            reports={f.name: r for f, r in reports.items()}, others=others, kept=kept, root=root
+            reports={f.name: r for f, r in reports.items()},
+            changes={f.name: since_last(r, f) for f, r in reports.items()},
+            others=others,
+            kept=kept,
+            root=root,
         )
         write_file(index := folders.index, page)
     return index
@@ -59,7 +65,8 @@ def write_index(reports: Mapping[Path, Report], root: Path) -> Path:
 
 def ownership_page(report: Report, keeper: Keeper | None = None) -> str:
     charts = Gallery("ownership_charts", keeper)
-    return TEMPLATES.get_template("ownership.html").render(report=report, charts=charts)
+    findings = suspects.gravest_first(report.ownership)
+    return TEMPLATES.get_template("ownership.html").render(report=report, findings=findings, charts=charts)
 
 
 def privacy_page(report: Report, keeper: Keeper | None = None) -> str:

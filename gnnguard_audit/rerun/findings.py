@@ -15,6 +15,7 @@ from gnnguard_audit.findings.evidence import Recording, StoredAnswers
 from gnnguard_audit.findings.ownership import OwnershipFinding
 from gnnguard_audit.findings.privacy import PrivacyFinding
 from gnnguard_audit.findings.report import Report
+from gnnguard_audit.ownership.record import serves
 from gnnguard_audit.rerun import inputs
 from gnnguard_audit.rerun.texts import exact_json
 from gnnguard_audit.settings.spec import Spec
@@ -77,7 +78,9 @@ class KeptFindings:
         recorded = None
         if recording and self._store:
             heard = recording.suspects[finding.suspect, finding.digest]
-            recorded = _Recorded(dict(recording.terms), dict(recording.groups), heard)
+            own = heard.facts["weights"]
+            groups = {name: piece for name, piece in recording.groups.items() if serves(name, own)}
+            recorded = _Recorded(dict(recording.terms), groups, heard)
             for piece in recorded.pieces:
                 if not self._cache.has(piece):
                     self._cache.write(piece, self._store.get(piece))

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def of_suspect(suspect: Suspect, source: SuspectSource, case: Case, report: Repo
         answers = _answers(suspect.model, case)
     except AuditError:
         return None
-    keys = {name: value for name, value in vars(source).items() if name != "expect"}
+    keys = replace(source, expect=None, obtained_from=None, obtained_on=None)
     return digest(keys, suspect.digest, suspect.weights, report.suspect_code[source.name], answers)
 
 

@@ -5,6 +5,8 @@ from typing import Literal
 
 from gnnguard_audit.core.durations import seconds_in
 
+BUDGET_FORMS = 'Write `budget = 60` for 60 runs of the recipe, or a time such as `budget = "30 min"`.'
+
 
 @dataclass(frozen=True, kw_only=True)
 class OwnershipSettings:
@@ -22,5 +24,9 @@ class OwnershipSettings:
     steps: int | None = field(default=None, metadata={"ge": 0, "le": 100_000})
 
     def __post_init__(self) -> None:
-        if isinstance(self.budget, str):
-            seconds_in(self.budget)
+        try:
+            amount = seconds_in(self.budget) if isinstance(self.budget, str) else self.budget
+        except ValueError:
+            amount = 0
+        if amount is not None and amount <= 0:
+            raise ValueError(f"`budget` is no number of runs and no time. {BUDGET_FORMS}")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gnnguard_audit.core.outputs import Output
+from gnnguard_audit.findings.context import Origin
 from gnnguard_audit.settings.recipe import Architecture, Training
 
 Expected = Literal["derived", "suspected", "no-evidence", "inconclusive"]
@@ -127,7 +128,7 @@ class TargetSource(ModelSource):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SuspectSource(ModelSource):
+class SuspectSource(ModelSource, Origin):
     name: str = field(metadata={"min_length": 1, "max_length": 200})
     expect: Expected | None = None
     preprocess: str | None = None  # file.py:function, from Data to Data

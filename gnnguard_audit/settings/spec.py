@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnguard_audit.core.errors import AuditError
+from gnnguard_audit.findings.context import Engagement
 from gnnguard_audit.settings.arguments import seed_in
 from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.settings.privacy import PrivacySettings
@@ -21,8 +22,9 @@ LARGEST = 1_000_000  # bytes: room for some thousands of suspects
 PATH_KEYS = {
     *("load", "root", "nodes", "edges", "graphs", "pairs"),
     *("file", "build", "train", "depends", "preprocess", "service", "queries", "answers"),
-    *("fingerprint", "scores", "script"),
+    *("fingerprint", "scores", "script", "saves", "erased"),
 }
+PROSE_KEYS = {"auditor", "client", "case", "obtained_from", "obtained_on"}  # an address takes several lines
 _SLASHES = "Write paths with / between folders: inside double quotes, a back-slash starts an escape."
 
 
@@ -34,6 +36,7 @@ class Asked:
     seed: int | None = field(default=None, metadata={"ge": 0})  # default: the one in the secrets file
     ownership: OwnershipSettings = field(default_factory=OwnershipSettings)
     privacy: PrivacySettings | None = None
+    report: Engagement = field(default_factory=Engagement)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,8 +125,9 @@ def _portable(value: Any, location: Location, problems: list[AuditError], is_pat
         return {k: _portable(v, (*location, k), problems, k in PATH_KEYS) for k, v in value.items()}
     if isinstance(value, list):
         return [_portable(v, (*location, i), problems, is_path) for i, v in enumerate(value)]
+    is_prose = bool(location) and location[-1] in PROSE_KEYS
     if not isinstance(value, str):
-        return value
-    if re.search(r"[\x00-\x1f\x7f]", value):
+        return str(value) if is_prose and type(value) is int else value  # such as the number of a case
+    if re.search(r"[\x00-\x1f\x7f]", value.replace("\n", "") if is_prose else value):
         problems.append(AuditError(key_name(location), f"{value!r} holds a control character", _SLASHES))
     return value.replace("\\", "/") if is_path else value

@@ -47,7 +47,7 @@ def validated[Record](
     try:
         (record,) = adapter.validate_json(json.dumps([_spelled(table, kind)], default=_jsonable))
     except pydantic.ValidationError as error:
-        found = [_problem(kind, details["loc"][1:], details) for details in error.errors()]
+        found = _problems(kind, error.errors())
         raise InvalidSettings(where, [*known, *found]) from None
     if known:
         raise InvalidSettings(where, known)
@@ -101,6 +101,25 @@ def _kind_at(kind: Any, location: Location) -> Any:
     for part in location:
         kind = kind if isinstance(part, int) else _keys(kind).get(part)
     return kind
+
+
+def _problems(root: type, errors: Sequence[Any]) -> list[AuditError]:
+    """A value that fits no type of a union has an error for each, with that type at the end of its
+    location."""
+    problems: dict[Location, AuditError] = {}
+    for details in errors:
+        location = details["loc"][1:]
+        if len(location) > 1 and location[-1] in ("int", "str") and details["type"].endswith("_type"):
+            location = location[:-1]
+        problem = _problem(root, location, details)
+        if earlier := problems.get(location):
+            problem = AuditError(
+                earlier.where,
+                earlier.cause,
+                f"{earlier.remedy[:-1]}; or {problem.remedy.removeprefix('Give ')}",
+            )
+        problems[location] = problem
+    return list(problems.values())
 
 
 def _problem(root: type, location: Location, details: Any) -> AuditError:

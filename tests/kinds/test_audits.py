@@ -78,7 +78,7 @@ def test_a_copy_is_caught_through_its_disguise_and_twins_are_not(name, disguise,
         judged(audit, m) for m in (disguise(trained(name)), *(trained(name, s) for s in range(5, 10)))
     )
     assert (copied.verdict, copied.lineup.ranked, copied.lineup.rank) == ("derived", "replay", 1)
-    assert copied.univerifier.pirate_scores
+    assert copied.univerifier.pirate_log_odds
     # All five meet the same ten twins, so their chances of about a tenth are not independent.
     assert sum(twin.verdict == "derived" for twin in twins) <= 3
 

@@ -74,7 +74,7 @@ def test_a_target_from_plain_pyg_is_an_ordinary_twin_and_its_seed_replays():
     finding = audit(target := in_plain_pyg(SEED), target={"seed": SEED}).judge(suspect(target))
     assert finding.verdict == "derived"
     assert check(finding, "the owner can remake the target").passed
-    assert not any("Direction" in item for item in finding.not_checked)
+    assert not any("came first" in item for item in finding.not_checked)
 
 
 def test_one_label_less_than_declared_accuses_no_more_strangers_than_alpha_allows():
@@ -241,7 +241,7 @@ def test_a_true_run_with_a_little_of_the_suspect_mixed_in_does_not_show_directio
         RECIPE.blueprint, Training(epochs=2, lr=1e-3), SEED, start=TARGET, distillation=Distillation(victim)
     )
     finding = audit(forged, target={"seed": SEED}).judge(suspect(victim))
-    assert finding.verdict != "derived" or any("Direction" in item for item in finding.not_checked)
+    assert finding.verdict != "derived" or any("came first" in item for item in finding.not_checked)
 
 
 @pytest.mark.parametrize("model", [TARGET, STRANGER], ids=["copy", "stranger"])
@@ -252,7 +252,7 @@ def test_a_seed_that_did_not_make_the_target_is_inconclusive(model):
 
 
 def test_without_a_replay_the_direction_is_said_not_to_be_shown():
-    assert any("Direction" in item for item in usual_audit().judge(suspect(TARGET)).not_checked)
+    assert any("came first" in item for item in usual_audit().judge(suspect(TARGET)).not_checked)
 
 
 def test_a_smaller_alpha_adds_twins_only_while_the_target_ranks_first():

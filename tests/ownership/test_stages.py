@@ -7,8 +7,11 @@ import pytest
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.forecast import on_reach
+from gnnguard_audit.ownership import spending
+from gnnguard_audit.ownership.lineup import guesses
 from gnnguard_audit.ownership.spending import other_runs
 from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.settings.validation import validated
 from gnnguard_audit.surrogates import trainer
 from tests.ownership.support import RECIPE, SEED, audit, builder, suspect
 from tests.support import GRAPH, dataset_for
@@ -59,9 +62,29 @@ def test_a_student_of_mini_batches_learns_its_teacher_closely(monkeypatch):
     assert (parts - taught).abs().max() < 0.05
 
 
-def test_a_time_gives_the_same_twins_on_a_rerun():
-    first, again = (audit(budget="2 h").references.most_twins for _ in range(2))
-    assert first == again > 1000
+def test_a_time_gives_the_same_twins_on_a_rerun_with_other_workers(monkeypatch):
+    first = audit(budget="2 h").references.most_twins
+    monkeypatch.setattr(spending, "worker_count", lambda *_: 7)
+    assert audit(budget="2 h").references.most_twins == first > 1000
+
+
+def test_a_replay_that_is_only_near_leaves_room_for_the_guessed_seeds():
+    exact = audit(target={"seed": SEED}).references.plan
+    near = audit(target={"seed": SEED}).references.plan
+    vars(near.case.twins)["_distances"] = [0.3, 1.0]
+    assert other_runs(near) == other_runs(exact) + len(guesses.Reruns(near.case).guessed) > other_runs(exact)
+
+
+def test_a_budget_that_covers_a_small_line_up_is_enough():
+    others = other_runs(audit(alpha=0.2).references.plan)
+    references = audit(alpha=0.2, budget=others + 5).references
+    assert references.sizes == references.stages == [6]
+
+
+def test_no_proof_by_weights_is_promised_where_the_start_is_unknown():
+    references = audit(alpha=ALPHA, budget=45).references
+    assert "A theft can only be `suspected`" in on_reach(references)
+    assert "can still be" not in on_reach(references)
 
 
 @pytest.mark.parametrize("budget", [12, "0.01 s"])
@@ -70,6 +93,14 @@ def test_a_budget_that_allows_no_line_up_is_refused_with_the_least_that_would(bu
         audit(budget=budget).judge(suspect(COPY))
 
 
-def test_a_budget_that_is_no_time_is_refused():
-    with pytest.raises(ValueError, match="is no time"):
-        OwnershipSettings(budget="soon")
+@pytest.mark.parametrize(
+    ("budget", "remedy"),
+    [
+        *((typed, "Write `budget = 60`") for typed in ("soon", "60", "60 runs", 0, -5)),
+        *((typed, "a whole number, without quotes or a decimal point; or text") for typed in (60.0, True)),
+    ],
+)
+def test_a_budget_in_another_form_is_refused_once_with_the_right_forms(budget, remedy):
+    with pytest.raises(AuditError, match="has 1 problem") as refusal:
+        validated(OwnershipSettings, {"budget": budget}, "the spec")
+    assert remedy in str(refusal.value)

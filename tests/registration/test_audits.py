@@ -169,3 +169,8 @@ def test_a_setting_of_a_later_release_fits_at_its_default(audited):
     assert differences(earlier, report["hashes"], report["settings"]) == [
         '`ownership.update` is "edges", and was registered as "both"'
     ]
+
+
+def test_a_registered_spec_with_no_suspect_yet_is_skipped(first_dated, tmp_path):
+    ran = run_pytest(shutil.copytree(first_dated, tmp_path / "waiting"))
+    assert (ran.status, "has no suspect yet" in ran.output) == (0, True), ran.output

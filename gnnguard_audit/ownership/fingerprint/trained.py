@@ -203,12 +203,14 @@ class TrainedFingerprint:
         return UniverifierResult(
             score=float(odds.sigmoid()),
             threshold=float(torch.tensor(threshold, dtype=torch.float64).sigmoid()),
+            log_odds=float(odds),
+            threshold_log_odds=threshold,
             flagged=bool(odds > threshold),
             aruc=wide.aruc,
             aruc_paper_mix=UniverifierMeasures.of(scores[pirate & in_paper], scores[~pirate & in_paper]).aruc,
             accuracy=wide.accuracy,
             robustness=Rate.of(int(flagged[pirate].sum()), int(pirate.sum())),
             uniqueness=Rate.of(int((~flagged[~pirate]).sum()), int((~pirate).sum())),
-            pirate_scores=tuple(scores[pirate].tolist()),
-            independent_scores=tuple(scores[~pirate].tolist()),
+            pirate_log_odds=tuple(held_out[pirate].tolist()),
+            independent_log_odds=tuple(held_out[~pirate].tolist()),
         )

@@ -13,7 +13,7 @@ from gnnguard_audit.core.outputs import Output
 from gnnguard_audit.findings.ownership import LineUpResult, Ranked
 from gnnguard_audit.ownership.lineup import ranks, traits
 from gnnguard_audit.ownership.lineup.members import HIDDEN, LAYER, NORMS, SKETCH
-from gnnguard_audit.ownership.lineup.scores import Scorer, with_weights
+from gnnguard_audit.ownership.lineup.scores import Scorer, best_of, with_weights
 from gnnguard_audit.ownership.lineup.start import Replay, replay_of, shares_start
 from gnnguard_audit.ownership.record import (
     FixedSettings,
@@ -90,6 +90,7 @@ class LineUp:
             answers_rank=None if scores is by_answers else int(ranks.rank(by_answers)),
             screened_rank=place(scores) if rank == 1 and screened else None,
             hub_score=self.hub_score(shown.answers, size, shown.output) if rank == 1 else None,
+            distance=self._distance(shown, scores) if scores.isfinite().all() else None,
         )
         return result, bool(scores.isfinite().all())
 
@@ -140,8 +141,30 @@ class LineUp:
     def _scores_of(self, shown: Shown, size: int) -> tuple[Tensor, Tensor]:
         """By its answers, and with its weights too."""
         scores = self.scores(shown.answers, size, shown.output)[0]
-        matched = self.groups(Matched(shown.weights, self.ranked, size)) if shown.weights else {}
+        matched = self._matched(shown, size)
         return scores, with_weights(scores, matched["likeness"]) if matched else scores
+
+    def _matched(self, shown: Shown, size: int) -> Tensors:
+        return self.groups(Matched(shown.weights, self.ranked, size)) if shown.weights else {}
+
+    def _distance(self, shown: Shown, scores: Tensor) -> float:
+        """How far the target stands from its twins. It describes the evidence, and decides nothing.
+
+        A score is standardised over all the members, so it cannot pass the root of their number, and a copy
+        among 20 twins would look weaker than a student among 100. For first place, the twins alone set the
+        scale of each group.
+        """
+        size, distance = len(scores), float(ranks.against_twins(scores)[0])
+        if ranks.rank(scores) > 1 or shown.output == "embeddings":
+            return distance
+        scorer = self._scorer(_asking(shown.answers, size, shown.output))
+        groups = {name: own[0] for name, own in scorer.group_scores(shown.answers).items()}
+        groups |= {
+            name: ranks.standardised(own[None].double())[0]
+            for name, own in self._matched(shown, size).items()
+        }
+        uncapped = best_of({name: ranks.against_twins(own) for name, own in groups.items()})
+        return max(distance, float(ranks.against_twins(uncapped - self._discounts(size))[0]))
 
     def _rivals_of(self, screened: Sequence[Shown], size: int) -> Tensor:
         """Each twin's best score with any suspect. The target's best with any honest one is exchangeable with

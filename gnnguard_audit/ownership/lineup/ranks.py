@@ -12,6 +12,7 @@ FIRST_STAGE, GROWTH = 100, 4
 # So few twins give rough scores, so the early stage ends a line-up only if the target ranks below this.
 EARLY_STAGE, EARLY_RANK = 20, 2
 HUB = 0.03  # the chance that an ordinary member is taken for a hub
+LEAST_SPREAD = 1e-3  # of standardised scores. Beside an exact copy the twins' differ by rounding alone
 HEAVY_TAIL = 1.5  # the best of the twins' scores grows faster than the best of normal ones
 
 
@@ -70,6 +71,11 @@ def hub_score(honest: Tensor, alpha: float) -> float | None:
     if binom.sf(int((rank(honest) == 1).sum()) - 1, count, 1 / members) > HUB:
         return None
     return float(honest[:, 0].topk(max(1, int(alpha * (count + 1)))).values[-1])
+
+
+def against_twins(scores: Tensor) -> Tensor:
+    """[members] scores, in the twins' standard deviations from their mean."""
+    return (scores - scores[1:].mean()) / scores[1:].std().clamp(min=LEAST_SPREAD)
 
 
 def standardised(scores: Tensor) -> Tensor:

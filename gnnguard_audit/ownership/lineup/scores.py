@@ -79,6 +79,11 @@ class Scorer:
             return self._placed(torch.zeros(len(next(iter(answers.values()))), self.count))
         return self._combined({name: r.scores(answers) for name, r in self._regressions.items()}, answers)
 
+    def group_scores(self, answers: Tensors) -> Tensors:
+        """What `scores` combines: [suspects, members] for each group of probes."""
+        groups = self._completed({name: r.scores(answers) for name, r in self._regressions.items()}, answers)
+        return {name: self._placed(scores) for name, scores in groups.items()}
+
     @cached_property
     def honest_scores(self) -> Tensor:
         """[background, members]: each of the audit's own honest models as a suspect."""
@@ -106,13 +111,16 @@ class Scorer:
         return self._placed(scores)
 
     def _combined(self, groups: Tensors, answers: Tensors) -> Tensor:
+        return self._placed(best_of(self._completed(groups, answers)))
+
+    def _completed(self, groups: Tensors, answers: Tensors) -> Tensors:
         if LINEAR in groups and self._hidden:
             groups[LINEAR] = standardised(groups[LINEAR] + self._hidden.readout(answers[LINEAR]))
         if MAIN in groups:
             filtered = torch.stack([each.scores(answers[MAIN]) for each in self._filters]).mean(0)
             beside = (share * groups[name] for name, share in BESIDE_FILTERS.items() if name in groups)
             groups[MAIN] = standardised(sum(beside, standardised(filtered)))
-        return self._placed(_soft_maximum([s - HANDICAP * (name != MAIN) for name, s in groups.items()]))
+        return groups
 
     @cached_property
     def _regressions(self) -> dict[str, JointRegression]:
@@ -153,6 +161,11 @@ def with_weights(scores: Tensor, likeness: Tensor) -> Tensor:
     """
     own = standardised(likeness[None].double())[0].round(decimals=4)  # so that identical members still tie
     return _soft_maximum([scores, own - HANDICAP])
+
+
+def best_of(groups: Tensors) -> Tensor:
+    """One score from those of several groups, each in standard deviations."""
+    return _soft_maximum([scores - HANDICAP * (name != MAIN) for name, scores in groups.items()])
 
 
 def _soft_maximum(scores: Sequence[Tensor]) -> Tensor:

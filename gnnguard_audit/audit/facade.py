@@ -1,34 +1,33 @@
-"""The one facade: settings and models in, findings out. Torch is imported when work begins, not before."""
+"""One audit, as pytest and the commands drive it."""
 
 import gc
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gnnguard_audit.audit.request import Loading, OpenSuspect, Request
 from gnnguard_audit.core.errors import AuditError, describe
 from gnnguard_audit.core.importing import without_collection
 from gnnguard_audit.core.recent import forget_recent
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.context import Origin
 from gnnguard_audit.findings.ownership import OwnershipFinding, Verdict
 from gnnguard_audit.findings.report import Cost, Report
 from gnnguard_audit.findings.texts import without_seed
-from gnnguard_audit.registration.files import record_path
 from gnnguard_audit.settings.runtime import Runtime
-from gnnguard_audit.settings.secrets_file import SecretsFile
-from gnnguard_audit.settings.sources import DataSource, SuspectSource
-from gnnguard_audit.settings.spec import Asked, Settings, Spec
+from gnnguard_audit.settings.sources import SuspectSource
+from gnnguard_audit.settings.spec import Spec
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from gnnguard_audit.case.case import Case, Target
+    from gnnguard_audit.case.case import Case
     from gnnguard_audit.core.dataset import Dataset
     from gnnguard_audit.core.model import Suspect
     from gnnguard_audit.evidence.store import Store
@@ -38,45 +37,6 @@ if TYPE_CHECKING:
     from gnnguard_audit.privacy.checks import PrivacyAudit
     from gnnguard_audit.rerun.findings import KeptFindings
     from gnnguard_audit.usercode.reads import Reads
-
-type Loading = tuple[Dataset, Callable[[Dataset], Target]]  # the data, and what opens the target on it
-OpenSuspect = Callable[["Dataset", Runtime], AbstractContextManager["Suspect"]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """An audit that has not begun."""
-
-    name: str
-    settings: Asked
-    folder: Path  # what its paths are relative to
-    load: Callable[[Runtime], Loading]
-    suspects: Mapping[str, Verdict | None]  # those known so far, and the verdicts expected of them
-    target_seed: int | None = None  # no message may hold it
-    data: DataSource | None = None  # of a spec that has no script
-    sources: tuple[SuspectSource, ...] = ()  # of a spec
-    record: Path | None = None  # where a spec's record lies, if it has one
-
-    @staticmethod
-    def of(spec: Spec, name: str, folder: Path) -> Request:
-        def load(runtime: Runtime) -> Loading:
-            from gnnguard_audit.case.sources import Sources
-
-            sources = Sources(spec, folder, runtime)
-            return sources.dataset(), sources.target
-
-        suspects = {suspect.name: suspect.expect for suspect in spec.suspects}
-        return Request(
-            name=name,
-            settings=spec,
-            folder=folder,
-            load=load,
-            suspects=suspects,
-            target_seed=spec.target.seed,
-            data=None if spec.target.script else spec.data,
-            sources=spec.suspects,
-            record=record_path(folder, name),
-        )
 
 
 class Audit:
@@ -91,12 +51,14 @@ class Audit:
     ) -> None:
         self.request, self.runtime, self.progress, self.store = request, runtime, progress, store
         privacy = request.settings.privacy
+        self._check_names(request.name, *request.suspects)
         self.report = Report(
             name=request.name,
             task=request.settings.task,
             created=datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
             expected=request.suspects,
             asked_checks=privacy.checks() if privacy else (),
+            engagement=without_seed(request.settings.report, request.target_seed),
         )
         self.cache: Cache | None = None  # once it has been opened
         self._guarded = False
@@ -109,6 +71,8 @@ class Audit:
         # What stopped one suspect would stop the next, perhaps after the same long work.
         self._ownership_error: AuditError | None = None
         self._open_error: AuditError | None = None
+        for source in request.sources:
+            self.note_origin(source.name, source)
 
     def open(self, guarded: bool = False) -> Case:
         """Reads the data and the target now, and not when they are first needed.
@@ -136,6 +100,7 @@ class Audit:
             raise AuditError(
                 name, "with `screening`, no suspect is judged alone", "Give them all to `screen`."
             )
+        self._check_names(name)
         self.add(expected={name: expect})
         return self._judged({name: opened})[name]
 
@@ -144,6 +109,7 @@ class Audit:
         if self._screened or not self.request.settings.ownership.screening:
             remedy = 'Give `ownership={"screening": True}`, and all the suspects in one call.'
             raise AuditError(self.request.name, "it has no `screening`, or has been screened already", remedy)
+        self._check_names(*suspects)
         self.add(expected={name: self.report.expected.get(name) for name in suspects})
         self._screened = self._judged(suspects)
         return self._screened
@@ -169,6 +135,10 @@ class Audit:
             Report(name=self.report.name, **without_seed(found, self.request.target_seed))
         )
 
+    def note_origin(self, suspect: str, given: Origin) -> None:
+        origin = Origin(obtained_from=given.obtained_from, obtained_on=given.obtained_on)
+        self.add(origins={suspect: origin})
+
     def close(self) -> None:
         """Frees the data and the models. More work would load them again."""
         if self._case:
@@ -191,6 +161,13 @@ class Audit:
 
         self.request = replace(self.request, load=load)
         self.close()
+
+    def _check_names(self, *names: str) -> None:
+        """Names stand in reports, in their folders and in the ids of tests, where nothing can hide a seed."""
+        for name in names:
+            if (shown := without_seed(name, self.request.target_seed)) != name:
+                remedy = "Rename that suspect or spec, since its name would stand in the report."
+                raise AuditError(shown, "this name holds the owner's secret seed", remedy)
 
     def _opener(self, source: SuspectSource) -> OpenSuspect:
         @contextmanager
@@ -225,7 +202,8 @@ class Audit:
             raise self._ownership_error
         openers = {name: partial(opened, case.dataset, self.runtime) for name, opened in suspects.items()}
         try:
-            with closing(opened_in_turn(openers)) as opened:
+            with closing(opened_in_turn(openers)) as in_turn:
+                opened = map(self._described, in_turn)
                 if not self.request.settings.ownership.screening:
                     return [self._judge_alone(case, suspect) for suspect in opened]
                 findings = self._ownership_audit(case, len(suspects)).screen(opened)
@@ -235,6 +213,10 @@ class Audit:
         except AuditError as error:
             self._ownership_error = error
             raise
+
+    def _described(self, suspect: Suspect) -> Suspect:
+        self.add(suspect_descriptions={suspect.name: suspect.description})
+        return suspect
 
     def _judge_alone(self, case: Case, suspect: Suspect) -> OwnershipFinding:
         from gnnguard_audit.rerun.inputs import of_suspect
@@ -327,64 +309,18 @@ class Audit:
         keep_out_of_git(request.folder, request.settings, request.sources, self.runtime.cache)
         self._guarded = True
 
-    def _settings(self) -> Settings:
-        from gnnguard_audit.confidential import sent_queries
-
-        asked, folder = self.request.settings, self.request.folder
-        if (seed := asked.seed) is None:
-            seed = SecretsFile(folder).audit_seed(sent_queries(folder, self.request.sources))
-        return Settings(task=asked.task, seed=seed, ownership=asked.ownership, privacy=asked.privacy)
-
     def _opened_once(self) -> Case:
         """A script may take hours to fail, so no second test waits for the same error."""
+        from gnnguard_audit.audit.opening import open_case
+
         if self._open_error:
             raise self._open_error
         try:
-            return self._open()
+            case, facts = open_case(self.request, self.runtime, self.progress)
         except AuditError as error:
             self._open_error = error
             raise
-
-    def _open(self) -> Case:
-        from gnnguard_audit.case.case import Case
-        from gnnguard_audit.case.own_output import with_own_output
-        from gnnguard_audit.case.reproduce import reproduced
-        from gnnguard_audit.evidence import provenance
-        from gnnguard_audit.models.attributes import with_what_is_read
-        from gnnguard_audit.pool.pool import Pool
-        from gnnguard_audit.pool.workers import check_device
-        from gnnguard_audit.recipes.made_features import with_made_features
-        from gnnguard_audit.registration.fit import check_fit, record_for
-
-        request = self.request
-        # First, so that no seed is drawn in place of a registered one that is missing.
-        record = record_for(request.record, request.settings.seed, request.target_seed)
-        asked = self._settings()
-        if not self.runtime.scheduler:
-            check_device(self.runtime.device)
-        loaded, open_target = request.load(self.runtime)
-        first, target = with_what_is_read(loaded, open_target, lambda opened: opened.model)
-        dataset = first
-        orders = target.orders
-        if request.data and request.data.load:
-            dataset, orders = reproduced(
-                request.data, request.folder, first, target, self.runtime, self.progress
-            )
-        with Pool(dataset, self.runtime, self.progress) as pool:
-            dataset = with_made_features(pool, target.recipe)
-        with Pool(dataset, self.runtime, self.progress) as pool:
-            dataset = with_own_output(pool, target)
-        if dataset is not first:
-            target = open_target(dataset)
-        pool = Pool(dataset, self.runtime, self.progress)
-        target = replace(target, orders=orders, registered=record.registered if record else None)
-        case = Case(dataset, target, pool, asked.seed, request.folder)
-        settings = provenance.settings(case, asked)
-        hashes, versions = provenance.hashes(case, settings), provenance.versions(self.runtime.device)
-        if record and request.record:
-            check_fit(record, request.record, hashes, without_seed(settings, request.target_seed))
-            self.add(registration=record.registration)
-        self.add(settings=settings, hashes=hashes, versions=versions)
+        self.add(**facts)
         return case
 
 
