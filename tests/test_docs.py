@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from gnnguard_audit.settings.ownership import OwnershipSettings
+from gnnguard_audit.settings.privacy import PrivacySettings
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.settings.sources import DataSource, SuspectSource, TargetSource
 from gnnguard_audit.settings.spec import Spec, read_spec
@@ -68,6 +70,7 @@ def test_the_spec_page_is_valid_and_has_every_key(tmp_path):
     assert read_spec(tmp_path / "full.audit.toml").target.architecture.layers == 3
     page = (ROOT / "docs/spec.md").read_text()
     records = (Spec, DataSource, TargetSource, SuspectSource, Architecture, Training)
+    records += (OwnershipSettings, PrivacySettings)
     keys = {field.name for record in records for field in dataclasses.fields(record)}
     assert not {key for key in keys if not re.search(rf"`\[*{key}\]*`", page)}
 
@@ -76,6 +79,19 @@ def test_the_spec_page_is_valid_and_has_every_key(tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_anchors_name_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"(?m)^#+ (.+)", (page.parent / (target or page.name)).read_text())
+        assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".audit.toml")])
+def test_every_spec_can_be_copied(tmp_path, name):
+    (tmp_path / name).write_text(FILES[name])
+    read_spec(tmp_path / name, needs_tests=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
