@@ -19,7 +19,7 @@ def test_a_model_and_its_data_are_counted(tmp_path):
     target = target_from_memory(GCN(5, 4, 2, 3), dataset, Runtime(cache=tmp_path))
     words = described(Case(dataset, target, pool=None))
     assert words.target.startswith("A PyTorch model in memory, with 2 graph layers (GCNConv) and 39 weights.")
-    assert words.recipe.startswith("No recipe was given")
+    assert words.recipe.startswith("No recipe")
     assert words.data == (
         "One graph of 1,200 nodes and 1,200 directed edges. Each node has 5 features. "
         "Labelled nodes, in 3 classes: 200 for training and 100 for testing."

@@ -37,7 +37,7 @@ def first_page(report):
         ("suspected", ["There are signs that “vendor” was made from", "no firm evidence"]),
         (
             "no-evidence",
-            ["found no evidence", "does not prove independent work", "made 64 copies", "caught 48 of them"],
+            ["found no evidence", "does not prove independent work", "made 64 copies", "missed 16 of them"],
         ),
         ("inconclusive", ["cannot say whether", "neither an accusation nor a clearance"]),
     ],

@@ -53,7 +53,7 @@ def table_row(row: Row, device: str) -> dict[str, Any]:
     return {
         "target": dataset.head.score(logits, held_out.y),
         "learned": trial.run(trial.default),
-        "unlearned": trial.run(replace(trial.default, steps=0)),
+        "unlearned": trial.run(replace(trial.default, steps=0, data_competes=False)),
         **{method: baselines.boundary_fingerprint(trial, method) for method in methods},
     }
 

@@ -51,13 +51,13 @@ def of_model(what: str, model: Model, weights: Tensors | None) -> str:
 
 
 def _of_recipe(recipe: Recipe | None, has_seed: bool) -> str:
-    seed = "The owner declared the secret seed." if has_seed else "No seed was declared."
+    seed = "The owner gave the auditor the secret seed." if has_seed else "No seed was given."
     if recipe is None:
-        return f"No recipe was given, so the training was not repeated. {seed}"
+        return f"No recipe, or code that trains it, was given. {seed}"
     if isinstance(train := recipe.train, Training):
-        return f"A standard training of {_counted(train.epochs, 'epoch')}, as the spec declares it. {seed}"
+        return f"The recipe is a standard training of {_counted(train.epochs, 'round')}, as declared. {seed}"
     kind = "script" if isinstance(train, ScriptCode) else "function"
-    return f"The owner's training {kind}, {PurePath(train.label).name}. {seed}"
+    return f"The recipe is the owner's training {kind}, {PurePath(train.label).name}. {seed}"
 
 
 def _of_graphs(dataset: Dataset) -> str:

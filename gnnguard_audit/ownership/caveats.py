@@ -30,7 +30,7 @@ def assumptions(fixed: FixedSettings, numbers: Numbers) -> tuple[str, ...]:
     if weights and not numbers.replayed:
         if weights.start == "declared":
             items.append(
-                "The owner trained the target from scratch, as declared, and not from another model."
+                "The owner trained the target from scratch, as declared. It began from fresh random weights."
             )
         items.append(
             "The target was not trained to imitate another model's inner workings. The weight test needs a"
@@ -80,28 +80,26 @@ def not_checked(fixed: FixedSettings, facts: SuspectFacts, numbers: Numbers) -> 
     items = list(fixed.omissions)
     if not fixed.has_recipe:
         items.append(
-            "Whether a suspect only learned from the target's answers could not be proved without "
-            "the target's recipe. There was no line-up. "
-            "With the target's weights and its recipe (`build` and `train`, or `architecture`"
+            "An imitation cannot be proved without the code that trained the target, so there were no twins."
+            " With the target's weights and its recipe (`build` and `train`, or `architecture`"
             " and `training`), the audit could reach `derived` for a student or a service too."
         )
     elif numbers.lineup and (twins := len(numbers.lineup.twin_scores)) + 1 < fixed.stages[-1]:
-        why = "the target did not stand out among them"
+        why = "more were unlikely to change the result"
         if numbers.proved_by_weights:
             why = "the weights had settled the question"
         elif twins == fixed.most_twins:
             why = "the `budget` allows no more"
         items.append(
             f"The comparison stopped at {twins} of {fixed.stages[-1] - 1} twins, since {why}. "
-            "The power of the whole"
-            " line-up is estimated from the twins at hand."
+            "The power of the"
+            " whole line-up is estimated from the twins at hand."
         )
     if facts.has_weights and numbers.weights is None:
         items.append(
-            "The suspect's weights could not be compared with the target's. "
-            "Either the suspect has no usable matrix of the"
-            " target's shapes, or no layer of the target was found to begin in a random order of its own. One"
-            " that `build` loads or seeds does not."
+            "The suspect's weights were read, but are not of a form that can be compared with the target's."
+            " Either it has no usable matrix of the target's shapes, or no layer of the target was found to"
+            " begin in a random order of its own. One that `build` loads or seeds does not."
         )
     if numbers.accuses and not numbers.replayed and not (fixed.registered and fixed.registered.dated):
         items.append(

@@ -34,7 +34,7 @@ class Preset:
 
 
 PRESETS = {
-    "default": Preset(64, 112, Schedule(shape=Shape(start="data")), wide=True),
+    "default": Preset(64, 112, Schedule(shape=Shape(start="data"), data_competes=True), wide=True),
     # Sections 3.3, 4.1.2 and 4.1.5.
     "paper": Preset(
         200,
@@ -68,7 +68,8 @@ def schedule_for(
     if settings.queries:
         shape = shape.within(fingerprint_share(settings.queries, lineup))
     steps = schedule.steps if settings.steps is None else settings.steps
-    return replace(schedule, shape=shape, steps=steps, update=settings.update)
+    competes = schedule.data_competes and real and steps > 0
+    return replace(schedule, shape=shape, steps=steps, update=settings.update, data_competes=competes)
 
 
 class Plan:

@@ -340,7 +340,9 @@ class ReferenceAnswers:
             tensors = pool.results([RefitUniverifier(job, self.case.target_logits(query))], "Fingerprint")[0]
         if self._file:
             path, task, identity = self._file
-            save_fingerprint(path, tensors, task, identity, self.plan.schedule.shape.start == "data")
+            made = Fingerprint(**part(tensors, FINGERPRINT))
+            from_data = made.seed is None if made.in_place else self.plan.schedule.shape.start == "data"
+            save_fingerprint(path, tensors, task, identity, from_data)
         return tensors
 
 

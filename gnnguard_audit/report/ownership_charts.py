@@ -23,7 +23,7 @@ def lineup(findings: Sequence[OwnershipFinding]) -> Markup:
         for row, (finding, placed) in enumerate(rows):
             _dots(axes, placed.twins, row, color=GREY)
             axes.plot(placed.target, row, "D", color=INK, markersize=7, markeredgecolor="white")
-            if finding.test == "weights":
+            if finding.test == "weights" and placed.margin == "narrow":
                 place, scales = (1, row - 0.33), axes.get_yaxis_transform()
                 axes.annotate("decided by its weights", place, xycoords=scales, ha="right", size=7, color=RED)
         axes.plot([], [], "D", color=INK, label="the target")

@@ -18,7 +18,8 @@ from gnnguard_audit.core.random_graphs import resampled_features, synthetic
 from gnnguard_audit.ownership.fingerprint.projection import project_types
 
 PATCH = 8
-CANDIDATES, MOST_IN_PLACE = 8, 512
+CANDIDATES, MOST_CANDIDATES, MOST_IN_PLACE = 8, 4096, 512
+CHOSEN_VALUES = 2048  # in the answers to a choice of the data's own items
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,17 +39,27 @@ class Shape:
     # Where a model cannot answer on a new graph, the fingerprint is a choice of items on all the data's
     # nodes.
     in_place: bool = False
+    chosen: int | None = None  # how many of those; default: as many as a new graph would have
+    most: int | None = None  # that a budget of answers allows
 
     def items(self, dataset: Dataset) -> int:
         """How many are kept of those in place."""
+        if self.chosen:
+            return min(self.chosen, self.most or self.chosen)
         return self.nodes if dataset.graph.items.shape[1] == 1 else min(self.pairs, MOST_IN_PLACE)
+
+    def of_data(self, dataset: Dataset) -> Shape:
+        """The fingerprint's rival: a choice of the data's own items."""
+        return replace(
+            self, start="data", in_place=True, chosen=max(self.nodes, CHOSEN_VALUES // dataset.head.width)
+        )
 
     def within(self, items: int) -> Shape:
         """No larger than a budget of answers allows."""
         sizes: dict[str, Any] = {
             name: min(getattr(self, name), items) for name in ("nodes", "graphs", "pairs")
         }
-        return replace(self, **sizes)
+        return replace(self, most=items, **sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +162,7 @@ def _in_place(dataset: Dataset, shape: Shape, rng: Generator) -> Fingerprint:
     seed = None if shape.start == "data" else torch.randint(2**31, (), generator=rng)
     empty = torch.zeros(0, 0)
     made = Fingerprint(empty, empty[..., None], empty.bool(), dataset.sample.items, seed=seed)
-    count = CANDIDATES * shape.items(dataset)
+    count = min(CANDIDATES * shape.items(dataset), MOST_CANDIDATES)
     return replace(made, items=dataset.level.sample_items(made.query(dataset), count, rng))
 
 

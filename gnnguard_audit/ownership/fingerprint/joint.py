@@ -31,6 +31,8 @@ class Schedule:
     update: Literal["both", "edges", "attributes"] = "both"
     steps: int = 50
     kept_out: float = 0.25  # the share of the models that only choose the best step
+    # Whether the learned graph has to beat a choice of the data's own items, on the models that are kept out.
+    data_competes: bool = False
     patience: int = 20  # steps without a better one, before learning stops
     first_steps: int = 20  # of the Univerifier alone, on the start
     verifier_steps: int = 2  # before each step of the fingerprint
@@ -82,10 +84,8 @@ def learn(
     device, rng = pirate.device, generator("fingerprint", seed)
     best = fingerprint = first_fingerprint(dataset, schedule.shape, rng).to(device)
     if fingerprint.in_place:
-        answers = answer(fingerprint)
-        kept = _most_telling(answers, pirate)[: schedule.shape.items(dataset)].sort().values
-        chosen = replace(fingerprint, items=fingerprint.items[kept]).to("cpu")
-        return chosen, fit_univerifier(answers[:, kept], pirate, schedule, seed)
+        chosen, answers = _chosen(fingerprint, answer(fingerprint), pirate, schedule.shape.items(dataset))
+        return chosen, fit_univerifier(answers, pirate, schedule, seed)
     optimizer = FingerprintOptimizer(fingerprint, dataset, schedule)
     kept_out = torch.zeros_like(pirate)
     for side in (pirate, ~pirate):
@@ -120,6 +120,14 @@ def learn(
 
     with torch.no_grad():
         answers = answer(best)
+    if schedule.data_competes and validated:
+        # A student follows its teacher closely only where it was taught, and no gradient step leads there.
+        shape = schedule.shape.of_data(dataset)
+        items = first_fingerprint(dataset, shape, rng).to(device)
+        heard = answer(items)
+        _, trial = _chosen(items, heard, pirate, shape.items(dataset), by=used)
+        if _separation(trial, pirate, kept_out) > _separation(answers, pirate, kept_out):
+            best, answers = _chosen(items, heard, pirate, shape.items(dataset))
     return best.to("cpu"), fit_univerifier(answers, pirate, schedule, seed)
 
 
@@ -128,6 +136,21 @@ def fit_univerifier(answers: Tensor, pirate: Tensor, schedule: Schedule, seed: i
     trainer = UniverifierTrainer(answers, pirate, schedule, seed)
     trainer.fit(trainer.verifier.features(answers, refit=True), schedule.final_steps, schedule.final_noise)
     return trainer.verifier.cpu().requires_grad_(False)
+
+
+def _chosen(
+    candidates: Fingerprint, answers: Tensor, pirate: Tensor, count: int, by: Tensor | slice = slice(None)
+) -> tuple[Fingerprint, Tensor]:
+    """The items that tell most `by` some of the models, and the answers of all on them."""
+    kept = _most_telling(answers[by], pirate[by])[:count].sort().values
+    return replace(candidates, items=candidates.items[kept]).to("cpu"), answers[:, kept]
+
+
+def _separation(answers: Tensor, pirate: Tensor, kept_out: Tensor) -> float:
+    with seeded(0):
+        scale = Univerifier(answers[0].numel())
+    known = scale.features(answers[~kept_out], refit=True)
+    return _contrast(known, pirate[~kept_out], scale.features(answers[kept_out]), pirate[kept_out])
 
 
 def _most_telling(answers: Tensor, pirate: Tensor) -> Tensor:
