@@ -32,6 +32,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    """Triton would list each frozen object as a leak."""
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="module", autouse=True)
 def frozen_leftovers():
     """Nor is what earlier tests have imported or cached, and each audit ends with a collection."""

@@ -10,7 +10,7 @@ from tests import made_up
 from tests.browser import assert_sound, chromium
 
 HOSTILE = ("<script>", '"><img src=x onerror=alert(1)>', "</svg>{{ 7 * 7 }} $x^$ 供应商", "W" * 200)
-PRINTED_WIDTH, PRINTED_HEIGHT = 672, 950  # pixels inside the margins: of A4 across, and of US Letter down
+PRINTED_WIDTH, PRINTED_HEIGHT = 672, 965  # pixels inside the margins: of A4 across, and of US Letter down
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,6 @@
 """One audit, as pytest and the commands drive it."""
 
 import gc
-import importlib
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -13,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gnnguard_audit.audit.request import Loading, OpenSuspect, Request
 from gnnguard_audit.core.errors import AuditError, describe
-from gnnguard_audit.core.importing import without_collection
+from gnnguard_audit.core.importing import import_libraries
 from gnnguard_audit.core.recent import forget_recent
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.context import Origin
@@ -287,7 +285,7 @@ class Audit:
     @contextmanager
     def _working(self, guarded: bool = True) -> Iterator[Case]:
         """The case, with the work that is done on it counted."""
-        _import_libraries()
+        import_libraries("gnnguard_audit.case.sources")
         from gnnguard_audit.pool.pool import WorkDone
         from gnnguard_audit.usercode.reads import collecting
 
@@ -322,12 +320,6 @@ class Audit:
             raise
         self.add(**facts)
         return case
-
-
-def _import_libraries() -> None:
-    if "torch_geometric" not in sys.modules:
-        with without_collection():
-            importlib.import_module("gnnguard_audit.case.sources")
 
 
 def _why(error: Exception) -> str:

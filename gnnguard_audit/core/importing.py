@@ -1,23 +1,36 @@
 """Importing the large libraries, and leaving them behind, in less time."""
 
-import atexit
 import gc
+import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+
+# PyG imports these in any case. None of them imports Triton, as PyG does where torch came with it.
+BEFORE_PYG = ("torch", "sympy", "numba", "pandas", "scipy.sparse")
 
 
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """The libraries' objects are never garbage. Searching them would slow the imports and all work, and
-    freeing them one by one would add seconds to Python's exit."""
+def import_libraries(module: str) -> None:
+    """Imports one of ours that needs PyG.
+
+    The libraries' objects are never garbage. Searching them would slow the imports and all work, and freeing
+    them one by one would add seconds to Python's exit, so they are frozen.
+    """
+    if "torch_geometric" in sys.modules:
+        return
     enabled = gc.isenabled()
     gc.disable()
     try:
-        yield
+        for name in BEFORE_PYG:
+            with suppress(ImportError):  # the audit can do without Numba
+                importlib.import_module(name)
+        _freeze()
+        importlib.import_module(module)
+        _freeze()
     finally:
-        gc.freeze()
-        if "triton" in sys.modules:  # its compiled code would list each frozen object as a leak
-            atexit.register(gc.unfreeze)
         if enabled:
             gc.enable()
+
+
+def _freeze() -> None:
+    if "triton" not in sys.modules:  # its compiled code would list each frozen object as a leak
+        gc.freeze()

@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 from joblib.externals.loky import process_executor
 
-from gnnguard_audit.core.importing import without_collection
+from gnnguard_audit.core.importing import import_libraries
 from gnnguard_audit.core.quiet import ignore_pyg_warnings
 
 # Loky takes 300 MB of growth for a leak and replaces the worker, but the allocator is told to keep more.
@@ -20,9 +20,8 @@ def begin(parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     process_executor._MAX_MEMORY_LEAK_SIZE = LEAKED_BYTES
     ignore_pyg_warnings()
-    with without_collection():
-        importlib.import_module("gnnguard_audit.pool.workers")
-        importlib.import_module("gnnguard_audit.usercode.confinement").leave_copies_to_parent()
+    import_libraries("gnnguard_audit.pool.workers")
+    importlib.import_module("gnnguard_audit.usercode.confinement").leave_copies_to_parent()
 
 
 def _end_with(parent: int) -> None:

@@ -39,7 +39,7 @@ def lineup(findings: Sequence[OwnershipFinding]) -> Markup:
         axes.set(xlim=(low, high), xlabel="resemblance to the suspect (a typical twin has 0)")
         _rows(axes, [finding.suspect for finding, _ in rows])
 
-    return chart(draw, "The line-up: how far the target stands from its twins", 0.85 + 0.27 * len(rows))
+    return chart(draw, "The line-up: how far the target stands from its twins", 0.85 + 0.22 * len(rows))
 
 
 def scores(findings: Sequence[OwnershipFinding]) -> Markup:

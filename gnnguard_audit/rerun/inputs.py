@@ -12,6 +12,7 @@ from gnnguard_audit.core.hashing import digest
 from gnnguard_audit.core.model import Model, Suspect
 from gnnguard_audit.findings.report import Report
 from gnnguard_audit.models.module import ModuleModel
+from gnnguard_audit.networks.network import Network
 from gnnguard_audit.pool.versions import PACKAGE, source_digest
 from gnnguard_audit.pool.workers import reproducible
 from gnnguard_audit.settings.sources import SuspectSource
@@ -54,8 +55,9 @@ def of_suspect(suspect: Suspect, source: SuspectSource, case: Case, report: Repo
 
 
 def _answers(model: Model, case: Case) -> str | None:
-    """Nothing follows what a module reads in its `forward`, so it is asked once."""
-    if not isinstance(model, ModuleModel):
+    """Nothing follows what a module reads in its `forward`, so it is asked once. A built-in one reads
+    nothing."""
+    if not isinstance(model, ModuleModel) or isinstance(model.module, Network):
         return None
     with reproducible():
         return digest(model.ask(case.dataset.sample))

@@ -19,6 +19,8 @@ from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint
 from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, Schedule, learn
 from gnnguard_audit.ownership.fingerprint.projection import project_attributes
 from gnnguard_audit.ownership.fingerprint.univerifier import UniverifierMeasures
+from gnnguard_audit.ownership.plan import schedule_for
+from gnnguard_audit.settings.ownership import OwnershipSettings
 from gnnguard_audit.surrogates.population import Surrogates
 from gnnguard_audit.surrogates.thefts import PAPER_THEFTS
 from gnnguard_audit.surrogates.usual import usual_models
@@ -162,6 +164,22 @@ def test_learning_moves_binary_attributes_and_beats_its_start_on_held_out_models
     assert (learned.x != start.x).float().mean() > 0.05
     assert not torch.equal(learned.adjacency, start.adjacency)
     assert after > before
+
+
+def test_the_datas_own_items_replace_a_graph_that_tells_less():
+    (train, test, pirate), dataset = halves(), dataset_for(NODE)
+    alone = Schedule(shape=Shape(start="data", nodes=2), steps=1)
+
+    def result(schedule):
+        fingerprint, verifier = learn(train, pirate, dataset, schedule, 0)
+        scores = verifier(test(fingerprint)).sigmoid()
+        return fingerprint, UniverifierMeasures.of(scores[pirate], scores[~pirate]).accuracy
+
+    (graph, before), (items, after) = result(alone), result(replace(alone, data_competes=True))
+    assert (graph.in_place, items.in_place) == (False, True)
+    assert after > before + 0.05
+    assert alone.shape.within(50).of_data(dataset).items(dataset) == 50
+    assert not schedule_for(dataset.task, OwnershipSettings(probe_data="synthetic")).data_competes
 
 
 def test_aruc_is_the_area_under_the_lower_curve_and_not_roc_auc():

@@ -23,6 +23,8 @@ from gnnguard_audit.ownership.fingerprint.univerifier import Univerifier
 
 SPREAD_ROWS = 200_000
 RIDGE = 0.1
+# Of a graph that grew from the data, over the data's own items. The same models chose its best step.
+NEEDED_LEAD = 1.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +128,8 @@ def learn(
         items = first_fingerprint(dataset, shape, rng).to(device)
         heard = answer(items)
         _, trial = _chosen(items, heard, pirate, shape.items(dataset), by=used)
-        if _separation(trial, pirate, kept_out) > _separation(answers, pirate, kept_out):
+        lead = NEEDED_LEAD if schedule.shape.start == "data" else 1.0
+        if lead * _separation(trial, pirate, kept_out) > _separation(answers, pirate, kept_out):
             best, answers = _chosen(items, heard, pirate, shape.items(dataset))
     return best.to("cpu"), fit_univerifier(answers, pirate, schedule, seed)
 

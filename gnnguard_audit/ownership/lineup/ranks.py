@@ -5,7 +5,7 @@ from fractions import Fraction
 from statistics import NormalDist
 
 import torch
-from scipy.stats import binom
+from scipy.special import bdtrc
 from torch import Tensor
 
 FIRST_STAGE, GROWTH = 100, 4
@@ -68,7 +68,7 @@ def hub_score(honest: Tensor, alpha: float) -> float | None:
     """From [models, members] scores of honest models. If too many rank the target first, the score with it
     that a share alpha of them reach."""
     count, members = honest.shape
-    if binom.sf(int((rank(honest) == 1).sum()) - 1, count, 1 / members) > HUB:
+    if bdtrc(int((rank(honest) == 1).sum()) - 1, count, 1 / members) > HUB:
         return None
     return float(honest[:, 0].topk(max(1, int(alpha * (count + 1)))).values[-1])
 
