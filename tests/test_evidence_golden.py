@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from scipy.special import expit
 
 from gnnguard_audit.evidence import format1
 from tests.evidence_support import GOLDEN, change_bundle, change_report, golden, lines, seal, verify
@@ -70,8 +71,11 @@ def test_a_stored_fingerprint_is_used(stored, name, tmp_path):
     ran = run_pytest(tmp_path)
     then, now = (report["ownership"][0] for report in (report_of(stored, name), report_of(tmp_path, "again")))
     assert now["univerifier"], ran.output
-    for key in ("score", "pirate_scores", "independent_scores"):
-        assert now["univerifier"][key] == pytest.approx(then["univerifier"][key], abs=1e-4)
+    then, now = then["univerifier"], now["univerifier"]
+    assert now["score"] == pytest.approx(then["score"], abs=1e-4)
+    for side in ("pirate", "independent"):
+        scores = then.get(f"{side}_scores") or expit(then[f"{side}_log_odds"])
+        assert expit(now[f"{side}_log_odds"]) == pytest.approx(scores, abs=1e-4)
     assert (tmp_path / f"{name}.fingerprint").read_bytes() == content
 
 
