@@ -56,7 +56,12 @@ def _checked(path: Path, runtime: Runtime) -> int:
     request = Request.of(read_spec(path, needs_tests=False), path.name.removesuffix(SPEC_SUFFIX), path.parent)
     with closing(Audit(request, runtime)) as audit:
         found = forecast(audit, replace(runtime, workers=None))
-    print(*found.lines(), *["Nothing stands in the way. Now run `pytest`."] * (not found.problems), sep="\n")
+    step = (
+        "Now run `pytest`."
+        if request.sources or request.settings.privacy
+        else "Add a suspect, and run `pytest`."
+    )
+    print(*found.lines(), *[f"Nothing stands in the way. {step}"] * (not found.problems), sep="\n")
     return int(bool(found.problems))
 
 
@@ -138,7 +143,8 @@ def keygen(parser: Parser) -> Command:
         if not os.path.lexists(path):  # a file that is there is the user's, and is refused below
             ignore_file(path)
         key, public = generate(path)
-        print(f"wrote {path}, which git ignores: keep it secret, and give it to pytest as --gnnguard-key")
+        print(f"wrote {path}, which git ignores: keep it secret")
+        print("sign with it by `pytest --gnnguard-key`, or by `gnnguard register --key`")
         print(f"wrote {public}: give it to those who verify your reports")
         print(f"public key: {public_text(key)}")
 

@@ -257,7 +257,7 @@ def test_progress_estimates_from_the_first_jobs_and_keeps_a_log_short(pytestconf
     shown.end()
     assert lines[:2] == [
         "case: Twins: 90 models to train",
-        f"case: Twins [{20 * '-'}] 3/90, about 3 min left",
+        f"case: Twins [{20 * '-'}] 3%, about 3 min left",
     ]
     assert any(f"[{10 * '#'}" in line for line in lines)
     assert lines[-1] == "case: Twins: done in 4 min"

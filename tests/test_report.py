@@ -11,6 +11,7 @@ import pytest
 
 from gnnguard_audit.findings.common import Check
 from gnnguard_audit.findings.context import Descriptions, Engagement, Origin
+from gnnguard_audit.findings.evidence import Registration
 from gnnguard_audit.findings.ownership import LineUpResult, OwnershipFinding
 from gnnguard_audit.findings.report import Cost, Report
 from gnnguard_audit.report.folders import Folders
@@ -85,6 +86,21 @@ def test_the_first_page_says_who_audited_what_for_whom_and_can_be_signed(tmp_pat
 )
 def test_the_first_page_gives_the_strongest_fact(changes, fact):
     assert fact in first_page(made_up.report(made_up.finding(**changes)))
+
+
+@pytest.mark.parametrize(("obtained", "early"), [("2026-12-14", True), ("2027-03-01", False), ("May", False)])
+def test_a_record_is_not_relied_on_for_a_suspect_that_was_obtained_before_it(obtained, early):
+    record = {"statement": {"created": "", "trained": False}, "signature": None}
+    report = made_up.report(
+        made_up.finding(),
+        registration=Registration(record=record, dated="2027-01-08 02:51:57 UTC", authority="An authority"),
+        origins={"vendor": Origin(obtained_on=obtained)},
+    )
+    opening = first_page(report)
+    assert ("obtained before the target was put on record" in opening, "was on record by" in opening) == (
+        early,
+        not early,
+    )
 
 
 def test_a_univerifier_that_disagrees_is_explained_on_a_scale_that_shows_it():

@@ -43,7 +43,7 @@ def test_each_change_is_named(folder):
         "“<new>” is a new suspect, and is suspected. "
         "“dropped” was no-evidence, and is no longer audited. "
         "“skipped” was no-evidence, and was not run this time. "
-        "The privacy check membership went from “passed” to “failed”. "
+        "The privacy check membership went from “passed or measured” to “failed”. "
         "The data has changed. The audit's seed has changed. ownership.alpha went from 0.01 to 0.05. Written"
     )
 

@@ -74,6 +74,12 @@ class Report:
         """Of what the target leaks."""
         return severity(self.privacy, self.checks) if self.privacy else None
 
+    def outcome(self, check: Check) -> str:
+        """A figure that has no limit is only measured: it has passed nothing."""
+        limits = self.privacy.limits if self.privacy else ()
+        free = check.name in ("memorization", "membership", "edges") and check.name not in limits
+        return {True: "measured" if free else "passed", False: "failed", None: "not checked"}[check.passed]
+
     @property
     def false_accusations(self) -> float:
         """The most `derived` verdicts to expect, on average, if every suspect is honest. With screening, the

@@ -114,7 +114,7 @@ def secrecy_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
         )
     else:
         detail = f"It resembles the target, but the target came from a guessable seed. {stranger} {retrain}"
-    return [Check("the start cannot be guessed", not numbers.guessed, detail, "secret-start")]
+    return [Check("no guessable start is found", not numbers.guessed, detail, "secret-start")]
 
 
 def sensitivity_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
@@ -149,11 +149,13 @@ def sensitivity_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
         caught, total, strong = caught_of(numbers.power, students)
         if total:
             detail = f"The audit catches {caught} of its own {total} {thefts}, asked in the same way."
-            checks.append(Check(f"{thefts} are caught", strong, detail + why * (not strong), code))
+            checks.append(
+                Check(f"a fifth of {thefts} or more are caught", strong, detail + why * (not strong), code)
+            )
         elif students:
             detail = (
                 "None of the audit's own students learned the task, so its power against students is unknown."
                 " Raise `pirates` under [ownership]."
             )
-            checks.append(Check(f"{thefts} are caught", False, detail, code))
+            checks.append(Check(f"a fifth of {thefts} or more are caught", False, detail, code))
     return checks

@@ -38,7 +38,7 @@ class TerminalProgress:
         if now >= self._due and self._done < self._jobs:
             left = (now - self._first) / max(self._done - 1, 1) * (self._jobs - self._done)
             filled = BAR * self._done // self._jobs
-            bar = f"[{'#' * filled:-<{BAR}}] {self._done}/{self._jobs}"
+            bar = f"[{'#' * filled:-<{BAR}}] {self._done / self._jobs:.0%}"
             self._show(f"{self._title} {bar}, about {duration(left)} left")
             self._due = now + (TERMINAL_PAUSE if self._rewrites else LOG_PAUSE)
 

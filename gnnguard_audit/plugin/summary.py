@@ -11,7 +11,6 @@ from gnnguard_audit.plugin.progress import duration
 from gnnguard_audit.report.earlier import last_whole
 
 _COLOURS = {"derived": "red", "failed": "red", "no-evidence": "green", "passed": "green"}
-_OUTCOMES = {True: "passed", False: "failed", None: "skipped"}
 
 
 def summarize(
@@ -73,6 +72,6 @@ def _rows(report: Report) -> list[tuple[str, str, str]]:
             for f in report.ownership
         ),
         *((name, "not run", "") for name in report.suspects_not_run),
-        *((check.name, _OUTCOMES[check.passed], check.detail) for check in report.checks),
+        *((check.name, report.outcome(check), check.detail) for check in report.checks),
         *((name, "not run", "") for name in report.checks_not_run),
     ]

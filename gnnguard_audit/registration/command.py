@@ -112,4 +112,5 @@ def _describe(record: PublicRecord, say: Say) -> None:
         say(f"It is dated {record.stamp.date} by {record.stamp.authority!r}.")
         say("Check that now with `gnnguard verify`, and that authority's root certificate as --root.")
     else:
-        say("It is NOT DATED by an authority, so it shows nobody else when it was made. --tsa adds a date.")
+        say("It is NOT DATED by an authority, so it shows nobody else when it was made.")
+        say("--tsa adds a date, and so does --tsa-reply with the authority's answer to a request.")

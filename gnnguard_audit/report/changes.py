@@ -17,7 +17,7 @@ _INPUTS = {
     "build": "The code that builds the model",
     "train": "The code that trains the model",
 }
-_OUTCOMES = {True: "passed", False: "failed", None: "not checked"}
+_OUTCOMES = {True: "passed or measured", False: "failed", None: "not checked"}
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,12 @@ def _of_inputs(then: Json, now: Json) -> Iterator[str]:
     for key, name in _INPUTS.items():
         if then["hashes"].get(key) != now["hashes"].get(key):
             yield f"{name} has changed."
+    if then["registration"] != now["registration"]:
+        yield (
+            "The registration record has changed."
+            if now["registration"]
+            else "The target is no longer on record."
+        )
     if then["settings"]["seed_hash"] != now["settings"]["seed_hash"]:
         yield "The audit's seed has changed."
     for table in ("target", "ownership", "privacy"):

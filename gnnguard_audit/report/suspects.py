@@ -1,5 +1,6 @@
 """The findings of an ownership page: their order, and what they have in common."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -7,6 +8,7 @@ from typing import Literal
 
 from gnnguard_audit.findings.common import Rate
 from gnnguard_audit.findings.ownership import OwnershipFinding
+from gnnguard_audit.findings.report import Report
 
 VERDICTS = ("derived", "suspected", "inconclusive", "no-evidence")
 # Past the best twin, in the twins' standard deviations. Only the words of a page depend on these.
@@ -47,6 +49,17 @@ def gravest_first(findings: Iterable[OwnershipFinding]) -> list[OwnershipFinding
         return (*first, finding.test != "weights", -placed.target if placed else 0)
 
     return sorted(findings, key=gravity)
+
+
+def obtained_before_record(report: Report) -> list[OwnershipFinding]:
+    """By the dates that the auditor gave. A time in words is left to the reader."""
+    if not (report.registration and (dated := report.registration.dated)):
+        return []
+    days = {
+        name: re.match(r"\d{4}-\d\d-\d\d", origin.obtained_on or "")
+        for name, origin in report.origins.items()
+    }
+    return [f for f in report.ownership if (day := days.get(f.suspect)) and day[0] < dated[:10]]
 
 
 def grouped[Key: Hashable](

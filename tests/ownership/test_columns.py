@@ -90,3 +90,11 @@ def test_weights_are_also_compared_in_the_order_of_the_data():
 def test_an_honest_model_that_is_unlike_the_twins_is_not_said_to_take_another_order():
     for job in (RECIPE.job(100, Resplit(1)), builder(2).scratch("gat"), builder(3).scratch("mlp")):
         assert replayed_audit().judge(taking(OWN, job)).columns is None
+
+
+def test_an_order_that_only_comes_a_little_nearer_the_twins_needs_the_labels_to_agree():
+    yardstick, model = replayed_audit()._columns._yardstick, suspect(TWIN).model
+    own, moved = OWN, torch.cat([OWN[:60].flip(0), OWN[60:]])
+    finder = search.ColumnSearch(yardstick, model, "logits")
+    assert finder._is_no_fluke(search.Tried(own, 0.8), search.Tried(moved, 1.0))
+    assert not finder._is_no_fluke(search.Tried(moved, 0.8), search.Tried(own, 1.0))

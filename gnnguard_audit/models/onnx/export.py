@@ -51,8 +51,19 @@ def export_onnx(
     """
     path = Path(path)
     own, name = with_traceable_layers(copy_of(module).float()), type(module).__name__
-    if not isinstance(data, Dataset):
-        data = get_task(task or task_of(data), node_type, edge_type).prepare(data)
+    if isinstance(data, Dataset):
+        return _export(own, name, data, path)
+    dataset = get_task(task or task_of(data), node_type, edge_type).prepare(data)
+    try:
+        return _export(own, name, dataset, path)
+    except AuditError as error:
+        if task or error.where != name:
+            raise
+        guess = f"The task was taken to be {dataset.task.name}; if it is another, give `task`."
+        raise AuditError(name, error.cause, f"{error.remedy} {guess}") from error
+
+
+def _export(own: nn.Module, name: str, data: Dataset, path: Path) -> Path:
     dataset, model = with_what_is_read(
         data, lambda dataset: ModuleModel(own, dataset, name), lambda opened: opened
     )

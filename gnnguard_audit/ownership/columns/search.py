@@ -25,6 +25,7 @@ USUAL = 2
 # Another order has to leave less than this share of the misfit. Moving many columns fits any model a
 # little better, so each one that was moved freely lowers the share, down to a half.
 GAIN, GAIN_PER_COLUMN, CLEAR_GAIN = 0.9, 0.025, 0.5
+LABEL_GAIN = 0.92  # short of a clear gain, it has to leave less than this share of the loss on the labels
 
 
 class Tried(NamedTuple):
@@ -76,9 +77,19 @@ class ColumnSearch:
             lost = self._is_lost(ours.misfit, chance, usual)
             return ColumnOrder(order=None, recovered=False) if lost else None
         recovered &= found.misfit < max(usual, CLEAR_GAIN * chance)
-        if in_place and not recovered:  # its answers have not shown another order
+        if in_place and not (recovered and self._is_no_fluke(found, ours)):
             return None
         return ColumnOrder(order=tuple(found.order.tolist()), recovered=recovered)
+
+    def _is_no_fluke(self, found: Tried, ours: Tried) -> bool:
+        """Of hundreds of swaps, one brings any model a little nearer the twins. The labels have to agree."""
+        if found.misfit < CLEAR_GAIN * ours.misfit:
+            return True
+        with suppress(AuditError, ValueError):
+            query = self.yardstick.labelled[0]
+            new, old = (self.yardstick.label_loss(self._ask(each.order, query)) for each in (found, ours))
+            return new < LABEL_GAIN * old
+        return False
 
     def _is_lost(self, ours: float, chance: float, usual: float) -> bool:
         """Whether the data's order suits it no better than a random one, on data whose order matters."""

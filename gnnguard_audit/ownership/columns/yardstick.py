@@ -37,6 +37,23 @@ class Yardstick:
         return _unexplained(answers, self.answers.mean(0))
 
     @cached_property
+    def labelled(self) -> tuple[Query, Tensor]:
+        """Labelled items of the data, and their labels."""
+        labels = self.dataset.level.scorable(self.dataset.labelled, self.dataset.graph)
+        labels = labels[self.dataset.affordable(len(labels), generator("columns", "labelled"))]
+        return self.dataset.query(labels.items), labels.y
+
+    def label_loss(self, answers: Tensor) -> float:
+        """Of answers on those items, once they are read on the spare twins' scale."""
+        targets = self.head.targets(self.labelled[1])
+        return float(self.head.loss(read_out(answers, self._on_labelled), targets).mean())
+
+    @cached_property
+    @torch.no_grad()
+    def _on_labelled(self) -> Tensor:
+        return torch.stack([spare.logits(self.labelled[0]) for spare in self.spares]).mean(0)
+
+    @cached_property
     def shuffled_misfit(self) -> float:
         """Of a spare twin that gets its columns in a random order."""
         spare = self.spares[0]
