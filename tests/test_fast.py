@@ -13,6 +13,7 @@ from gnnguard_audit.core.hashing import generator, seeded
 from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.models.module import ModuleModel
 from gnnguard_audit.networks.fast import recording
+from gnnguard_audit.networks.fast.compiled import kernel as loops
 from gnnguard_audit.networks.fast.compiled import linear, pairs
 from gnnguard_audit.networks.fast.compiled.kernel import kernel
 from gnnguard_audit.networks.fast.compiled.vectors import load, store
@@ -37,7 +38,7 @@ def with_gradients(out, inputs):
 
 @every
 def test_answers_and_gradients_are_those_of_pygs_layers(task, architecture, monkeypatch):
-    monkeypatch.setattr(linear, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(loops, "FEWEST_ROWS", 0)
     dataset = dataset_for(task)
     with seeded(0):
         network = build(architecture, dataset)

@@ -52,6 +52,10 @@ class ForwardPass:
             h = conv(F.dropout(h.relu(), shape.dropout, network.training), *edges)
         return h.relu() if relu else h
 
+    def mean_embedding(self, network: Network) -> Tensor:
+        """Each graph's mean of its nodes' embeddings."""
+        return self.graph.pool(self.encode(network))
+
     def linear(self, layer: Any, h: Tensor, onto: Tensor | None = None, relu: bool = False) -> Tensor:
         """A linear layer's output, added to `onto`, which it may overwrite."""
         out = layer(h) if onto is None else onto + layer(h)

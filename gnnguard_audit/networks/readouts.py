@@ -159,9 +159,12 @@ class GraphPairNetwork(PooledNetwork):
         self.head = nn.Linear(hidden, 1)
 
     def answer(self, run: ForwardPass) -> Tensor:
-        nodes = run.encode(self)
-        graphs = self.pool.read(run, nodes)
-        features = self._relate(run, nodes, graphs) if self.simgnn else run.graph.contrast(graphs)
+        if self.architecture.pooling == "mean":
+            features = run.graph.contrast(run.mean_embedding(self))
+        else:
+            nodes = run.encode(self)
+            graphs = self.pool.read(run, nodes)
+            features = self._relate(run, nodes, graphs) if self.simgnn else run.graph.contrast(graphs)
         return run.linear(self.head, run.linear(self.compare, features, relu=True)).sigmoid()
 
     def _relate(self, run: ForwardPass, nodes: Tensor, graphs: Tensor) -> Tensor:

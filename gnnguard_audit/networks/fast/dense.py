@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gnnguard_audit.networks.fast.compiled.attention import HIGHEST
 from gnnguard_audit.networks.fast.graph import FastGraph, LoopedEdges, Norm, inverse_root
 
 
@@ -72,8 +73,7 @@ class _DenseEdges(LoopedEdges):
 
     def shifted(self, scores: Tensor) -> Tensor:
         peak = (scores.detach() + self.counts.detach().log()).amax(-1, keepdim=True)
-        # An absent edge may score above the peak. Capping it keeps its gradient finite.
-        return (scores - peak).clamp(max=2)
+        return (scores - peak).clamp(max=HIGHEST)
 
     def total(self, values: Tensor) -> Tensor:
         return values.sum(-1).mT.flatten(-3, -2)

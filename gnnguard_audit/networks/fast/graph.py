@@ -1,11 +1,14 @@
 """What the fast layers need of a graph, beyond a readout's operations."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from gnnguard_audit.networks.fast.compiled import pairs
 from gnnguard_audit.networks.fast.noise import WindowNoise
 from gnnguard_audit.networks.operations import GraphOperations
 
@@ -53,6 +56,12 @@ class FastGraph(GraphOperations):
     @abstractmethod
     def looped_edges(self, layer: int, heads: int) -> LoopedEdges: ...
 
+    def attended(
+        self, h: Tensor, vectors: Tensor, bias: Tensor, slope: float, relu: bool, layer: int
+    ) -> Tensor:
+        """As `compiled.attention.Attention`. Only a graph that `compiles` has it."""
+        raise NotImplementedError
+
     def propagate(self, h: Tensor, norm: Literal["gcn", "sum"]) -> Tensor:
         return self.aggregate(h, norm, READOUT)
 
@@ -63,6 +72,28 @@ class FastGraph(GraphOperations):
     def compiles(self, values: Tensor) -> bool:
         """Whether a compiled loop may take these."""
         return False
+
+    @property
+    def has_empty_graphs(self) -> bool:
+        return False
+
+    def dots(self, slices: Tensor, values: Tensor) -> Tensor:
+        if self.compiles(values):
+            return pairs.Dots.apply(slices, values, self.items)
+        return super().dots(slices, values)
+
+    def contrast(self, values: Tensor) -> Tensor:
+        return pairs.Contrast.apply(values, self.items) if self.compiles(values) else super().contrast(values)
+
+    def keep(self, key: Any, build: Callable[[], Any]) -> Any:
+        """Built once for all the passes over this graph."""
+        if key not in self._kept:
+            self._kept[key] = build()
+        return self._kept[key]
+
+    @cached_property
+    def _kept(self) -> dict[Any, Any]:
+        return {}
 
 
 def inverse_root(degree: Tensor) -> Tensor:

@@ -1,16 +1,17 @@
 """The mathematics of each stock layer, on the weights of PyG's module for it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gnnguard_audit.networks.fast.compiled import attention
 from gnnguard_audit.networks.fast.compiled.linear import Linear, suits
-from gnnguard_audit.networks.fast.graph import FastGraph
+from gnnguard_audit.networks.fast.graph import FastGraph, Norm
 from gnnguard_audit.networks.fast.noise import WindowNoise
 from gnnguard_audit.networks.network import ForwardPass, Network
 
@@ -23,13 +24,29 @@ class FastPass(ForwardPass):
     graph: FastGraph
     weights: dict[Tensor, Tensor] | None = None  # in place of each of the module's tensors; may be stacks
     noise: WindowNoise | None = None
+    pools: bool = False
 
     def encode(self, network: Network, relu: bool = False) -> Tensor:
-        h, last, apply = self.graph.x, len(network.convs) - 1, LAYERS[network.architecture.kind]
+        return self._layers(network, relu, self)
+
+    def mean_embedding(self, network: Network) -> Tensor:
+        # An empty graph's mean is zero, and not the bias. A lone layer may have a sparse matrix as its input.
+        if self.graph.has_empty_graphs or len(network.convs) == 1:
+            return super().mean_embedding(network)
+        return self._layers(network, False, replace(self, pools=True))
+
+    def pooled(self, h: Tensor) -> Tensor:
+        """A mean commutes with an affine map. So a layer whose output is to be pooled calls this before its
+        last such map, which then has a row for each graph and not for each node."""
+        return self.graph.pool(h) if self.pools else h
+
+    def _layers(self, network: Network, relu: bool, last: FastPass) -> Tensor:
+        h, apply = self.graph.x, LAYERS[network.architecture.kind]
         for layer, conv in enumerate(network.convs):
             if layer and self.noise:
                 h = h * self.noise.mask(h)
-            h = apply(self, conv, h, layer, relu or layer < last)
+            inner = layer + 1 < len(network.convs)
+            h = apply(self if inner else last, conv, h, layer, relu or inner)
         return h
 
     def weight(self, tensor: Tensor) -> Tensor:
@@ -85,35 +102,54 @@ def _convolve(
     return run.finished(aggregate(run.affine(weight, None, h)), bias, relu)
 
 
+def _aggregation(run: FastPass, norm: Norm, layer: int) -> Callable[[Tensor], Tensor]:
+    return lambda h: run.pooled(run.graph.aggregate(h, norm, layer))
+
+
 def _gcn(run: FastPass, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
-    smoothed = partial(run.graph.aggregate, norm=run.graph.convolution, layer=layer)
+    smoothed = _aggregation(run, run.graph.convolution, layer)
     return _convolve(run, conv.lin.weight, conv.bias, h, smoothed, relu)
 
 
 def _sage(run: FastPass, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
-    mean = partial(run.graph.aggregate, norm="mean", layer=layer)
+    mean = _aggregation(run, "mean", layer)
     neighbours = _convolve(run, conv.lin_l.weight, None, h, mean, False)
-    return run.affine(conv.lin_r.weight, conv.lin_l.bias, run.graph.roots(h, layer), neighbours, relu)
+    return run.affine(
+        conv.lin_r.weight, conv.lin_l.bias, run.pooled(run.graph.roots(h, layer)), neighbours, relu
+    )
 
 
 def _gat(run: FastPass, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
     h, heads = run.linear(conv.lin, h).contiguous(), conv.heads
-    # Every head's two scores in one product: each row of `scorer` is zero outside its head's columns.
     vectors = torch.cat([run.weight(conv.att_src), run.weight(conv.att_dst)], -3)
-    own = torch.eye(heads, device=h.device).repeat_interleave(conv.out_channels, 1)
+    averaged = not conv.concat and heads > 1
+    if run.noise or not (run.graph.compiles(h) and attention.suits(h)):
+        out = _attended(run, h, vectors, conv.negative_slope, layer)
+    elif averaged:
+        out = run.graph.attended(h, vectors, h.new_zeros(h.shape[1]), conv.negative_slope, False, layer)
+    else:
+        return run.pooled(
+            run.graph.attended(h, vectors, run.weight(conv.bias), conv.negative_slope, relu, layer)
+        )
+    if averaged:
+        out = reduce(torch.add, out.chunk(heads, -1)) / heads
+    return run.finished(run.pooled(out), conv.bias, relu)
+
+
+def _attended(run: FastPass, h: Tensor, vectors: Tensor, slope: float, layer: int) -> Tensor:
+    # Every head's two scores in one product: each row of `scorer` is zero outside its head's columns.
+    heads, channels = vectors.shape[-2:]
+    own = torch.eye(heads, device=h.device).repeat_interleave(channels, 1)
     scorer = (vectors.flatten(-2).unsqueeze(-2) * own).flatten(-3, -2)
     source, target = (scorer @ h.mT).mT.chunk(2, -1)
 
     edges = run.graph.looped_edges(layer, heads)
-    scores = F.leaky_relu(edges.sum_of_ends(source, run.graph.roots(target, layer)), conv.negative_slope)
+    scores = F.leaky_relu(edges.sum_of_ends(source, run.graph.roots(target, layer)), slope)
     weights = edges.shifted(scores).exp() * edges.counts
     kept = weights * edges.mask(run.noise) if run.noise else weights
     # The clamp is for a stack's padding, whose rows have no edge.
     scale = edges.total(weights).clamp(min=1e-20).reciprocal()
-    out = (edges.aggregate(kept, h.unflatten(-1, (heads, -1))) * scale.unsqueeze(-1)).flatten(-2)
-    if not conv.concat and heads > 1:
-        out = reduce(torch.add, out.chunk(heads, -1)) / heads
-    return run.finished(out, conv.bias, relu)
+    return (edges.aggregate(kept, h.unflatten(-1, (heads, -1))) * scale.unsqueeze(-1)).flatten(-2)
 
 
 def _gin(run: FastPass, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
@@ -121,11 +157,13 @@ def _gin(run: FastPass, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
         return run.graph.aggregate(h, "sum", layer).addcmul(run.graph.roots(h, layer), 1 + run.row(conv.eps))
 
     first, second = conv.nn.lins
-    return run.linear(second, _convolve(run, first.weight, first.bias, h, summed, True), relu=relu)
+    return run.linear(
+        second, run.pooled(_convolve(run, first.weight, first.bias, h, summed, True)), relu=relu
+    )
 
 
 def _mlp(run: FastPass, linear: Any, h: Any, layer: int, relu: bool) -> Tensor:
-    return run.linear(linear, run.graph.roots(h, layer), relu=relu)
+    return run.linear(linear, run.pooled(run.graph.roots(h, layer)), relu=relu)
 
 
 LAYERS: dict[str, Callable[[FastPass, Any, Any, int, bool], Tensor]] = {

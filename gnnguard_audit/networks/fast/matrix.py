@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
+from gnnguard_audit.networks.fast.compiled import products
+from gnnguard_audit.networks.fast.compiled.products import Rows
 from gnnguard_audit.networks.fast.recording import afresh
 
 # Features with fewer non-zeros than this are multiplied faster as a sparse matrix.
@@ -21,8 +23,8 @@ LANES = 8
 class SparseMatrix:
     """CSR blocks on a diagonal, each padded to `shape`.
 
-    The product is `embedding_bag`, which is more than twice as fast on the CPU as torch's own CSR
-    product. The transpose is kept for the backward pass.
+    The product is a compiled loop or else `embedding_bag`, which is more than twice as fast on the CPU as
+    torch's own CSR product. The transpose is kept for the backward pass.
     """
 
     def __init__(self, blocks: Sequence[Any], shape: tuple[int, int], device: torch.device) -> None:
@@ -37,6 +39,7 @@ class SparseMatrix:
             [b.indices.astype(np.int64) + i * columns for i, b in enumerate(blocks)]
         )
         self.offsets, self.columns = self._tensor(self._offsets), self._tensor(self._columns)
+        self.layout = Rows(self.offsets, self.columns)
         self.values = self._tensor(np.concatenate([block.data for block in blocks]).astype(np.float32))
 
     def __matmul__(self, dense: Tensor) -> Tensor:
@@ -48,6 +51,11 @@ class SparseMatrix:
         """[..., rows, width], with these `values` in place of the stored ones. Both have gradients."""
         return _Product.apply(dense, values, self)
 
+    def transpose_times(self, dense: Tensor) -> Tensor:
+        """With no gradient."""
+        flipped, stored, _ = self.transposed
+        return bag(dense, flipped, stored)
+
     def head(self, rows: int) -> SparseMatrix:
         return SparseMatrix([block[:rows] for block in self.blocks], (rows, self.shape[1]), self.device)
 
@@ -57,14 +65,14 @@ class SparseMatrix:
         return self._tensor(np.repeat(np.arange(self.size[0]), np.diff(self._offsets)))
 
     @cached_property
-    def transposed(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The transpose's offsets, columns and values, and the entry that each value comes from."""
+    def transposed(self) -> tuple[Rows, Tensor, Tensor]:
+        """The transpose's layout and values, and the entry that each value comes from."""
         entries = np.arange(len(self._columns))
         flipped = sparse.csr_array((entries, self._columns, self._offsets), shape=self.size).tocsc()
         offsets, columns, order = (
             self._tensor(a.astype(np.int64)) for a in (flipped.indptr, flipped.indices, flipped.data)
         )
-        return offsets, columns, self.values[order], order
+        return Rows(offsets, columns), self.values[order], order
 
     @cached_property
     def pattern(self) -> Tensor:
@@ -75,10 +83,15 @@ class SparseMatrix:
         return torch.from_numpy(array).to(self.device)
 
 
-def bag(dense: Tensor, offsets: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+def bag(dense: Tensor, rows: Rows, values: Tensor) -> Tensor:
     # Detached, because a table that requires a gradient selects a slower kernel.
     table = dense.detach().flatten(0, -2).contiguous()
-    product = torch.embedding_bag(table, columns, offsets, False, 0, False, values.detach(), True)[0]
+    if rows.suit(table):
+        product = products.product(rows, values, table)
+    else:
+        product = torch.embedding_bag(
+            table, rows.columns, rows.offsets, False, 0, False, values.detach(), True
+        )[0]
     return product if dense.dim() == 2 else product.unflatten(0, (len(dense), -1))
 
 
@@ -87,21 +100,26 @@ def _in_lanes(table: Tensor) -> Tensor:
     return F.pad(table, (0, spare)) if (spare := -table.shape[1] % LANES) else table.contiguous()
 
 
+def _sampled(matrix: SparseMatrix, left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T`, at the matrix's entries."""
+    if matrix.layout.suit(right):
+        return products.sampled(matrix.layout, left, right)
+    pattern, left, right = matrix.pattern, _in_lanes(left), _in_lanes(right)
+    return afresh(lambda: torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values())
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, dense: Tensor, values: Tensor, matrix: SparseMatrix) -> Tensor:
         ctx.matrix, ctx.weighted = matrix, values is not matrix.values
         if ctx.weighted:
             ctx.save_for_backward(dense, values)
-        return bag(dense, matrix.offsets, matrix.columns, values)
+        return bag(dense, matrix.layout, values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        offsets, columns, stored, order = ctx.matrix.transposed
         if not ctx.weighted:
-            return bag(grad, offsets, columns, stored), None, None
-        dense, values = ctx.saved_tensors
-        left, right = (_in_lanes(tensor.detach().flatten(0, -2)) for tensor in (grad, dense))
-        pattern = ctx.matrix.pattern
-        sampled = afresh(lambda: torch.sparse.sampled_addmm(pattern, left, right.T, beta=0).values())
-        return bag(grad, offsets, columns, values.index_select(0, order)), sampled, None
+            return ctx.matrix.transpose_times(grad), None, None
+        (dense, values), (flipped, _, order) = ctx.saved_tensors, ctx.matrix.transposed
+        sampled = _sampled(ctx.matrix, grad.detach().flatten(0, -2), dense.detach().flatten(0, -2))
+        return bag(grad, flipped, values.index_select(0, order)), sampled, None

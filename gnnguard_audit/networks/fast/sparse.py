@@ -1,6 +1,6 @@
 """Queries as sparse matrices, cut down to the nodes that their answers depend on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.networks.fast.compiled import pairs
+from gnnguard_audit.networks.fast.compiled.attention import Attention
 from gnnguard_audit.networks.fast.compiled.kernel import takes
 from gnnguard_audit.networks.fast.graph import FastGraph, LoopedEdges, Norm
 from gnnguard_audit.networks.fast.matrix import SparseMatrix
@@ -44,7 +45,6 @@ class SparseGraph(FastGraph):
             torch.equal(f.items[:, 0], torch.arange(len(f.items))) for f in self.fields
         )
         self._all = self.items if in_order and self.items.shape[-1] == 1 else None
-        self._kept: dict[Any, Any] = {}
         features = [field.features() for field in self.fields]
         if all(sparse.issparse(x) for x in features):
             self.x = SparseMatrix(features, (self.sizes[0], features[0].shape[1]), device)
@@ -59,22 +59,32 @@ class SparseGraph(FastGraph):
     def roots(self, h: Any, layer: int) -> Any:
         if (rows := self.sizes[layer + 1]) == self.sizes[layer]:
             return h
-        return self._keep("roots", lambda: h.head(rows)) if isinstance(h, SparseMatrix) else h[..., :rows, :]
+        return self.keep("roots", lambda: h.head(rows)) if isinstance(h, SparseMatrix) else h[..., :rows, :]
 
     def aggregate(self, h: Tensor, norm: Norm, layer: int) -> Tensor:
         return self._times(norm, self._operator(norm, layer), h)
 
     def looped_edges(self, layer: int, heads: int) -> LoopedEdges:
         matrix = self._operator("loops", layer, heads)
-        return self._keep(matrix, lambda: _SparseEdges(matrix, heads, self.stacked))
+        return self.keep(matrix, lambda: _SparseEdges(matrix, heads, self.stacked))
+
+    def attended(
+        self, h: Tensor, vectors: Tensor, bias: Tensor, slope: float, relu: bool, layer: int
+    ) -> Tensor:
+        matrix = self._operator("loops", layer)
+        return Attention.apply(h, vectors, bias, matrix.layout, matrix.values, slope, relu, None)
 
     def pool(self, h: Tensor) -> Tensor:
         return self._times("members", self._members, h)
 
     def spread(self, values: Tensor) -> Tensor:
         return _take(
-            values, self._keep("batch", lambda: self._stack([torch.tensor(f.batch) for f in self.fields]))
+            values, self.keep("batch", lambda: self._stack([torch.tensor(f.batch) for f in self.fields]))
         )
+
+    @property
+    def has_empty_graphs(self) -> bool:
+        return not all(np.diff(block.indptr).all() for block in self._members.blocks)
 
     def padded(self, h: Tensor) -> Tensor:
         return (self._slots @ h).unflatten(-2, (self._members.shape[0], -1))
@@ -82,7 +92,7 @@ class SparseGraph(FastGraph):
     def pool_clusters(self, shares: Tensor, h: Tensor) -> Tensor:
         clusters = shares.shape[-1]
         graphs, nodes = self._members.shape
-        matrix = self._keep(
+        matrix = self.keep(
             ("clusters", clusters),
             lambda: SparseMatrix(
                 [block[np.repeat(np.arange(block.shape[0]), clusters)] for block in self._members.blocks],
@@ -90,20 +100,12 @@ class SparseGraph(FastGraph):
                 self.device,
             ),
         )
-        entries = self._keep(("shares", clusters), lambda: matrix.columns * clusters + matrix.rows % clusters)
+        entries = self.keep(("shares", clusters), lambda: matrix.columns * clusters + matrix.rows % clusters)
         values = shares.flatten().index_select(0, entries) * matrix.values
         return matrix.times(h, values).unflatten(-2, (graphs, clusters))
 
     def pick(self, values: Tensor, side: int) -> Tensor:
         return values if self.items is self._all else _take(values, self.items[..., side])
-
-    def dots(self, slices: Tensor, values: Tensor) -> Tensor:
-        if self.compiles(values):
-            return pairs.Dots.apply(slices, values, self.items)
-        return super().dots(slices, values)
-
-    def contrast(self, values: Tensor) -> Tensor:
-        return pairs.Contrast.apply(values, self.items) if self.compiles(values) else super().contrast(values)
 
     def histogram(self, h: Tensor, bins: int) -> Tensor:
         if self.compiles(h):
@@ -137,18 +139,13 @@ class SparseGraph(FastGraph):
 
         # Layers of one size have one operator.
         sizes = tuple((field.sizes[layer], field.sizes[layer + 1]) for field in self.fields)
-        return self._keep((norm, heads, sizes), build)
+        return self.keep((norm, heads, sizes), build)
 
     def _times(self, name: str, matrix: SparseMatrix, h: Tensor) -> Tensor:
         """The features are constant, so a product with them is made once for all epochs."""
         if h is self.x:
-            return self._keep(("input", name), lambda: matrix @ h)
+            return self.keep(("input", name), lambda: matrix @ h)
         return matrix @ h
-
-    def _keep(self, key: Any, build: Callable[[], Any]) -> Any:
-        if key not in self._kept:
-            self._kept[key] = build()
-        return self._kept[key]
 
     def _stack(self, tensors: list[Tensor]) -> Tensor:
         return (pad_sequence(tensors, batch_first=True) if self.stacked else tensors[0]).to(self.device)

@@ -11,6 +11,7 @@ from gnnguard_audit.core.model import Tensors
 from gnnguard_audit.core.query import Query
 from gnnguard_audit.networks.fast.dense import DenseGraph
 from gnnguard_audit.networks.fast.layers import FastPass
+from gnnguard_audit.networks.fast.listed import ListedGraph
 from gnnguard_audit.networks.fast.matrix import SparseMatrix
 from gnnguard_audit.networks.fast.noise import WindowNoise
 from gnnguard_audit.networks.fast.sparse import SparseGraph
@@ -19,7 +20,7 @@ from gnnguard_audit.networks.network import Network
 # On the CPU a stack is run in chunks of this many nodes, over all their models, which its cache can hold.
 CACHED_NODES = 30_000
 # Beyond this many hidden values, the models' activations are not kept for the gradient but computed again.
-KEPT_VALUES = 50_000_000
+KEPT_VALUES = 100_000_000
 # Hundreds of models answer the same few queries, so a query is prepared once.
 _PREPARED: WeakKeyDictionary[Query, dict[tuple[int, torch.device], SparseGraph]] = WeakKeyDictionary()
 
@@ -113,10 +114,12 @@ class FixedStack:
         nodes, shape, answers = len(graph.x), self.network.architecture, []
         size = max(1, CACHED_NODES // nodes) if self.on_cpu else self.count
         large = self.on_cpu and models * nodes * shape.hidden * shape.layers > KEPT_VALUES
-        for start in range(0, self.count, size):
-            run = FastPass(graph, {own: stack[start : start + size] for own, stack in self.weights.items()})
+        alone = isinstance(graph, ListedGraph)
+        for start in range(0, self.count, 1 if alone else size):
+            chosen = start if alone else slice(start, start + size)
+            run = FastPass(graph, {own: stack[chosen] for own, stack in self.weights.items()})
             if large and torch.is_grad_enabled():
                 answers.append(checkpoint(self.network.answer, run, use_reentrant=False))
             else:
                 answers.append(self.network.answer(run))
-        return torch.cat(answers)
+        return torch.stack(answers) if alone else torch.cat(answers)

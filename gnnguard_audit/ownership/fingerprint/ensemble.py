@@ -20,6 +20,7 @@ from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
 from gnnguard_audit.settings.recipe import Architecture
 
 if TYPE_CHECKING:
+    from gnnguard_audit.networks.fast.dense import DenseGraph
     from gnnguard_audit.networks.fast.stack import FixedStack
 
 
@@ -89,7 +90,7 @@ class Ensemble:
         return FixedStack(network, [model.weights for model in models], self.device)
 
     def _of_stacks(self, fingerprint: Fingerprint) -> list[Tensor]:
-        from gnnguard_audit.networks.fast.dense import DenseGraph
+        from gnnguard_audit.networks.fast.listed import graph_type
 
         @cache
         def graph(encoding: Encoding | None) -> DenseGraph:
@@ -97,7 +98,7 @@ class Ensemble:
             if encoding:
                 coded = encoding.features(fingerprint.query(self.dataset), x.cpu()[order]).to_dense()
                 x = coded.new_zeros(len(x), encoding.width).index_copy(0, order, coded).to(self.device)
-            return DenseGraph(
+            return graph_type(x)(
                 x, fingerprint.adjacency, fingerprint.present, fingerprint.items, self._edge_weight
             )
 

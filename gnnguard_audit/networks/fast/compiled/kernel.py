@@ -7,6 +7,7 @@ from typing import Any
 
 import numba
 import torch
+from numba.extending import register_jitable
 from torch import Tensor
 
 from gnnguard_audit.core.hashing import digest
@@ -14,6 +15,8 @@ from gnnguard_audit.networks.fast.recording import repeated
 
 Loop = Callable[..., None]
 WIDEST = 256  # a longer row would spill from the registers, and take long to compile
+FEWEST_ROWS = 1000  # on fewer, a call costs more than it saves
+inlined: Any = register_jitable(inline="always")  # marks a function that loops in its own file share
 _VECTORS = digest(Path(__file__).with_name("vectors.py").read_text("utf-8"))[:8]
 
 
@@ -22,6 +25,11 @@ def takes(values: Tensor) -> bool:
     asks for, as a project does to measure its tests' coverage."""
     disabled = numba.config.DISABLE_JIT  # type: ignore[attr-defined]
     return not disabled and values.shape[-1] <= WIDEST and values.dtype == torch.float32
+
+
+def repays(values: Tensor, rows: int) -> bool:
+    """Whether a loop over so many rows like these can run, and is faster than torch."""
+    return values.is_cpu and rows >= FEWEST_ROWS and takes(values)
 
 
 def kernel(make: Callable[..., Loop]) -> Callable[..., Loop]:
