@@ -36,6 +36,10 @@ class GraphOperations(ABC):
         pooled = self.pool((shares.unsqueeze(-1) * h.unsqueeze(-2)).flatten(-2))
         return pooled.unflatten(-1, (shares.shape[-1], -1))
 
+    def agreement(self, h: Tensor, values: Tensor) -> Tensor:
+        """[..., nodes, 1]: the dot product of each node's value and its graph's."""
+        return (h * self.spread(values)).sum(-1, keepdim=True)
+
     def pick(self, values: Tensor, side: int) -> Tensor:
         """The value of one unit of each item."""
         return values.index_select(-2, self.items[:, side])

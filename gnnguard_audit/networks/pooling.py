@@ -48,8 +48,8 @@ class AttentionPool(MeanPool):
         self.context = nn.Linear(hidden, hidden, bias=False)
 
     def read(self, run: ForwardPass, h: Tensor) -> Tensor:
-        context = run.graph.spread(run.linear(self.context, run.graph.pool(h)).tanh())
-        return run.graph.pool(h * (h * context).sum(-1, keepdim=True).sigmoid())
+        context = run.linear(self.context, run.graph.pool(h)).tanh()
+        return run.graph.pool_clusters(run.graph.agreement(h, context).sigmoid(), h).squeeze(-2)
 
 
 POOLS = {"mean": MeanPool, "diff": DiffPool, "simgnn": AttentionPool}

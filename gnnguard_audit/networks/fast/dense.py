@@ -17,7 +17,7 @@ class DenseGraph(FastGraph):
     def __init__(
         self, x: Tensor, adjacency: Tensor, present: Tensor, items: Tensor, weight: float | None = None
     ) -> None:
-        self.x, self.items = x, items
+        self.x, self.items, self.nodes = x, items, len(x)
         self.present = present.unsqueeze(-1).float()
         self.share = self.present / self.present.sum(1, keepdim=True)
         self.shape = adjacency.shape[:2]

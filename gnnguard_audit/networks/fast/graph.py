@@ -46,6 +46,7 @@ class LoopedEdges(ABC):
 
 class FastGraph(GraphOperations):
     x: Any  # [..., nodes, features], dense or a `SparseMatrix`
+    nodes: int  # of one model, that the answers depend on
     convolution: Norm = "gcn"  # a GCN layer's norm: `weighted` where the edges have weights
 
     @abstractmethod
@@ -67,6 +68,10 @@ class FastGraph(GraphOperations):
 
     def roots(self, h: Any, layer: int) -> Any:
         """The rows of a layer's input whose output is needed."""
+        return h
+
+    def for_nodes(self, h: Tensor) -> Tensor:
+        """The last layer's output, with a row for each node that the readout reads."""
         return h
 
     def compiles(self, values: Tensor) -> bool:

@@ -27,7 +27,7 @@ class FastPass(ForwardPass):
     pools: bool = False
 
     def encode(self, network: Network, relu: bool = False) -> Tensor:
-        return self._layers(network, relu, self)
+        return self.graph.for_nodes(self._layers(network, relu, self))
 
     def mean_embedding(self, network: Network) -> Tensor:
         # An empty graph's mean is zero, and not the bias. A lone layer may have a sparse matrix as its input.
@@ -38,7 +38,7 @@ class FastPass(ForwardPass):
     def pooled(self, h: Tensor) -> Tensor:
         """A mean commutes with an affine map. So a layer whose output is to be pooled calls this before its
         last such map, which then has a row for each graph and not for each node."""
-        return self.graph.pool(h) if self.pools else h
+        return self.graph.pool(self.graph.for_nodes(h)) if self.pools else h
 
     def _layers(self, network: Network, relu: bool, last: FastPass) -> Tensor:
         h, apply = self.graph.x, LAYERS[network.architecture.kind]
@@ -123,7 +123,7 @@ def _gat(run: FastPass, conv: Any, h: Any, layer: int, relu: bool) -> Tensor:
     h, heads = run.linear(conv.lin, h).contiguous(), conv.heads
     vectors = torch.cat([run.weight(conv.att_src), run.weight(conv.att_dst)], -3)
     averaged = not conv.concat and heads > 1
-    if run.noise or not (run.graph.compiles(h) and attention.suits(h)):
+    if run.noise or not (run.graph.compiles(h) and attention.suits(h, run.graph.nodes)):
         out = _attended(run, h, vectors, conv.negative_slope, layer)
     elif averaged:
         out = run.graph.attended(h, vectors, h.new_zeros(h.shape[1]), conv.negative_slope, False, layer)

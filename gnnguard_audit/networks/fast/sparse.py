@@ -39,6 +39,7 @@ class SparseGraph(FastGraph):
         if self.fields[0].weights is not None:
             self.convolution = "weighted"
         self.sizes = np.max([field.sizes for field in self.fields], 0).tolist()
+        self.nodes = self.sizes[0]
         self.items = self._stack([field.items for field in self.fields])
         # Where the items are just the units that are computed, in order, there is nothing to pick.
         in_order = not whole and all(
@@ -86,6 +87,12 @@ class SparseGraph(FastGraph):
     def has_empty_graphs(self) -> bool:
         return not all(np.diff(block.indptr).all() for block in self._members.blocks)
 
+    def agreement(self, h: Tensor, values: Tensor) -> Tensor:
+        if not self.compiles(h):
+            return super().agreement(h, values)
+        owners = self.keep("owners", lambda: torch.stack([self._members.columns, self._members.rows], 1))
+        return pairs.Dots.apply(h.unsqueeze(1), values, owners)
+
     def padded(self, h: Tensor) -> Tensor:
         return (self._slots @ h).unflatten(-2, (self._members.shape[0], -1))
 
@@ -128,13 +135,10 @@ class SparseGraph(FastGraph):
         return SparseMatrix(blocks, (self._members.shape[0] * int(most), self.sizes[-1]), self.device)
 
     def _operator(self, norm: str, layer: int, heads: int = 1) -> SparseMatrix:
-        """With heads, each entry is repeated on a diagonal, so that every head has its own rows."""
         shape = (self.sizes[layer + 1] * heads, self.sizes[layer] * heads)
 
         def build() -> SparseMatrix:
-            blocks = [field.operator(norm, layer) for field in self.fields]
-            if heads > 1:
-                blocks = [sparse.kron(block, sparse.eye_array(heads), format="csr") for block in blocks]
+            blocks = [for_heads(field.operator(norm, layer), heads) for field in self.fields]
             return SparseMatrix(blocks, shape, self.device)
 
         # Layers of one size have one operator.
@@ -193,6 +197,11 @@ class _SparseEdges(LoopedEdges):
     @cached_property
     def _entries(self) -> Tensor:
         return torch.repeat_interleave(self.counts.long())
+
+
+def for_heads(operator: Any, heads: int) -> Any:
+    """Each entry repeated on a diagonal, so that every head has its own rows."""
+    return sparse.kron(operator, sparse.eye_array(heads), format="csr") if heads > 1 else operator
 
 
 def _take(values: Tensor, index: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from gnnguard_audit.networks.fast.dense import DenseGraph
 from gnnguard_audit.networks.fast.layers import FastPass
 from gnnguard_audit.networks.fast.listed import ListedGraph
 from gnnguard_audit.networks.fast.matrix import SparseMatrix
+from gnnguard_audit.networks.fast.merged import MergedGraph, repays_merging
 from gnnguard_audit.networks.fast.noise import WindowNoise
 from gnnguard_audit.networks.fast.sparse import SparseGraph
 from gnnguard_audit.networks.network import Network
@@ -86,8 +87,10 @@ class TrainedStack:
         ]
 
     def _graph(self, queries: Sequence[Query], whole: bool = False) -> SparseGraph:
-        depth = self.template.architecture.layers
-        return SparseGraph(queries[0] if self.count == 1 else queries, depth, self.device, whole)
+        shape = self.template.architecture
+        if self.count == 1 and repays_merging(queries[0], shape):
+            return MergedGraph(queries[0], shape, self.device, whole)
+        return SparseGraph(queries[0] if self.count == 1 else queries, shape.layers, self.device, whole)
 
     def _answer(self, graph: SparseGraph, noise: WindowNoise | None) -> Tensor:
         weights = {self.own[name]: self._flipped(name, leaf) for name, leaf in self.leaves.items()}

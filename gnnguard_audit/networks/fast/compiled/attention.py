@@ -27,8 +27,8 @@ HIGHEST = 2
 LARGEST = 128  # wider rows take long to compile
 
 
-def suits(h: Tensor) -> bool:
-    return repays(h, len(h)) and h.shape[1] <= LARGEST
+def suits(h: Tensor, nodes: int) -> bool:
+    return repays(h, nodes) and h.shape[1] <= LARGEST
 
 
 @kernel

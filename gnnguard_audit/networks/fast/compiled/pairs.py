@@ -108,6 +108,9 @@ class Contrast(torch.autograd.Function):
 def _count_below(width: int, bins: int) -> Loop:
     def loop(items: Any, starts: Any, nodes: Any, columns: Any, edges: Any, scratch: Any, out: Any) -> None:
         limits = load(edges, (0,), bins)
+        for place in range(np.uint64(len(nodes))):
+            for k in range(width):
+                columns[k, place] = nodes[place, k]
         for item in range(len(items)):
             low, high, below = starts[items[item, 0]], starts[items[item, 0] + 1], zeros(bins)
             start, stop = starts[items[item, 1]], starts[items[item, 1] + 1]
@@ -136,13 +139,13 @@ def histogram(nodes: Tensor, starts: Tensor, items: Tensor, bins: int) -> Tensor
     """[items, bins] counts of the sigmoid products of two graphs' nodes. Graph g's nodes are the rows
     of [nodes, width] from `starts[g]` to before `starts[g + 1]`."""
     below = nodes.new_empty(len(items), bins)
-    columns = torch.nn.functional.pad(nodes.mT, (0, BLOCK))
+    columns = nodes.new_zeros(nodes.shape[1], len(nodes) + BLOCK)  # for the transpose
     edges = (torch.arange(1, bins + 1) / bins).logit()
     _count_below(nodes.shape[-1], bins)(
         items.contiguous(),
         starts,
         nodes.contiguous(),
-        columns.contiguous(),
+        columns,
         edges,
         nodes.new_empty(3, BLOCK),
         below,
