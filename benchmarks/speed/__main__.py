@@ -4,13 +4,12 @@ from functools import partial
 
 import joblib
 
-from benchmarks.datasets import GRAPH, LINK, MATCH, NODE
+from benchmarks.datasets import GRAPH, MATCH, NODE
 from benchmarks.harness import parser, run_parts, table
 from benchmarks.speed import audits, compiling, fingerprint, hooks, training
+from benchmarks.speed.data import DATA
 from benchmarks.speed.timing import Row
 from gnnguard_audit.settings.ownership import OwnershipSettings
-
-DATA = {NODE: "Cora-public", LINK: "Cora", GRAPH: "ENZYMES", MATCH: "AIDS700nef"}
 
 
 def _cells(row: Row) -> list[str | None]:
@@ -34,7 +33,8 @@ def main() -> None:
         step = partial(fingerprint.joint_step, device, task, DATA[task], settings)
         parts[f"fingerprint {task} {settings.preset}"] = step
     parts |= {
-        f"ownership {task}": partial(audits.ownership, device, task, name) for task, name in DATA.items()
+        f"ownership {task}": partial(audits.ownership, device, task, name, in_full=task == MATCH)
+        for task, name in DATA.items()
     }
     parts["privacy"] = partial(audits.privacy, device, "Cora")
     if device == "cpu":

@@ -8,9 +8,11 @@ from time import perf_counter
 from typing import Any
 from unittest import mock
 
-from benchmarks.datasets import LINK, MATCH, NODE, load
+from benchmarks.datasets import LINK, MATCH, NODE
 from benchmarks.plain import stock_model, train_node_classifier
 from benchmarks.speed.compiling import warm_up
+from benchmarks.speed.data import load
+from benchmarks.speed.in_full import plain_pyg
 from benchmarks.speed.membership import check as plain_membership
 from benchmarks.speed.replay import EPOCHS, Pass, Replay
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
@@ -153,7 +155,7 @@ def _plain_ownership(device: str, task: str, name: str, ours: Row, by_pair: bool
     return found
 
 
-def ownership(device: str, task: str, name: str, seed: int) -> list[Row]:
+def ownership(device: str, task: str, name: str, seed: int, in_full: bool = False) -> list[Row]:
     ours = apart(_ownership, device, task, name, seed)
     plain = apart(_plain_ownership, device, task, name, ours)
     models = sum(job.trains for job in ours["jobs"])
@@ -173,10 +175,24 @@ def ownership(device: str, task: str, name: str, seed: int) -> list[Row]:
     if task == MATCH:
         paired = apart(_plain_ownership, device, task, name, ours, True)
         rows.insert(1, compared(rows[0]["work"], ours, paired, "plain trains on a batch of pairs"))
+    if in_full:
+        full = apart(_in_full, device, task, name, seed)
+        note = f"plain run in full: {full['note']}; {full['seconds'] / plain['seconds']:.0%} of the scaled figure"
+        rows.insert(1, compared(rows[0]["work"], ours, full, note))
     for kind in ("gcn", "sage") if task == NODE else ():
         note = "plain: training one such model"
         rows.append(compared(f"One more ONNX suspect, {kind}, {name}", ours, plain, note, key=kind))
     return rows
+
+
+def _in_full(device: str, task: str, name: str, seed: int) -> Row:
+    dataset = load(task, name)
+    with plain_pyg(), cold_pool(dataset, device) as pool:
+        audit, suspect = audit_and_student(pool, seed)
+        before, began = pool.cost.models_trained, now(device)
+        verdict = audit.judge(suspect).verdict
+        note = f"{pool.cost.models_trained - before} models, `{verdict}`"
+        return {"seconds": now(device) - began, "note": note}
 
 
 def _checks(case: Case, device: str, **settings: Any) -> Row:

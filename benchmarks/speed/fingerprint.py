@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.datasets import load
-from benchmarks.speed.stock import Stock, one_by_one
+from benchmarks.speed.stock import one_by_one
 from benchmarks.speed.timing import Row, apart, compared, timed
 from gnnguard_audit.core.hashing import derive_seed, generator
 from gnnguard_audit.models.blueprint import Checkpoint, build
@@ -22,7 +22,7 @@ def _side(device: str, task: str, name: str, settings: OwnershipSettings, seed: 
     dataset, rng = load(task, name), generator(seed)
     architectures = [JobBuilder(dataset.task, derive_seed(seed, i)).architecture() for i in range(MODELS)]
     if plain:
-        answer = one_by_one([Stock(a, dataset, on_fingerprint=True).to(device) for a in architectures])
+        answer = one_by_one([build(a, dataset).to(device) for a in architectures])
     else:
         models = [Checkpoint(a, weights_of(build(a, dataset))) for a in architectures]
         answer = Ensemble(models, dataset, torch.device(device))

@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from unittest import mock
 
-from benchmarks.datasets import load
 from benchmarks.speed.audits import audit_and_student
 from benchmarks.speed.compiling import warm_up
+from benchmarks.speed.data import load
 from benchmarks.speed.timing import Row, apart, cold_pool, now
 from gnnguard_audit.networks.fast.compiled import linear
 from gnnguard_audit.networks.fast.sparse import SparseGraph

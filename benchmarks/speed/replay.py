@@ -6,33 +6,35 @@ scaled to the number of such jobs and their epochs.
 
 import functools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
-from benchmarks.plain import cached
-from benchmarks.speed.stock import Stock, one_by_one
+from benchmarks.speed.descent import Descent
+from benchmarks.speed.stock import one_by_one, stock_answer
 from benchmarks.speed.timing import now, timed
 from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.hashing import generator
 from gnnguard_audit.core.query import Query
+from gnnguard_audit.models.blueprint import build
+from gnnguard_audit.networks.encoding import encoding_for
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
 from gnnguard_audit.ownership.fingerprint.trained import CalibrateFingerprint, LearnFingerprint
 from gnnguard_audit.ownership.lineup.members import ExamineMember
 from gnnguard_audit.pool.ask import Ask, queries_of
-from gnnguard_audit.settings.recipe import Architecture
+from gnnguard_audit.pool.job import Edit
+from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.surrogates.fit import Fit
 from gnnguard_audit.surrogates.student_queries import StudentQueries
+from gnnguard_audit.surrogates.trainer import TrainingBatch
 from gnnguard_audit.surrogates.weight_edits import WeightEdit
 from gnnguard_audit.tasks.probes import Probes
 
 EPOCHS = 3
 # A model's answer to the fingerprint: the type of job, and whether attributes and edges get a gradient.
 Pass = tuple[str, Architecture, bool, bool]
-LOSSES = {"accuracy": F.cross_entropy, "ROC AUC": F.binary_cross_entropy_with_logits}
 
 
 class Replay:
@@ -42,9 +44,12 @@ class Replay:
         for name in ("_training", "_pass", "_examination"):
             setattr(self, name, functools.cache(getattr(self, name)))
 
-    def seconds(self, jobs: Iterable[Any], fingerprint: Fingerprint, passes: Counter[Pass]) -> Counter[str]:
+    def seconds(self, jobs: Sequence[Any], fingerprint: Fingerprint, passes: Counter[Pass]) -> Counter[str]:
         """By the type of job. Types that are left out are those for which plain PyG has no other way."""
         total = Counter[str]()
+        # PyG writes a layer's code at its first use, and Adam imports modules. No job's cost is scaled from that.
+        for architecture in {job.blueprint for job in jobs if isinstance(job, Fit)}:
+            torch.optim.Adam(build(architecture, self.dataset).parameters())
         costs = {
             Fit: self._fit,
             Ask: self._ask,
@@ -62,7 +67,9 @@ class Replay:
 
     def _fit(self, job: Any) -> float:
         queries = job.distillation and job.distillation.queries
-        setup, epoch = self._training(job.blueprint, queries, job.weight_edit.tune)
+        edit = job.edit and replace(job.edit, seed=0)
+        kind = job.blueprint, queries, edit, job.weight_edit.tune, job.in_parts, job.declared
+        setup, epoch = self._training(*kind)
         teacher = self._pass(job.distillation.teacher.blueprint) if queries else 0
         return setup + teacher + epoch * job.training.epochs
 
@@ -79,32 +86,31 @@ class Replay:
         return sum(self._pass(replace(model.blueprint, dropout=0.0)) for model in models)
 
     def _training(
-        self, architecture: Architecture, queries: StudentQueries | None, tune: Any
+        self,
+        architecture: Architecture,
+        queries: StudentQueries | None,
+        edit: Edit | None,
+        tune: Any,
+        in_parts: bool,
+        declared: bool,
     ) -> tuple[float, float]:
-        """The seconds before the first epoch, and those of an epoch."""
-        dataset, rng, began = self.dataset, generator(), now(self.device)
-        query = queries.query(dataset, rng) if queries else dataset.graph.asking(dataset.train.items)
+        """The seconds before the first epoch, and those for each epoch that a job asks for."""
+        began, dataset = now(self.device), edit(self.dataset) if edit else self.dataset
+        query = queries.query(dataset, generator()) if queries else dataset.graph.asking(dataset.train.items)
         draw = None if queries else dataset.level.draw(dataset.train, dataset.graph)
-        if query.batch is not None and dataset.level.arity == 1:  # a script batches the graphs that it needs
-            query = query.take_graphs(query.items[:, 0])
-        elif self.by_pair:
-            graphs = query.take_graphs(query.items.flatten())
-            query = graphs.asking(graphs.items.view(-1, 2))
-        query, model = query.to(self.device), Stock(architecture, dataset).to(self.device)
-        WeightEdit(tune=tune)(model)
-        optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], weight_decay=5e-4)
-        loss = LOSSES.get(dataset.head.metric, F.mse_loss)
+        targets = torch.full((len(query.items), dataset.head.width), 0.1)
+        batch = TrainingBatch(self._encoded(architecture, query), targets, dataset.head.loss, 0, draw)
+        descent = Descent(batch if declared else batch.in_samples(), in_parts, self.by_pair)
+        network, training = build(architecture, self.dataset), Training(epochs=1 + EPOCHS)
+        WeightEdit(tune=tune)(network)
+        next(epochs := descent.epochs(network, training, self.device))
         setup = now(self.device) - began
+        steps = descent.plan(training)[1].epochs / training.epochs
+        return setup, steps * timed(lambda: next(epochs), self.device, EPOCHS)
 
-        def epoch() -> None:
-            asked = query.asking(torch.cat([query.items, draw(rng)[0].to(self.device)])) if draw else query
-            optimizer.zero_grad()
-            logits = model(asked)
-            loss(logits, torch.full_like(logits, 0.1)).backward()
-            optimizer.step()
-
-        with cached(model):
-            return setup, timed(epoch, self.device, EPOCHS)
+    def _encoded(self, architecture: Architecture, query: Query) -> Query:
+        encoding = encoding_for(architecture, self.dataset)
+        return encoding.query(query) if encoding else query
 
     def _pass(self, architecture: Architecture) -> float:
         return self._answers(architecture, [self.dataset.graph])
@@ -116,11 +122,14 @@ class Replay:
 
     @torch.no_grad()
     def _answers(self, architecture: Architecture, queries: Iterable[Query]) -> float:
-        model = Stock(architecture, self.dataset).to(self.device).eval()
-        return sum(timed(functools.partial(model, q.to(self.device)), self.device, 1) for q in queries)
+        network = build(architecture, self.dataset).to(self.device).eval()
+        encoded = (self._encoded(architecture, query).to(self.device) for query in queries)
+        return sum(
+            timed(functools.partial(stock_answer, network, query), self.device, 1) for query in encoded
+        )
 
     def _step(self, fingerprint: Fingerprint, architecture: Architecture, by_x: bool, by_edge: bool) -> float:
-        answer = one_by_one([Stock(architecture, self.dataset, on_fingerprint=True).to(self.device)])
+        answer = one_by_one([build(architecture, self.dataset).to(self.device)])
         x, adjacency = (
             fingerprint.x.clone().requires_grad_(by_x),
             fingerprint.adjacency.clone().requires_grad_(by_edge),

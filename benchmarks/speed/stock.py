@@ -4,6 +4,7 @@ The readouts are the product's, on edge lists: they are the gathers and scatters
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import dense
 
-from gnnguard_audit.core.dataset import Dataset
 from gnnguard_audit.core.query import Query
-from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.networks.fast.dense import DenseGraph
 from gnnguard_audit.networks.network import ForwardPass, Network
 from gnnguard_audit.networks.operations import EdgeListGraph
 from gnnguard_audit.ownership.fingerprint.graphs import Fingerprint
-from gnnguard_audit.settings.recipe import Architecture
 
 # PyG's layers for a dense adjacency are the ones that give an absent edge a gradient.
 DENSE: dict[str, Callable[[Any], nn.Module]] = {
@@ -30,18 +28,24 @@ DENSE: dict[str, Callable[[Any], nn.Module]] = {
 }
 
 
-class Stock(nn.Module):
-    """Its weights are new ones, which is all that a timing needs."""
+def stock_answer(network: Network, query: Query) -> Tensor:
+    graph = EdgeListGraph(query.features.to_dense(), query.edge_index, query.batch, query.items)
+    return network.answer(ForwardPass(graph))
 
-    def __init__(self, architecture: Architecture, dataset: Dataset, on_fingerprint: bool = False) -> None:
-        super().__init__()
-        self.network: Any = build(architecture, dataset)
-        if on_fingerprint:
-            self.network.convs = nn.ModuleList(map(DENSE[architecture.kind], self.network.convs))
 
-    def forward(self, query: Query) -> Tensor:
-        graph = EdgeListGraph(query.features, query.edge_index, query.batch, query.items)
-        return self.network.answer(ForwardPass(graph))
+def _as_dense(kind: str, conv: Any) -> nn.Module:
+    """With the same weights."""
+    # A copy, since a dense GIN draws new weights for the MLP that it is given.
+    layer, weights = DENSE[kind](deepcopy(conv)), conv.state_dict()
+    if kind == "sage":
+        names = {
+            "lin_rel.weight": "lin_l.weight",
+            "lin_root.weight": "lin_r.weight",
+            "lin_root.bias": "lin_l.bias",
+        }
+        weights = {name: weights[own] for name, own in names.items()}
+    layer.load_state_dict({name: weights[name].view_as(own) for name, own in layer.state_dict().items()})
+    return layer
 
 
 @dataclass
@@ -56,13 +60,15 @@ class _DensePass(ForwardPass):
         return (h.relu() if relu else h).flatten(0, 1)
 
 
-def one_by_one(models: list[Stock]) -> Callable[[Fingerprint], Tensor]:
-    """In place of an `Ensemble`."""
-    for model in models:
-        model.eval().requires_grad_(False)
+def one_by_one(networks: list[Any]) -> Callable[[Fingerprint], Tensor]:
+    """In place of an `Ensemble`. The networks get dense layers."""
+    for network in networks:
+        kind, device = network.architecture.kind, next(network.parameters()).device
+        network.convs = nn.ModuleList(_as_dense(kind, conv) for conv in network.convs)
+        network.to(device).eval().requires_grad_(False)
 
     def answer(fingerprint: Fingerprint) -> Tensor:
         graph = DenseGraph(fingerprint.x, fingerprint.adjacency, fingerprint.present, fingerprint.items)
-        return torch.stack([model.network.answer(_DensePass(graph, fingerprint)) for model in models])
+        return torch.stack([network.answer(_DensePass(graph, fingerprint)) for network in networks])
 
     return answer

@@ -20,7 +20,6 @@ from gnnguard_audit.networks.fast.compiled.vectors import (
     zeros,
 )
 
-
 TILE = 32  # sources whose edges to one target are computed at once
 # An absent edge may score above its target's peak. Capping the excess keeps its gradient finite.
 HIGHEST = 2
