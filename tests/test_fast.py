@@ -10,17 +10,23 @@ import torch.nn.functional as F
 from gnnguard_audit.core.dataset import Labels
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.core.hashing import generator, seeded
+from gnnguard_audit.core.query import Query
 from gnnguard_audit.models.blueprint import build
 from gnnguard_audit.models.module import ModuleModel
-from gnnguard_audit.networks.fast import recording
+from gnnguard_audit.networks.fast import recording, stack
 from gnnguard_audit.networks.fast.compiled import kernel as loops
 from gnnguard_audit.networks.fast.compiled import linear, pairs
 from gnnguard_audit.networks.fast.compiled.kernel import kernel
 from gnnguard_audit.networks.fast.compiled.vectors import load, store
+from gnnguard_audit.networks.fast.dense import DenseGraph
 from gnnguard_audit.networks.fast.layers import FastPass
+from gnnguard_audit.networks.fast.listed import ListedGraph
+from gnnguard_audit.networks.fast.merged import MergedGraph, repays_merging
 from gnnguard_audit.networks.fast.recording import recorded
 from gnnguard_audit.networks.fast.sparse import SparseGraph
+from gnnguard_audit.networks.network import ForwardPass
 from gnnguard_audit.networks.operations import EdgeListGraph
+from gnnguard_audit.networks.readouts import GraphPairNetwork, NodeNetwork
 from gnnguard_audit.pool.job import JobContext
 from gnnguard_audit.settings.recipe import Architecture, Training
 from gnnguard_audit.surrogates import trainer
@@ -28,7 +34,7 @@ from gnnguard_audit.surrogates.fit import Fit
 from gnnguard_audit.surrogates.weight_edits import WeightEdit
 from tests.projects import run_python
 from tests.support import GRAPH, LINK, MATCH, NODE, dataset_for
-from tests.test_builtin import CPU, every, same_training
+from tests.test_builtin import CPU, every, same_training, untidy
 
 
 def with_gradients(out, inputs):
@@ -38,7 +44,7 @@ def with_gradients(out, inputs):
 
 @every
 def test_answers_and_gradients_are_those_of_pygs_layers(task, architecture, monkeypatch):
-    monkeypatch.setattr(loops, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(linear, "repays", lambda *_: True)
     dataset = dataset_for(task)
     with seeded(0):
         network = build(architecture, dataset)
@@ -48,6 +54,87 @@ def test_answers_and_gradients_are_those_of_pygs_layers(task, architecture, monk
         network.answer(FastPass(SparseGraph(dataset.graph, architecture.layers, CPU))), weights
     )
     torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-3)
+
+
+def usual(kind, **changes):
+    """With the sizes of the audit's own models, whose loops other tests compile too."""
+    return Architecture(kind=kind, hidden=32, heads=2 if kind == "gat" else 1, **changes)
+
+
+KINDS = pytest.mark.parametrize("kind", ["gcn", "sage", "gat", "gin", "mlp"])
+
+
+def test_compiled_attention_averages_heads_over_repeated_edges_and_large_scores(monkeypatch):
+    monkeypatch.setattr(loops, "FEWEST_ROWS", 0)
+    graph = untidy(dataset_for(NODE)).graph
+    with seeded(0):
+        network = NodeNetwork(usual("gat"), graph.width, 16)
+    network.convs[0].att_src.data *= 200
+    few, weights = torch.tensor([[5], [0], [7]]), list(network.parameters())
+    wanted = with_gradients(network(graph.features, graph.edge_index)[few[:, 0]], weights)
+    found = with_gradients(network.answer(FastPass(SparseGraph(graph.asking(few), 2, CPU))), weights)
+    torch.testing.assert_close(found, wanted, atol=1e-3, rtol=1e-3)
+
+
+@KINDS
+@pytest.mark.parametrize("pooling", ["mean", "diff", "simgnn"])
+@pytest.mark.parametrize("fewest_rows", [0, 10**6])
+def test_merging_alike_nodes_changes_no_answer_or_gradient(kind, pooling, fewest_rows, monkeypatch):
+    monkeypatch.setattr(loops, "FEWEST_ROWS", fewest_rows)
+    graph, architecture = dataset_for(MATCH).graph, usual(kind, pooling=pooling)
+    with seeded(0):
+        x = F.one_hot(torch.randint(2, (graph.nodes,)), 32).float()
+        network = GraphPairNetwork(architecture, 32)
+    query, weights = (
+        Query.plain(x, graph.edge_index, graph.items[:40], graph.batch),
+        list(network.parameters()),
+    )
+    merged = MergedGraph(query, architecture, CPU, False)
+    assert len(merged.x) == 2
+    plain = ForwardPass(EdgeListGraph(x, query.edge_index, query.batch, query.items))
+    found, wanted = (with_gradients(network.answer(run), weights) for run in (FastPass(merged), plain))
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-3)
+
+
+def test_nodes_are_merged_only_where_features_repeat_and_nothing_is_dropped():
+    def repays(x, **changes):
+        query = Query.plain(x, torch.zeros(2, 0).long(), torch.zeros(1, 1).long(), torch.arange(600) // 10)
+        return repays_merging(query, usual("gcn", **changes))
+
+    assert repays(torch.ones(600, 3))
+    assert not repays(torch.ones(600, 3), dropout=0.5)
+    assert not repays(torch.arange(600.0)[:, None])
+
+
+@KINDS
+@pytest.mark.parametrize("pooling", ["mean", "simgnn"])
+@pytest.mark.parametrize("kept", [0, 10**9])
+def test_listed_edges_give_the_gradients_of_a_dense_adjacency(kind, pooling, kept, monkeypatch):
+    monkeypatch.setattr(loops, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(stack, "KEPT_VALUES", kept)
+    present = torch.arange(35) < torch.tensor([[35], [4], [20]])
+    with seeded(0):
+        networks = [GraphPairNetwork(usual(kind, pooling=pooling), 32) for _ in range(2)]
+        possible = present[:, None] & present[..., None] & ~torch.eye(35, dtype=torch.bool)
+        adjacency = ((torch.rand(3, 35, 35) < 0.1) & possible).float().requires_grad_()
+        x = torch.randn(105, 32, requires_grad=True)
+    models = stack.FixedStack(networks[0], [network.state_dict() for network in networks], CPU)
+    found, wanted = (
+        with_gradients(
+            models(graph(x, adjacency, present, torch.tensor([[0, 1], [2, 0]])), 2),
+            [x] if kind == "mlp" else [x, adjacency],
+        )
+        for graph in (ListedGraph, DenseGraph)
+    )
+    torch.testing.assert_close(found, wanted, atol=1e-6, rtol=1e-3)
+
+
+def test_an_empty_graph_has_a_mean_of_zero():
+    query = Query.plain(
+        torch.ones(4, 3), torch.tensor([[0], [1]]), torch.tensor([[0, 1], [1, 2]]), torch.tensor([0, 0, 2, 2])
+    )
+    network = GraphPairNetwork(usual("sage"), 3)
+    assert not FastPass(SparseGraph(query, 2, CPU)).mean_embedding(network)[1].any()
 
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(131, 21, 32), (3, 16, 4), (66, 4, 16)])

@@ -177,7 +177,8 @@ def ownership(device: str, task: str, name: str, seed: int, in_full: bool = Fals
         rows.insert(1, compared(rows[0]["work"], ours, paired, "plain trains on a batch of pairs"))
     if in_full:
         full = apart(_in_full, device, task, name, seed)
-        note = f"plain run in full: {full['note']}; {full['seconds'] / plain['seconds']:.0%} of the scaled figure"
+        share = full["seconds"] / plain["seconds"]
+        note = f"plain run in full: {full['note']}; {share:.0%} of the scaled figure"
         rows.insert(1, compared(rows[0]["work"], ours, full, note))
     for kind in ("gcn", "sage") if task == NODE else ():
         note = "plain: training one such model"

@@ -8,16 +8,18 @@ from benchmarks.speed.audits import audit_and_student
 from benchmarks.speed.compiling import warm_up
 from benchmarks.speed.data import load
 from benchmarks.speed.timing import Row, apart, cold_pool, now
-from gnnguard_audit.networks.fast.compiled import linear
+from gnnguard_audit.networks.fast.compiled import attention, linear, products
 from gnnguard_audit.networks.fast.sparse import SparseGraph
 from gnnguard_audit.networks.operations import GraphOperations
 from gnnguard_audit.surrogates import trainer
 
-PAIRS = {name: getattr(GraphOperations, name) for name in ("dots", "contrast", "histogram")}
+PAIRS = {name: getattr(GraphOperations, name) for name in ("dots", "contrast", "histogram", "agreement")}
 SWITCHES: dict[str, AbstractContextManager[Any]] = {
     "nothing": nullcontext(),
     "the recorded epoch": mock.patch.object(trainer, "RECORDED_EPOCHS", 10**9),
     "the compiled linear layer": mock.patch.object(linear, "LARGEST", 0),
+    "the compiled sparse products": mock.patch.object(products, "LARGEST", 0),
+    "the compiled attention": mock.patch.object(attention, "LARGEST", 0),
     "the compiled loops over pairs": mock.patch.multiple(SparseGraph, **PAIRS),
 }
 

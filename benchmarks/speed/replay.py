@@ -47,7 +47,7 @@ class Replay:
     def seconds(self, jobs: Sequence[Any], fingerprint: Fingerprint, passes: Counter[Pass]) -> Counter[str]:
         """By the type of job. Types that are left out are those for which plain PyG has no other way."""
         total = Counter[str]()
-        # PyG writes a layer's code at its first use, and Adam imports modules. No job's cost is scaled from that.
+        # PyG writes a layer's code at its first use, and Adam imports modules. No sample should count that.
         for architecture in {job.blueprint for job in jobs if isinstance(job, Fit)}:
             torch.optim.Adam(build(architecture, self.dataset).parameters())
         costs = {

@@ -2,7 +2,8 @@
 
 `layers` has each layer's mathematics once, over the operations of a `FastGraph`. Two kinds of graph supply
 those: sparse matrices for training and queries, and a dense adjacency for fingerprints. Any tensor may have
-a leading axis of models, so that a stack of them runs as one.
+a leading axis of models, so that a stack of them runs as one. Each kind has a quicker form for a single
+model: `merged` and `listed`.
 
 Import the other modules of this folder only where `available()` is true.
 """

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
 from gnnguard_audit.networks.fast.compiled import pairs
 from gnnguard_audit.networks.fast.compiled.attention import Attention
@@ -28,8 +29,11 @@ class ListedGraph(DenseGraph):
             operator = self.operators[norm]
             return _Aggregation.apply(h, operator, self.keep(norm, lambda: _listed(operator)))
 
-        # All the models aggregate the same attributes.
-        return self.keep(("input", norm), product) if h is self.x else product()
+        if h is not self.x:
+            return product()
+        # All the models share this product, so the first one's checkpoint must not drop what it saves.
+        with saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+            return self.keep(("input", norm), product)
 
     def attended(
         self, h: Tensor, vectors: Tensor, bias: Tensor, slope: float, relu: bool, layer: int

@@ -117,7 +117,7 @@ class FixedStack:
         nodes, shape, answers = len(graph.x), self.network.architecture, []
         size = max(1, CACHED_NODES // nodes) if self.on_cpu else self.count
         large = self.on_cpu and models * nodes * shape.hidden * shape.layers > KEPT_VALUES
-        alone = isinstance(graph, ListedGraph)
+        alone = isinstance(graph, ListedGraph)  # its loops take one model, with no axis of models
         for start in range(0, self.count, 1 if alone else size):
             chosen = start if alone else slice(start, start + size)
             run = FastPass(graph, {own: stack[chosen] for own, stack in self.weights.items()})

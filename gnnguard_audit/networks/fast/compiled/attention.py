@@ -185,7 +185,7 @@ class Attention(torch.autograd.Function):
     perhaps a ReLU. The targets are the first nodes, and each has an edge.
 
     `vectors` is [2, heads, channels]: what scores a source, and a target. `slope` is from 0 to 1.
-    `dense` may hold the `counts` again as [graphs, targets, sources], to get the gradient of each possible edge.
+    `dense` may hold the `counts` again as [graphs, targets, sources], to give each possible edge a gradient.
     """
 
     @staticmethod

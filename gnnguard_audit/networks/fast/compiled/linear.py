@@ -70,7 +70,7 @@ def _forward(tile: int) -> Loop:
 
 
 @kernel
-def _backward(tile: int, input_tile: int) -> Loop:
+def _backward(tile: int) -> Loop:
     """A block at a time, `block` gets the gradient that the ReLU of `out` lets through. An array with no rows
     is not read or written: `out` where there is no ReLU, and a gradient that is not wanted."""
 
@@ -109,9 +109,9 @@ def _backward(tile: int, input_tile: int) -> Loop:
                     r, s = min(np.uint64(k + 2), last), min(np.uint64(k + 3), last)
                     a = b = c = d = zeros(tile)
                     for place in range(np.uint64(count)):
-                        g, row = load(block, (place, column), tile), place + shift
-                        a, b = a + g * h[row, p], b + g * h[row, q]
-                        c, d = c + g * h[row, r], d + g * h[row, s]
+                        g, own = load(block, (place, column), tile), place + shift
+                        a, b = a + g * h[own, p], b + g * h[own, q]
+                        c, d = c + g * h[own, r], d + g * h[own, s]
                     for _ in range(LINES):
                         prefetch(grad, (0, ahead))
                         prefetch(out, (0, ahead))
@@ -126,7 +126,7 @@ def _backward(tile: int, input_tile: int) -> Loop:
                     prefetch(grad, (start + BLOCK + begin, place))
                     prefetch(out, (start + BLOCK + begin, place))
                 end = min(begin + 4, count)
-                _multiply(block, begin, end, weight, no_bias, no_rows, -np.inf, by_h, start, input_tile)
+                _multiply(block, begin, end, weight, no_bias, no_rows, -np.inf, by_h, start, TILE)
 
     return loop
 
@@ -142,21 +142,19 @@ class Linear(torch.autograd.Function):
         bias, onto = NO_BIAS if bias is None else bias, NO_ROWS if onto is None else onto.contiguous()
         floor = 0.0 if relu else -np.inf
         _forward(min(TILE, len(weight)))(h, weight.mT.contiguous(), bias, onto, floor, out)
-        ctx.save_for_backward(h if ctx.needs_input_grad[1] else NO_ROWS, weight, out if relu else NO_ROWS)
+        ctx.save_for_backward(h if ctx.needs_input_grad[1] else None, weight, out if relu else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        h, weight, out = ctx.saved_tensors
+        h, weight, out = (NO_ROWS if saved is None else saved for saved in ctx.saved_tensors)
         (outputs, inputs), needed, grad = weight.shape, ctx.needs_input_grad, grad.contiguous()
-        tiled = inputs if _tiles(inputs) else inputs + -inputs % TILE
+        tiled = inputs + -inputs % TILE
         by_h = grad.new_empty(len(grad), tiled) if needed[0] else NO_ROWS
         by_table = grad.new_zeros(inputs + 3, outputs) if needed[1] else NO_ROWS
         by_onto = torch.empty_like(grad) if needed[3] and len(out) else NO_ROWS
         by_bias, block = grad.new_zeros(outputs), grad.new_empty(BLOCK, outputs)
         weight = F.pad(weight, (0, tiled - inputs)) if needed[0] and tiled > inputs else weight.contiguous()
-        _backward(min(TILE, outputs), min(TILE, inputs))(
-            h, weight, grad, out, block, by_onto, by_table, by_bias, by_h
-        )
+        _backward(min(TILE, outputs))(h, weight, grad, out, block, by_onto, by_table, by_bias, by_h)
         found = by_h[:, :inputs], by_table[:inputs].T, by_bias, by_onto if len(out) else grad, None
         return tuple(gradient if wanted else None for gradient, wanted in zip(found, needed, strict=True))

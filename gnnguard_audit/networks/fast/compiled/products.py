@@ -12,7 +12,7 @@ from gnnguard_audit.networks.fast.compiled.kernel import Loop, kernel, repays
 from gnnguard_audit.networks.fast.compiled.vectors import LINE, load, prefetch, store, total, zeros
 
 LARGEST = 64  # torch is as fast on wider rows
-AHEAD = 96  # rows. A graph's neighbours are often numbered alike, so those further on are fetched early.
+AHEAD = 96  # neighbours often have close numbers, so the rows that lie this far on are fetched early
 NEARBY = 32  # rows whose neighbours stay in the cache together
 
 
