@@ -1,6 +1,7 @@
 """What each private hook and compiled loop saves: a cold ownership audit without it, beside one with all."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
@@ -14,12 +15,19 @@ from gnnguard_audit.networks.operations import GraphOperations
 from gnnguard_audit.surrogates import trainer
 
 PAIRS = {name: getattr(GraphOperations, name) for name in ("dots", "contrast", "histogram", "agreement")}
+
+
+@contextmanager
+def _without_edge_loops() -> Iterator[None]:
+    with mock.patch.object(products, "LARGEST", 0), mock.patch.object(attention, "LARGEST", 0):
+        yield
+
+
 SWITCHES: dict[str, AbstractContextManager[Any]] = {
     "nothing": nullcontext(),
     "the recorded epoch": mock.patch.object(trainer, "RECORDED_EPOCHS", 10**9),
     "the compiled linear layer": mock.patch.object(linear, "LARGEST", 0),
-    "the compiled sparse products": mock.patch.object(products, "LARGEST", 0),
-    "the compiled attention": mock.patch.object(attention, "LARGEST", 0),
+    "the compiled loops over edges": _without_edge_loops(),
     "the compiled loops over pairs": mock.patch.multiple(SparseGraph, **PAIRS),
 }
 
