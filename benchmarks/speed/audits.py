@@ -85,6 +85,7 @@ def audit_and_student(pool: Pool, seed: int) -> tuple[OwnershipAudit, Suspect]:
 def _ownership(device: str, task: str, name: str, seed: int) -> Row:
     dataset, jobs, spent, passes, steps = load(task, name), [], Counter[str](), Counter[Pass](), []
     work, answer = workers.work, Ensemble.__call__
+    shown: dict[bool, Fingerprint] = {}  # the last one on a new graph, and the last one in place
     warm_up(dataset, device)
 
     def recorded(*arguments: Any) -> Any:
@@ -96,8 +97,10 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
     def counted(ensemble: Ensemble, fingerprint: Fingerprint) -> Any:
         gradients = fingerprint.x.requires_grad, fingerprint.adjacency.requires_grad
         steps.append(any(gradients))
+        shown[fingerprint.in_place] = Fingerprint(**{k: v.detach() for k, v in fingerprint.tensors().items()})
         for model in ensemble.models:
-            passes[type(jobs[-1]).__name__, replace(model.blueprint, dropout=0.0), *gradients] += 1
+            design = replace(model.blueprint, dropout=0.0)
+            passes[type(jobs[-1]).__name__, fingerprint.in_place, design, *gradients] += 1
         return answer(ensemble, fingerprint)
 
     with (
@@ -118,7 +121,7 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
             found |= _onnx_suspects(audit)
     references = audit.references
     most = {"most steps": references.plan.schedule.steps + 1, "stages": references.sizes}
-    return found | most | {"fingerprint": references.fingerprint}
+    return found | most | {"fingerprints": shown}
 
 
 def _onnx_suspects(audit: OwnershipAudit) -> Row:
@@ -143,7 +146,7 @@ def _onnx_suspects(audit: OwnershipAudit) -> Row:
 
 def _plain_ownership(device: str, task: str, name: str, ours: Row, by_pair: bool = False) -> Row:
     dataset = load(task, name)
-    spent = Replay(dataset, device, by_pair).seconds(ours["jobs"], ours["fingerprint"], ours["passes"])
+    spent = Replay(dataset, device, by_pair).seconds(ours["jobs"], ours["fingerprints"], ours["passes"])
     # The statistics, and all else that is no matter of running models, cost what they do in the product.
     found = {
         "seconds": ours["seconds"] + sum(spent[kind] - ours["spent"][kind] for kind in spent),

@@ -21,6 +21,7 @@ from gnnguard_audit.surrogates import fit
 @contextmanager
 def plain_pyg() -> Iterator[None]:
     """Within it, jobs in this process use nothing of `networks/fast/` but the dense readouts."""
+    stacked = Ensemble.__call__
 
     def asked(network: Network, query: Query, device: torch.device) -> Tensor:
         return stock_answer(network, query.to(device))
@@ -30,6 +31,8 @@ def plain_pyg() -> Iterator[None]:
         return one_by_one([model.load(ensemble.dataset, ensemble.device).module for model in ensemble.models])
 
     def on_fingerprint(ensemble: Ensemble, fingerprint: Fingerprint) -> Tensor:
+        if fingerprint.in_place:  # each model is then asked as usual
+            return stacked(ensemble, fingerprint)
         return ensemble.dataset.head.logits(looped(ensemble)(fingerprint), "logits")
 
     with (

@@ -6,7 +6,7 @@ scaled to the number of such jobs and their epochs.
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,8 +33,9 @@ from gnnguard_audit.surrogates.weight_edits import WeightEdit
 from gnnguard_audit.tasks.probes import Probes
 
 EPOCHS = 3
-# A model's answer to the fingerprint: the type of job, and whether attributes and edges get a gradient.
-Pass = tuple[str, Architecture, bool, bool]
+# A model's answer to the fingerprint: the type of job, whether the fingerprint is in place, and whether
+# attributes and edges get a gradient.
+Pass = tuple[str, bool, Architecture, bool, bool]
 
 
 class Replay:
@@ -44,7 +45,9 @@ class Replay:
         for name in ("_training", "_pass", "_examination"):
             setattr(self, name, functools.cache(getattr(self, name)))
 
-    def seconds(self, jobs: Sequence[Any], fingerprint: Fingerprint, passes: Counter[Pass]) -> Counter[str]:
+    def seconds(
+        self, jobs: Sequence[Any], fingerprints: Mapping[bool, Fingerprint], passes: Counter[Pass]
+    ) -> Counter[str]:
         """By the type of job. Types that are left out are those for which plain PyG has no other way."""
         total = Counter[str]()
         # PyG writes a layer's code at its first use, and Adam imports modules. No sample should count that.
@@ -60,9 +63,9 @@ class Replay:
         for job in jobs:
             if cost := costs.get(type(job)):
                 total[type(job).__name__] += cost(job)
-        for (job_type, *kind), count in passes.items():
+        for (job_type, in_place, *kind), count in passes.items():
             if job_type in total:
-                total[job_type] += count * self._step(fingerprint.to(self.device), *kind)
+                total[job_type] += count * self._step(fingerprints[in_place], *kind)
         return total
 
     def _fit(self, job: Any) -> float:
@@ -129,6 +132,9 @@ class Replay:
         )
 
     def _step(self, fingerprint: Fingerprint, architecture: Architecture, by_x: bool, by_edge: bool) -> float:
+        if fingerprint.in_place:
+            return self._answers(architecture, [fingerprint.query(self.dataset)])
+        fingerprint = fingerprint.to(self.device)
         answer = one_by_one([build(architecture, self.dataset).to(self.device)])
         x, adjacency = (
             fingerprint.x.clone().requires_grad_(by_x),
