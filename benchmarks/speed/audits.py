@@ -8,9 +8,11 @@ from time import perf_counter
 from typing import Any
 from unittest import mock
 
-from benchmarks.datasets import LINK, MATCH, NODE, load
+from benchmarks.datasets import LINK, MATCH, NODE
 from benchmarks.plain import stock_model, train_node_classifier
 from benchmarks.speed.compiling import warm_up
+from benchmarks.speed.data import load
+from benchmarks.speed.in_full import plain_pyg
 from benchmarks.speed.membership import check as plain_membership
 from benchmarks.speed.replay import EPOCHS, Pass, Replay
 from benchmarks.speed.timing import Row, apart, cold_pool, compared, now, timed
@@ -83,6 +85,7 @@ def audit_and_student(pool: Pool, seed: int) -> tuple[OwnershipAudit, Suspect]:
 def _ownership(device: str, task: str, name: str, seed: int) -> Row:
     dataset, jobs, spent, passes, steps = load(task, name), [], Counter[str](), Counter[Pass](), []
     work, answer = workers.work, Ensemble.__call__
+    shown: dict[bool, Fingerprint] = {}  # the last one on a new graph, and the last one in place
     warm_up(dataset, device)
 
     def recorded(*arguments: Any) -> Any:
@@ -94,8 +97,10 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
     def counted(ensemble: Ensemble, fingerprint: Fingerprint) -> Any:
         gradients = fingerprint.x.requires_grad, fingerprint.adjacency.requires_grad
         steps.append(any(gradients))
+        shown[fingerprint.in_place] = Fingerprint(**{k: v.detach() for k, v in fingerprint.tensors().items()})
         for model in ensemble.models:
-            passes[type(jobs[-1]).__name__, replace(model.blueprint, dropout=0.0), *gradients] += 1
+            design = replace(model.blueprint, dropout=0.0)
+            passes[type(jobs[-1]).__name__, fingerprint.in_place, design, *gradients] += 1
         return answer(ensemble, fingerprint)
 
     with (
@@ -116,7 +121,7 @@ def _ownership(device: str, task: str, name: str, seed: int) -> Row:
             found |= _onnx_suspects(audit)
     references = audit.references
     most = {"most steps": references.plan.schedule.steps + 1, "stages": references.sizes}
-    return found | most | {"fingerprint": references.fingerprint}
+    return found | most | {"fingerprints": shown}
 
 
 def _onnx_suspects(audit: OwnershipAudit) -> Row:
@@ -141,7 +146,7 @@ def _onnx_suspects(audit: OwnershipAudit) -> Row:
 
 def _plain_ownership(device: str, task: str, name: str, ours: Row, by_pair: bool = False) -> Row:
     dataset = load(task, name)
-    spent = Replay(dataset, device, by_pair).seconds(ours["jobs"], ours["fingerprint"], ours["passes"])
+    spent = Replay(dataset, device, by_pair).seconds(ours["jobs"], ours["fingerprints"], ours["passes"])
     # The statistics, and all else that is no matter of running models, cost what they do in the product.
     found = {
         "seconds": ours["seconds"] + sum(spent[kind] - ours["spent"][kind] for kind in spent),
@@ -153,7 +158,7 @@ def _plain_ownership(device: str, task: str, name: str, ours: Row, by_pair: bool
     return found
 
 
-def ownership(device: str, task: str, name: str, seed: int) -> list[Row]:
+def ownership(device: str, task: str, name: str, seed: int, in_full: bool = False) -> list[Row]:
     ours = apart(_ownership, device, task, name, seed)
     plain = apart(_plain_ownership, device, task, name, ours)
     models = sum(job.trains for job in ours["jobs"])
@@ -173,10 +178,25 @@ def ownership(device: str, task: str, name: str, seed: int) -> list[Row]:
     if task == MATCH:
         paired = apart(_plain_ownership, device, task, name, ours, True)
         rows.insert(1, compared(rows[0]["work"], ours, paired, "plain trains on a batch of pairs"))
+    if in_full:
+        full = apart(_in_full, device, task, name, seed)
+        share = full["seconds"] / plain["seconds"]
+        note = f"plain run in full: {full['note']}; {share:.0%} of the scaled figure"
+        rows.insert(1, compared(rows[0]["work"], ours, full, note))
     for kind in ("gcn", "sage") if task == NODE else ():
         note = "plain: training one such model"
         rows.append(compared(f"One more ONNX suspect, {kind}, {name}", ours, plain, note, key=kind))
     return rows
+
+
+def _in_full(device: str, task: str, name: str, seed: int) -> Row:
+    dataset = load(task, name)
+    with plain_pyg(), cold_pool(dataset, device) as pool:
+        audit, suspect = audit_and_student(pool, seed)
+        before, began = pool.cost.models_trained, now(device)
+        verdict = audit.judge(suspect).verdict
+        note = f"{pool.cost.models_trained - before} models, `{verdict}`"
+        return {"seconds": now(device) - began, "note": note}
 
 
 def _checks(case: Case, device: str, **settings: Any) -> Row:

@@ -1,23 +1,33 @@
 """What each private hook and compiled loop saves: a cold ownership audit without it, beside one with all."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from unittest import mock
 
-from benchmarks.datasets import load
 from benchmarks.speed.audits import audit_and_student
 from benchmarks.speed.compiling import warm_up
+from benchmarks.speed.data import load
 from benchmarks.speed.timing import Row, apart, cold_pool, now
-from gnnguard_audit.networks.fast.compiled import linear
+from gnnguard_audit.networks.fast.compiled import attention, linear, products
 from gnnguard_audit.networks.fast.sparse import SparseGraph
 from gnnguard_audit.networks.operations import GraphOperations
 from gnnguard_audit.surrogates import trainer
 
-PAIRS = {name: getattr(GraphOperations, name) for name in ("dots", "contrast", "histogram")}
+PAIRS = {name: getattr(GraphOperations, name) for name in ("dots", "contrast", "histogram", "agreement")}
+
+
+@contextmanager
+def _without_edge_loops() -> Iterator[None]:
+    with mock.patch.object(products, "LARGEST", 0), mock.patch.object(attention, "LARGEST", 0):
+        yield
+
+
 SWITCHES: dict[str, AbstractContextManager[Any]] = {
     "nothing": nullcontext(),
     "the recorded epoch": mock.patch.object(trainer, "RECORDED_EPOCHS", 10**9),
     "the compiled linear layer": mock.patch.object(linear, "LARGEST", 0),
+    "the compiled loops over edges": _without_edge_loops(),
     "the compiled loops over pairs": mock.patch.multiple(SparseGraph, **PAIRS),
 }
 
