@@ -12,6 +12,8 @@ SLOW = (
     "test_an_export_is_caught_as_a_copy[graph-matching]",
     "test_an_export_is_caught_as_a_copy[node-regression]",
     "through_its_disguise_and_twins_are_not[conformers",
+    "test_an_export_is_caught_as_a_copy[graph-classification]",
+    "and_privacy_runs[link_split]",
     "test_xdist_writes_one_whole_report",
     "test_beside_a_replay_like_weights_join_the_line_up",
     "test_two_workers_find_the_same_as_one",

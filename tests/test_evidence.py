@@ -313,7 +313,7 @@ def test_a_later_run_keeps_the_evidence_of_an_earlier_one(project):
     assert "suspect thief" in lines(verify("sent", "--key", "auditor.key.pub"), "ok")
     ran = verify(REPORT)
     assert (ran.status, [name for name in lines(ran, "ok") if "suspect" in name]) == (0, ["suspect rival"])
-    assert "not signed" in (REPORT / "ownership.html").read_text()
+    assert "no digital signature" in (REPORT / "ownership.html").read_text()
     assert not [name for name in zipfile.ZipFile(later).namelist() if name.startswith("groups/")]
     change_bundle(before, "groups/target.safetensors", lambda group: group["graph"].neg_())
     assert f"is not the one that {later.name} lists" in verify(REPORT).output

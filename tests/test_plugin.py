@@ -94,7 +94,7 @@ def test_a_failure_reads_as_a_finding(first):
     assert output.index("models to train") < output.index("= FAILURES =")
     table = [line.split()[:2] for line in output.partition("= audits =")[2].splitlines()]
     assert ["thief", "derived"] in table
-    assert ["memorization", "passed"] in table
+    assert ["memorization", "measured"] in table
 
 
 def test_junit_has_the_verdict_and_p_value(first):

@@ -145,7 +145,7 @@ def test_judge_takes_the_keys_that_a_files_remedies_name(tmp_path):
         with opener(DATASET, RUNTIME) as suspect:
             return suspect.model.ask(QUERY)
 
-    audit = SimpleNamespace(judge=ask, request=SimpleNamespace(folder=tmp_path))
+    audit = SimpleNamespace(judge=ask, note_origin=lambda *_: None, request=SimpleNamespace(folder=tmp_path))
     judge = ModelAudit(SimpleNamespace(audit=audit), ()).judge
     torch.save(WEIGHTS, tmp_path / "weights.pt")
     with pytest.raises(AuditError, match="Add `build"):

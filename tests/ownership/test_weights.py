@@ -120,8 +120,8 @@ def test_a_rival_is_not_accused_and_a_file_that_cannot_be_run_is_not_cleared(fol
 
 def test_the_page_names_the_test_and_what_it_rests_on(folder):
     page = " ".join((folder / "reports/scratch/ownership.html").read_text().split())
-    assert "The weight test gives this verdict" in page
-    assert "declared by the owner" in page
+    assert "the weight test</td>" in page
+    assert "trained the target from scratch, as declared" in page
     assert "Which came first is not shown" in page
 
 

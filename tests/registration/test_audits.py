@@ -8,10 +8,10 @@ import pytest
 
 from gnnguard_audit.core.errors import AuditError
 from gnnguard_audit.findings.evidence import Registered
-from gnnguard_audit.findings.report import Report
 from gnnguard_audit.registration.comparison import differences
 from gnnguard_audit.registration.record import read_record
 from gnnguard_audit.report.writing import ownership_page
+from tests import made_up
 from tests.evidence_support import change_bundle, change_report, golden, lines, seal, verify
 from tests.projects import SECRET_SEED, report_of, run_pytest, verdicts_of
 from tests.registration.support import (
@@ -60,7 +60,8 @@ def test_no_report_holds_a_seed_or_the_salt(audited):
 
 
 def test_a_page_says_that_an_undated_record_has_only_the_owners_clock(first_undated):
-    report = Report(name="own", registration=read_record(first_undated / RECORD).registration)
+    report = made_up.report(registration=read_record(first_undated / RECORD).registration)
+    assert "no authority dated the record" in ownership_page(report)
     assert "by the owner's own clock only" in ownership_page(report)
 
 
