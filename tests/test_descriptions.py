@@ -21,6 +21,6 @@ def test_a_model_and_its_data_are_counted(tmp_path):
     assert words.target.startswith("A PyTorch model in memory, with 2 graph layers (GCNConv) and 39 weights.")
     assert words.recipe.startswith("No recipe")
     assert words.data == (
-        "One graph of 1,200 nodes and 1,200 directed edges. Each node has 5 features. "
+        "1,200 nodes and 1,200 directed edges in all. Each node has 5 features. "
         "Labelled nodes, in 3 classes: 200 for training and 100 for testing."
     )

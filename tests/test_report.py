@@ -80,6 +80,7 @@ def test_the_first_page_says_who_audited_what_for_whom_and_can_be_signed(tmp_pat
         ({"identical_weights": True, "verdict": "inconclusive", "cause": "secret-start"}, "are identical"),
         ({"cause": "unit-order", "test": "weights", "p_value": 1e-30}, "at most 1 time in a trillion"),
         ({"cause": "unit-order", "test": "weights", "p_value": 9e-7}, "at most 1 time in a million"),
+        ({"verdict": "suspected", "cause": "budget"}, "Too few twins were trained"),
         ({"distance": 2.9}, "by a narrow margin"),
         ({"distance": 40.0}, "by a very wide margin"),
     ],
@@ -92,11 +93,14 @@ def test_the_first_page_gives_the_strongest_fact(changes, fact):
 def test_a_record_is_not_relied_on_for_a_suspect_that_was_obtained_before_it(obtained, early):
     record = {"statement": {"created": "", "trained": False}, "signature": None}
     report = made_up.report(
-        made_up.finding(),
+        made_up.finding(
+            assumptions=("The suspect was not known to the owner before 2027-01-08 02:51:57 UTC.",)
+        ),
         registration=Registration(record=record, dated="2027-01-08 02:51:57 UTC", authority="An authority"),
         origins={"vendor": Origin(obtained_on=obtained)},
     )
     opening = first_page(report)
+    assert ("not known to the owner" in opening) is not early
     assert ("obtained before the target was put on record" in opening, "was on record by" in opening) == (
         early,
         not early,

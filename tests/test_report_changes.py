@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gnnguard_audit.findings.common import Check
+from gnnguard_audit.findings.ownership import OwnershipFinding
 from gnnguard_audit.report.changes import since_last
 from gnnguard_audit.report.writing import write_index, write_report
 from tests import made_up
@@ -52,6 +53,11 @@ def test_a_rerun_has_changed_nothing(folder):
     findings = (made_up.finding(name, "no-evidence") for name in ("same", "swapped", "dropped", "skipped"))
     now = report(*findings, checks=(Check("membership", True, ""),))
     assert "Nothing has changed" in write_index({folder: now}, folder.parent).read_text()
+
+
+def test_a_suspect_that_was_never_opened_is_not_said_to_have_changed(folder):
+    changes = since_last(report(OwnershipFinding(suspect="same", verdict="inconclusive", reason="")), folder)
+    assert changes.findings[0] == "“same” was no-evidence, and is now inconclusive."
 
 
 def test_a_damaged_report_is_not_compared(folder):

@@ -51,7 +51,7 @@ def of_model(what: str, model: Model, weights: Tensors | None) -> str:
 
 
 def _of_recipe(recipe: Recipe | None, has_seed: bool) -> str:
-    seed = "The owner gave the auditor the secret seed." if has_seed else "No seed was given."
+    seed = "The owner gave the auditor the seed." if has_seed else "No seed was given."
     if recipe is None:
         return f"No recipe, or code that trains it, was given. {seed}"
     if isinstance(train := recipe.train, Training):
@@ -63,9 +63,8 @@ def _of_recipe(recipe: Recipe | None, has_seed: bool) -> str:
 def _of_graphs(dataset: Dataset) -> str:
     graph = dataset.graph
     size = f"{_counted(graph.nodes, 'node')} and {_counted(graph.edges, 'directed edge')}"
-    whole = (
-        f"One graph of {size}." if graph.batch is None else f"{_counted(graph.units, 'graph')}, with {size}."
-    )
+    # The graphs of a task on nodes or edges have been joined into one.
+    whole = f"{size} in all." if graph.batch is None else f"{_counted(graph.units, 'graph')}, with {size}."
     if graph.schema.typed:
         kinds = graph.schema.node_types
         counts = [f"{len(graph.nodes_of(kind)):,} of type {kind}" for kind in kinds[:NAMED_TYPES]]

@@ -68,7 +68,8 @@ def schedule_for(
     if settings.queries:
         shape = shape.within(fingerprint_share(settings.queries, lineup))
     steps = schedule.steps if settings.steps is None else settings.steps
-    competes = schedule.data_competes and real and steps > 0
+    # A service may be charged for all the nodes of a graph, however few of them are asked.
+    competes = schedule.data_competes and real and steps > 0 and not settings.queries
     return replace(schedule, shape=shape, steps=steps, update=settings.update, data_competes=competes)
 
 

@@ -324,7 +324,7 @@ class ReferenceAnswers:
     @cached_property
     def _stored(self) -> Tensors | None:
         return (
-            load_fingerprint(*self._file, self.settings.probe_data == "real")
+            load_fingerprint(*self._file, self.settings.probe_data == "real", self.case.dataset.digest)
             if self._file and self._file[0].exists()
             else None
         )
@@ -342,7 +342,8 @@ class ReferenceAnswers:
             path, task, identity = self._file
             made = Fingerprint(**part(tensors, FINGERPRINT))
             from_data = made.seed is None if made.in_place else self.plan.schedule.shape.start == "data"
-            save_fingerprint(path, tensors, task, identity, from_data)
+            data = self.case.dataset.digest if made.in_place else None
+            save_fingerprint(path, tensors, task, identity, from_data, data)
         return tensors
 
 

@@ -47,7 +47,10 @@ def _of_suspects(then: Json, now: Json) -> Iterator[str]:
         if name not in old:
             yield f"“{name}” is a new suspect, and is {verdict}."
             continue
-        same_model = all(old[name][key] == finding[key] for key in ("digest", "code"))
+        # A suspect that could not be opened has no hashes.
+        same_model = all(
+            old[name][key] == finding[key] for key in ("digest", "code") if old[name][key] and finding[key]
+        )
         if old[name]["verdict"] != verdict:
             cause = "" if same_model else " Its file or code has changed."
             yield f"“{name}” was {old[name]['verdict']}, and is now {verdict}.{cause}"

@@ -15,6 +15,7 @@ from gnnguard_audit.models.blueprint import Checkpoint, build
 from gnnguard_audit.models.module import weights_of
 from gnnguard_audit.networks.fast import stack
 from gnnguard_audit.ownership.fingerprint.ensemble import Ensemble
+from gnnguard_audit.ownership.fingerprint.file import load_fingerprint, save_fingerprint
 from gnnguard_audit.ownership.fingerprint.graphs import Shape, first_fingerprint, is_undirected
 from gnnguard_audit.ownership.fingerprint.joint import FingerprintOptimizer, Schedule, learn
 from gnnguard_audit.ownership.fingerprint.projection import project_attributes
@@ -178,8 +179,16 @@ def test_the_datas_own_items_replace_a_graph_that_tells_less():
     (graph, before), (items, after) = result(alone), result(replace(alone, data_competes=True))
     assert (graph.in_place, items.in_place) == (False, True)
     assert after > before + 0.05
-    assert alone.shape.within(50).of_data(dataset).items(dataset) == 50
-    assert not schedule_for(dataset.task, OwnershipSettings(probe_data="synthetic")).data_competes
+    for limited in (OwnershipSettings(probe_data="synthetic"), OwnershipSettings(queries=2000)):
+        assert not schedule_for(dataset.task, limited).data_competes
+
+
+def test_a_saved_choice_of_items_is_refused_on_other_data(tmp_path):
+    tensors, path = {"fingerprint.items": torch.arange(3)}, tmp_path / "items.fingerprint"
+    save_fingerprint(path, tensors, NODE, "target", True, "one")
+    assert load_fingerprint(path, NODE, "target", True, "one").keys() == tensors.keys()
+    with pytest.raises(AuditError, match="a choice of items of other data"):
+        load_fingerprint(path, NODE, "target", True, "another")
 
 
 def test_aruc_is_the_area_under_the_lower_curve_and_not_roc_auc():

@@ -14,9 +14,13 @@ KIND, FORMAT = "gnnguard-fingerprint", 1
 REBUILD = "Name another file in `fingerprint`, and a new one will be built there."
 
 
-def save_fingerprint(path: Path, tensors: Tensors, task: str, target: str, from_data: bool) -> None:
+def save_fingerprint(
+    path: Path, tensors: Tensors, task: str, target: str, from_data: bool, data: str | None = None
+) -> None:
+    """`data` is the hash of the data, for a fingerprint that is a choice of its items."""
     header = {"kind": KIND, "format": str(FORMAT), "task": task, "target": target, "sha256": digest(tensors)}
     header["start"] = "data" if from_data else "random"
+    header |= {"data": data} if data else {}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, safetensors.torch.save(tensors, header))
@@ -25,7 +29,7 @@ def save_fingerprint(path: Path, tensors: Tensors, task: str, target: str, from_
         raise AuditError(path, cause, "Name a writable file in `fingerprint`.") from error
 
 
-def load_fingerprint(path: Path, task: str, target: str, may_send_data: bool) -> Tensors:
+def load_fingerprint(path: Path, task: str, target: str, may_send_data: bool, data: str = "") -> Tensors:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header, names = file.metadata() or {}, file.keys()
@@ -41,6 +45,8 @@ def load_fingerprint(path: Path, task: str, target: str, may_send_data: bool) ->
         raise AuditError(path, "the fingerprint is damaged", f"Restore it from a copy. Or: {REBUILD}")
     if (header.get("task"), header.get("target")) != (task, target):
         raise AuditError(path, "this fingerprint was made for another target", REBUILD)
+    if header.get("data", data) != data:
+        raise AuditError(path, "this fingerprint is a choice of items of other data", REBUILD)
     if header.get("start") == "data" and not may_send_data:
         raise AuditError(
             path, "this fingerprint grew from real data, which `probe_data` forbids to send", REBUILD

@@ -40,12 +40,11 @@ class Shape:
     # nodes.
     in_place: bool = False
     chosen: int | None = None  # how many of those; default: as many as a new graph would have
-    most: int | None = None  # that a budget of answers allows
 
     def items(self, dataset: Dataset) -> int:
         """How many are kept of those in place."""
         if self.chosen:
-            return min(self.chosen, self.most or self.chosen)
+            return self.chosen
         return self.nodes if dataset.graph.items.shape[1] == 1 else min(self.pairs, MOST_IN_PLACE)
 
     def of_data(self, dataset: Dataset) -> Shape:
@@ -59,7 +58,7 @@ class Shape:
         sizes: dict[str, Any] = {
             name: min(getattr(self, name), items) for name in ("nodes", "graphs", "pairs")
         }
-        return replace(self, most=items, **sizes)
+        return replace(self, **sizes)
 
 
 @dataclass(frozen=True, eq=False)
