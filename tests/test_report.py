@@ -107,6 +107,13 @@ def test_a_record_is_not_relied_on_for_a_suspect_that_was_obtained_before_it(obt
     )
 
 
+@pytest.mark.parametrize(("rank", "said"), [(3, "as close about 1 time in 33"), (40, "as is normal")])
+def test_a_near_miss_is_not_called_normal(rank, said):
+    finding = made_up.finding(verdict="no-evidence")
+    lineup = replace(finding.lineup, rank=rank, p_value=rank / 100)
+    assert said in first_page(made_up.report(replace(finding, lineup=lineup)))
+
+
 def test_a_univerifier_that_disagrees_is_explained_on_a_scale_that_shows_it():
     finding = made_up.finding()
     detector = replace(finding.univerifier, log_odds=15.2, threshold_log_odds=17.5, flagged=False)
