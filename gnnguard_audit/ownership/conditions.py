@@ -147,15 +147,14 @@ def sensitivity_checks(fixed: FixedSettings, numbers: Numbers) -> list[Check]:
         (True, "students", "students-power"),
     ):
         caught, total, strong = caught_of(numbers.power, students)
+        name = f"a fifth of {thefts} or more are caught"
         if total:
             detail = f"The audit catches {caught} of its own {total} {thefts}, asked in the same way."
-            checks.append(
-                Check(f"a fifth of {thefts} or more are caught", strong, detail + why * (not strong), code)
-            )
+            checks.append(Check(name, strong, detail + why * (not strong), code))
         elif students:
             detail = (
                 "None of the audit's own students learned the task, so its power against students is unknown."
                 " Raise `pirates` under [ownership]."
             )
-            checks.append(Check(f"a fifth of {thefts} or more are caught", False, detail, code))
+            checks.append(Check(name, False, detail, code))
     return checks

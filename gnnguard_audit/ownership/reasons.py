@@ -12,10 +12,8 @@ _EITHER_WAY = "One of the two models came from the other, and which came first i
 
 
 def for_cause(cause: str, fixed: FixedSettings, numbers: Numbers) -> str:
-    lineup, standing = (
-        numbers.lineup,
-        "There is no line-up, which needs the target's recipe as well as its weights.",
-    )
+    lineup = numbers.lineup
+    standing = "There is no line-up, which needs the target's recipe as well as its weights."
     if lineup:
         members = len(lineup.twin_scores) + 1
         standing = (

@@ -29,7 +29,7 @@ def save_fingerprint(
         raise AuditError(path, cause, "Name a writable file in `fingerprint`.") from error
 
 
-def load_fingerprint(path: Path, task: str, target: str, may_send_data: bool, data: str = "") -> Tensors:
+def load_fingerprint(path: Path, task: str, target: str, may_send_data: bool, data: str) -> Tensors:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header, names = file.metadata() or {}, file.keys()

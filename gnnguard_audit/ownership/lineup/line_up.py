@@ -78,7 +78,7 @@ class LineUp:
             return int(ranks.rank(torch.cat([own[:1], twins])))
 
         allowance = self.traits(size).allowance() if self.ranked == "target" else None
-        listed = scores.nan_to_num(0).tolist()
+        listed, finite = scores.nan_to_num(0).tolist(), bool(scores.isfinite().all())
         result = LineUpResult(
             target_score=listed[0],
             twin_scores=tuple(listed[1:]),
@@ -90,9 +90,9 @@ class LineUp:
             answers_rank=None if scores is by_answers else int(ranks.rank(by_answers)),
             screened_rank=place(scores) if rank == 1 and screened else None,
             hub_score=self.hub_score(shown.answers, size, shown.output) if rank == 1 else None,
-            distance=self._distance(shown, scores) if scores.isfinite().all() else None,
+            distance=self._distance(shown, scores) if finite else None,
         )
-        return result, bool(scores.isfinite().all())
+        return result, finite
 
     def scores(self, answers: Tensors, size: int, output: Output = "logits") -> Tensor:
         """[suspects, members]"""

@@ -77,11 +77,11 @@ class Scorer:
         """[suspects, members] from the suspects' logits."""
         if self.count < 2:
             return self._placed(torch.zeros(len(next(iter(answers.values()))), self.count))
-        return self._combined({name: r.scores(answers) for name, r in self._regressions.items()}, answers)
+        return self._combined(self._regressed(answers), answers)
 
     def group_scores(self, answers: Tensors) -> Tensors:
         """What `scores` combines: [suspects, members] for each group of probes."""
-        groups = self._completed({name: r.scores(answers) for name, r in self._regressions.items()}, answers)
+        groups = self._completed(self._regressed(answers), answers)
         return {name: self._placed(scores) for name, scores in groups.items()}
 
     @cached_property
@@ -109,6 +109,9 @@ class Scorer:
             overlap = overlap_scores(embeddings, self.members[LAYER])
             scores = _soft_maximum([standardised(scores + overlap / 2), overlap - HANDICAP / 2])
         return self._placed(scores)
+
+    def _regressed(self, answers: Tensors) -> Tensors:
+        return {name: regression.scores(answers) for name, regression in self._regressions.items()}
 
     def _combined(self, groups: Tensors, answers: Tensors) -> Tensor:
         return self._placed(best_of(self._completed(groups, answers)))
