@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,43 +14,15 @@ import torch
 from gnnguard_audit.core import heads
 from gnnguard_audit.evidence import keys
 from gnnguard_audit.evidence.manifest import parse_manifest
-from gnnguard_audit.evidence.store import Store
 from gnnguard_audit.findings.evidence import BundleFile
 from gnnguard_audit.findings.report import plain
-from gnnguard_audit.starter.models import make_models
 from gnnguard_audit.verification import scoring
 from tests.evidence_support import change_bundle, change_report, lines, seal, verify
-from tests.projects import ARGUMENTS, TINY, Ran, report_of, run_pytest, run_python, verdicts_of
-from tests.test_plugin import LOST, OWNER, SEED, SPEC
-
-AUDIT_SEED = "215739084462903817745120398476651209"
-SIGN = "--gnnguard-key=auditor.key"
-REPORT = Path("reports/case")
-PINNED = (REPORT, "--key", "auditor.key.pub")
-
-
-@pytest.fixture(scope="module")
-def first(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("evidence")
-    (folder / "owner.py").write_text(OWNER + "\ndef same(data):\n    return data\n")
-    (folder / "case.audit.toml").write_text(SPEC)
-    make_models(folder / "case.audit.toml")
-    spec = f'seed = {AUDIT_SEED}\n{SPEC}preprocess = "owner.py:same"\n{LOST}{TINY}'
-    (folder / "case.audit.toml").write_text(spec)
-    keys.generate(folder / "auditor.key")
-    ran = run_pytest(folder, SIGN)
-    assert verdicts_of(folder, "case").keys() == {"thief", "rival", "lost"}, ran.output
-    return folder
-
-
-@pytest.fixture
-def project(first, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(first, tmp_path / "project"))
-    return Path.cwd()
-
-
-def bundles():
-    return sorted(Path("gnnguard-evidence").glob("*.bundle"))
+from tests.projects import Ran, report_of, verdicts_of
+from tests.signed_project import AUDIT_SEED, PINNED, REPORT, bundles
+from tests.signed_project import first as first
+from tests.signed_project import project as project
+from tests.test_plugin import SEED
 
 
 def reseal(key="auditor.key"):
@@ -300,96 +271,6 @@ def test_retraining_leaves_out_no_hash_and_no_probe(project):
     edit_report(lambda report: report["hashes"].pop("data"))
     failed = lines(verify(*PINNED, "--retrain", "case.audit.toml"), "FAILED")
     assert "other hashes for data" in failed["case.audit.toml"]
-
-
-def test_a_later_run_keeps_the_evidence_of_an_earlier_one(project):
-    (before,) = bundles()
-    run_pytest(project, SIGN)
-    assert bundles() == [before]
-    shutil.copytree(REPORT, "sent")
-    ran = run_pytest(project, "-k", "rival")
-    (later,) = set(bundles()) - {before}
-    assert str(later) in ran.output
-    assert "suspect thief" in lines(verify("sent", "--key", "auditor.key.pub"), "ok")
-    ran = verify(REPORT)
-    assert (ran.status, [name for name in lines(ran, "ok") if "suspect" in name]) == (0, ["suspect rival"])
-    assert "no digital signature" in (REPORT / "ownership.html").read_text()
-    assert not [name for name in zipfile.ZipFile(later).namelist() if name.startswith("groups/")]
-    change_bundle(before, "groups/target.safetensors", lambda group: group["graph"].neg_())
-    assert f"is not the one that {later.name} lists" in verify(REPORT).output
-    before.unlink()
-    assert f"from {before.name}, which is missing" in lines(verify(REPORT), "FAILED")[later.name]
-
-
-def test_xdist_writes_the_same_bundle(project):
-    (before,) = bundles()
-    shutil.rmtree(before.parent)
-    ran = run_python(project, "-m", "pytest", *ARGUMENTS, SIGN, "-n", "2")
-    assert {path.name for path in before.parent.iterdir()} == {before.name, ".gitignore"}, ran.output
-    assert verify(*PINNED).status == 0
-
-
-def test_audits_in_memory_that_share_a_report_share_its_bundle(tmp_path):
-    (tmp_path / "test_two.py").write_text(f"""
-import pytest, torch
-from torch_geometric.nn.models import GCN
-from gnnguard_audit.data.generated import node_graph
-
-TARGET, DATA = GCN(100, 8, 2, 5), node_graph(300, features=100)
-
-def broken(*arguments):
-    raise OSError("no {tmp_path}/deep/token.txt")
-
-@pytest.mark.parametrize(("name", "suspect"), [("copy", TARGET), ("service", broken)])
-def test_one(gnnguard, name, suspect):
-    small = dict(pirates=8, independents=8, steps=1, probe_data="real")
-    audit = gnnguard.audit("two", task="node-classification", data=DATA, target=TARGET, ownership=small)
-    audit.judge(name, suspect)
-""")
-    ran = run_pytest(tmp_path)
-    assert ran.status == 0, ran.output
-    (bundle,) = tmp_path.glob("gnnguard-evidence/*.bundle")
-    assert str(tmp_path).encode() not in bundle.read_bytes()
-    ran = verify(tmp_path / "reports")
-    assert {"suspect copy", "suspect service"} <= lines(ran, "ok").keys(), ran.output
-
-
-@pytest.mark.parametrize(
-    ("flag", "message"),
-    [
-        ("--gnnguard-key=auditor.key.pub", "not a private key"),
-        ("--gnnguard-key=absent.key", "it is missing"),
-        ("--gnnguard-key=reports/auditor.key", "it is confidential"),
-        ("--gnnguard-evidence=reports/case/secret", "it is confidential"),
-    ],
-)
-def test_a_bad_flag_stops_the_run_before_it_loses_a_report(project, flag, message):
-    ran = run_pytest(project, flag)
-    assert ran.status != 0
-    assert message in ran.output
-    assert verify(*PINNED).status == 0
-
-
-def test_evidence_that_cannot_be_kept_fails_the_run(project, monkeypatch):
-    ran = run_pytest(project, "-k", "rival", "--gnnguard-evidence=owner.py")
-    assert ran.status != 0
-    assert "the evidence cannot be written" in ran.output
-
-    bundle = Store.bundle
-    monkeypatch.setattr(Store, "bundle", lambda store, report: store.close() or bundle(store, report))
-    ran = run_pytest(project, "-k", "thief")
-    assert "Not written in full" in ran.output
-    assert verdicts_of(project, "case") == {"thief": "derived"}
-    assert report_of(project, "case")["evidence"]["bundle"] is None
-
-
-def test_no_bundle_is_kept_on_request(project):
-    shutil.rmtree("gnnguard-evidence")
-    run_pytest(project, "-k", "thief", "--gnnguard-evidence=None")
-    assert not [*project.rglob("*.bundle"), *project.glob("gnnguard-evidence"), *project.glob("None")]
-    assert "No bundle of recorded answers was kept" in (REPORT / "ownership.html").read_text()
-    assert verify(REPORT).status == 0
-    assert verify(REPORT, "--retrain", "case.audit.toml").status == 1
 
 
 def test_a_link_is_not_followed_out_of_the_folder(project):
